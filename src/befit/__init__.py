@@ -1,0 +1,5 @@
+"""A compiler and runtime for machine-learning models."""
+
+from befit.errors import Error
+
+__all__ = ["Error"]

@@ -1,0 +1,417 @@
+"""Writing LLVM IR as text.
+
+A `Register` is a scalar or a vector, and its operators emit instructions. Where a scalar or a Python number meets a
+vector it is repeated across the lanes, so one piece of generating code serves every width.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+_BITS = {"float": 32, "double": 64, "half": 16, "ptr": 64}
+_SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
+_FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
+_INTEGER_PREDICATES = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge"}
+
+
+def vector_type(scalar: str, lanes: int) -> str:
+    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+
+
+def bits_of(scalar: str) -> int:
+    return _BITS.get(scalar) or int(scalar[1:])
+
+
+def literal(scalar: str, value: float) -> str:
+    if scalar in ("float", "double"):
+        if scalar == "float":
+            value = struct.unpack("f", struct.pack("f", value))[0]
+        return f"0x{struct.pack('>d', value).hex().upper()}"
+    if scalar == "ptr":
+        return "null"
+    half = 1 << bits_of(scalar) - 1
+    return str((int(value) + half) % (2 * half) - half)
+
+
+@dataclass(frozen=True, slots=True)
+class Register:
+    """An SSA value or a constant. Integer comparisons and `>>` are signed; `compare` and `lshr` give the others."""
+
+    code: Function
+    name: str
+    scalar: str
+    """The element type in LLVM's spelling: `float`, `i32`, `ptr`."""
+    lanes: int = 1
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.scalar, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.scalar in ("float", "double", "half")
+
+    @property
+    def bits(self) -> int:
+        return bits_of(self.scalar)
+
+    @property
+    def suffix(self) -> str:
+        """How the name of an overloaded intrinsic spells this type."""
+        return ("" if self.lanes == 1 else f"v{self.lanes}") + _SUFFIXES.get(self.scalar, self.scalar)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a register has no value until the code runs: use select or Function.when")
+
+    def like(self, value: float) -> Register:
+        return self.code.constant(self.scalar, value, self.lanes)
+
+    def binary(self, opcode: str, other: Operand) -> Register:
+        left, right = self.code.unify(self, other)
+        return self.code.value(f"{opcode} {left}, {right.name}", left.scalar, left.lanes)
+
+    def compare(self, predicate: str, other: Operand) -> Register:
+        """Takes LLVM's predicates, and eq, ne, lt, le, gt, ge with the meaning that C gives them."""
+        left, right = self.code.unify(self, other)
+        opcode, table = ("fcmp", _FLOAT_PREDICATES) if self.is_float else ("icmp", _INTEGER_PREDICATES)
+        return self.code.value(f"{opcode} {table.get(predicate, predicate)} {left}, {right.name}", "i1", left.lanes)
+
+    def select(self, chosen: Operand, otherwise: Operand) -> Register:
+        yes, no = self.code.unify(chosen, otherwise, lanes=self.lanes)
+        return self.code.value(f"select {self}, {yes}, {no}", yes.scalar, yes.lanes)
+
+    def cast(self, opcode: str, scalar: str) -> Register:
+        if scalar == self.scalar:
+            return self
+        return self.code.value(f"{opcode} {self} to {vector_type(scalar, self.lanes)}", scalar, self.lanes)
+
+    def resize(self, scalar: str, signed: bool = True) -> Register:
+        """Truncate or extend an integer."""
+        return self.cast("trunc" if bits_of(scalar) < self.bits else "sext" if signed else "zext", scalar)
+
+    def bitcast(self, scalar: str) -> Register:
+        """The same bits as other elements; the number of lanes changes if their width does."""
+        lanes = self.lanes * self.bits // bits_of(scalar)
+        if scalar == self.scalar:
+            return self
+        return self.code.value(f"bitcast {self} to {vector_type(scalar, lanes)}", scalar, lanes)
+
+    def intrinsic(self, name: str, *others: Operand) -> Register:
+        """Call `llvm.NAME` on operands of one type, for a result of that type."""
+        operands = self.code.unify(self, *others)
+        first = operands[0]
+        return self.code.call(f"llvm.{name}.{first.suffix}", operands, first.scalar, first.lanes)
+
+    def splat(self, lanes: int) -> Register:
+        if lanes == self.lanes:
+            return self
+        assert self.lanes == 1, f"{self} cannot fill {lanes} lanes"
+        type = vector_type(self.scalar, lanes)
+        if self.name[0] not in "%@":
+            return Register(self.code, f"splat ({self})", self.scalar, lanes)
+        first = self.code.value(f"insertelement {type} poison, {self}, i64 0", self.scalar, lanes)
+        text = f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer"
+        return self.code.value(text, self.scalar, lanes)
+
+    def lane(self, index: int | Register) -> Register:
+        if self.lanes == 1:
+            return self
+        return self.code.value(f"extractelement {self}, {self.code.index(index)}", self.scalar)
+
+    def with_lane(self, index: int | Register, element: Register) -> Register:
+        if self.lanes == 1:
+            return element
+        return self.code.value(f"insertelement {self}, {element}, {self.code.index(index)}", self.scalar, self.lanes)
+
+    def shuffle(self, picks: Sequence[int], other: Register | None = None) -> Register:
+        """Choose lanes from this register followed by `other`, which may have another width."""
+        if max(picks) < self.lanes:
+            if list(picks) == list(range(self.lanes)):
+                return self
+            if len(picks) == 1 or self.lanes == 1:
+                return self.lane(picks[0]).splat(len(picks))
+            return self._shuffled(picks, f"{self.type} poison")
+        assert other is not None
+        if len(picks) == 1:
+            return other.lane(picks[0] - self.lanes)
+        width = max(self.lanes, other.lanes, 2)
+        left, right = (part.shuffle([min(i, part.lanes - 1) for i in range(width)]) for part in (self, other))
+        return left._shuffled([pick if pick < self.lanes else pick - self.lanes + width for pick in picks], str(right))
+
+    def _shuffled(self, picks: Sequence[int], second: str) -> Register:
+        mask = self.code.constants("i32", picks)
+        return self.code.value(f"shufflevector {self}, {second}, {mask}", self.scalar, len(picks))
+
+    def offset(self, count: int | Register, scalar: str = "i8") -> Register:
+        """This pointer advanced by `count` elements. A vector of counts gives a vector of pointers."""
+        if isinstance(count, int) and count == 0:
+            return self
+        index = self.code.index(count)
+        return self.code.value(f"getelementptr {scalar}, {self}, {index}", "ptr", max(self.lanes, index.lanes))
+
+    def load(self, scalar: str, lanes: int = 1, align: int = 1) -> Register:
+        return self.code.value(f"load {vector_type(scalar, lanes)}, {self}, align {align}", scalar, lanes)
+
+    def store(self, value: Register, align: int = 1) -> None:
+        self.code.emit(f"store {value}, {self}, align {align}")
+
+    def lshr(self, other: Operand) -> Register:
+        return self.binary("lshr", other)
+
+    def __add__(self, other: Operand) -> Register:
+        return self.binary("fadd" if self.is_float else "add", other)
+
+    def __sub__(self, other: Operand) -> Register:
+        return self.binary("fsub" if self.is_float else "sub", other)
+
+    def __mul__(self, other: Operand) -> Register:
+        return self.binary("fmul" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Operand) -> Register:
+        return self.binary("fdiv", other)
+
+    def __and__(self, other: Operand) -> Register:
+        return self.binary("and", other)
+
+    def __or__(self, other: Operand) -> Register:
+        return self.binary("or", other)
+
+    def __xor__(self, other: Operand) -> Register:
+        return self.binary("xor", other)
+
+    def __lshift__(self, other: Operand) -> Register:
+        return self.binary("shl", other)
+
+    def __rshift__(self, other: Operand) -> Register:
+        return self.binary("ashr", other)
+
+    def __radd__(self, other: float) -> Register:
+        return self + other
+
+    def __rmul__(self, other: float) -> Register:
+        return self * other
+
+    def __rsub__(self, other: float) -> Register:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Register:
+        return self.like(other) / self
+
+    def __neg__(self) -> Register:
+        return self.code.value(f"fneg {self}", self.scalar, self.lanes) if self.is_float else 0 - self
+
+    def __invert__(self) -> Register:
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> Register:
+        return self.compare("lt", other)
+
+    def __le__(self, other: Operand) -> Register:
+        return self.compare("le", other)
+
+    def __gt__(self, other: Operand) -> Register:
+        return self.compare("gt", other)
+
+    def __ge__(self, other: Operand) -> Register:
+        return self.compare("ge", other)
+
+
+Operand = Register | float
+
+
+class Variable:
+    """A register that can be assigned: a stack slot, which LLVM turns into phi nodes."""
+
+    def __init__(self, code: Function, scalar: str, lanes: int = 1) -> None:
+        self.scalar, self.lanes = scalar, lanes
+        self.slot = code.stack_slot(vector_type(scalar, lanes))
+
+    def get(self) -> Register:
+        return self.slot.load(self.scalar, self.lanes)
+
+    def set(self, value: Operand) -> None:
+        register = value if isinstance(value, Register) else self.slot.code.constant(self.scalar, value)
+        self.slot.store(register.splat(self.lanes))
+
+
+class Function:
+    """One function being written. Instructions go to the end of the current basic block."""
+
+    def __init__(self, unit: Unit, name: str, parameters: Sequence[str], returns: str, header: str) -> None:
+        """A parameter is a type, maybe with attributes after it: `i64`, `ptr noalias`, `<8 x float>`."""
+        self.unit, self.name = unit, name
+        self.arguments = [self._parameter(f"%a{i}", parameter) for i, parameter in enumerate(parameters)]
+        listed = ", ".join(f"{parameter} %a{i}" for i, parameter in enumerate(parameters))
+        self._signature = header.format(f"{returns} @{name}({listed})")
+        self._slots: list[str] = []
+        self._lines: list[str] = []
+        self._count = 0
+
+    def _parameter(self, name: str, spelling: str) -> Register:
+        words = spelling.replace("<", "").replace(">", "").split()
+        return Register(self, name, words[2], int(words[0])) if spelling[0] == "<" else Register(self, name, words[0])
+
+    def text(self) -> str:
+        return "\n".join([self._signature + " {", *self._slots, *self._lines, "}"])
+
+    def fresh(self, prefix: str = "%v") -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def emit(self, instruction: str) -> None:
+        self._lines.append("  " + instruction)
+
+    def value(self, instruction: str, scalar: str, lanes: int = 1) -> Register:
+        name = self.fresh()
+        self._lines.append(f"  {name} = {instruction}")
+        return Register(self, name, scalar, lanes)
+
+    def constant(self, scalar: str, value: float, lanes: int = 1) -> Register:
+        return Register(self, literal(scalar, value), scalar).splat(lanes)
+
+    def constants(self, scalar: str, values: Sequence[float]) -> Register:
+        if len(values) == 1:
+            return self.constant(scalar, values[0])
+        listed = ", ".join(f"{scalar} {literal(scalar, value)}" for value in values)
+        return Register(self, f"<{listed}>", scalar, len(values))
+
+    def undefined(self, scalar: str, lanes: int = 1) -> Register:
+        return Register(self, "poison", scalar, lanes)
+
+    def index(self, value: int | Register) -> Register:
+        return value if isinstance(value, Register) else self.constant("i64", value)
+
+    def address_of(self, symbol: str) -> Register:
+        return Register(self, f"@{symbol}", "ptr")
+
+    def unify(self, *operands: Operand, lanes: int = 1) -> list[Register]:
+        """The operands as registers of one type. At least one must be a register already."""
+        registers = [operand for operand in operands if isinstance(operand, Register)]
+        scalar, lanes = registers[0].scalar, max(lanes, *(register.lanes for register in registers))
+        return [x.splat(lanes) if isinstance(x, Register) else self.constant(scalar, x, lanes) for x in operands]
+
+    def call(self, callee: str | Register, arguments: Sequence[Register], scalar: str, lanes: int = 1) -> Register:
+        """Call a symbol or a pointer; `scalar` may be `void`. A symbol that the unit lacks gets declared."""
+        returns = vector_type(scalar, lanes)
+        if isinstance(callee, str):
+            parameters = ", ".join(argument.type for argument in arguments)
+            self.unit.declarations.setdefault(callee, f"declare {returns} @{callee}({parameters})")
+            callee = self.address_of(callee)
+        instruction = f"call {returns} {callee.name}({', '.join(map(str, arguments))})"
+        if scalar == "void":
+            self.emit(instruction)
+            return self.undefined("void")
+        return self.value(instruction, scalar, lanes)
+
+    def stack_slot(self, type: str, align: int | None = None) -> Register:
+        name = self.fresh()
+        self._slots.append(f"  {name} = alloca {type}" + (f", align {align}" if align else ""))
+        return Register(self, name, "ptr")
+
+    def stack_bytes(self, size: int, align: int = 64) -> Register:
+        return self.stack_slot(f"[{size} x i8]", align)
+
+    def variable(self, initial: Register) -> Variable:
+        variable = Variable(self, initial.scalar, initial.lanes)
+        variable.set(initial)
+        return variable
+
+    def label(self) -> str:
+        return self.fresh("b")
+
+    def place(self, label: str) -> None:
+        """Begin the block `label`. The block before it must have ended."""
+        self._lines.append(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        self.emit(f"br label %{label}")
+
+    def branch(self, condition: Register, then: str, otherwise: str) -> None:
+        self.emit(f"br {condition}, label %{then}, label %{otherwise}")
+
+    def leave(self, value: Register | None = None) -> None:
+        """Return. Code may follow; it is unreachable until the enclosing construct ends."""
+        self.emit("ret void" if value is None else f"ret {value}")
+        self.place(self.label())
+
+    def finish(self, value: Register | None = None) -> None:
+        self.emit("ret void" if value is None else f"ret {value}")
+
+    @contextmanager
+    def when(self, condition: Register, rarely: bool = False) -> Iterator[None]:
+        then, after = self.label(), self.label()
+        if rarely:
+            condition = condition.intrinsic("expect", 0)
+        self.branch(condition, then, after)
+        self.place(then)
+        yield
+        self.jump(after)
+        self.place(after)
+
+    @contextmanager
+    def forever(self) -> Iterator[str]:
+        """An endless loop. Gives the label after it, for `exit_if`."""
+        head, after = self.label(), self.label()
+        self.jump(head)
+        self.place(head)
+        yield after
+        self.jump(head)
+        self.place(after)
+
+    def exit_if(self, condition: Register, label: str) -> None:
+        onward = self.label()
+        self.branch(condition, label, onward)
+        self.place(onward)
+
+    @contextmanager
+    def loop(self, start: int | Register, stop: int | Register, step: int = 1) -> Iterator[Register]:
+        """`for i in range(start, stop, step)` over i64, for a positive step."""
+        counter = self.variable(self.index(start))
+        known_to_run = isinstance(start, int) and isinstance(stop, int) and start < stop
+        head, after = self.label(), self.label()
+        self.branch(self.constant("i1", 1) if known_to_run else counter.get() < stop, head, after)
+        self.place(head)
+        index = counter.get()
+        yield index
+        following = index.binary("add nsw", step)
+        counter.set(following)
+        self.branch(following < stop, head, after)
+        self.place(after)
+
+
+class Unit:
+    """One LLVM module. Symbols are made by the compiler: no name from a model ever enters the text."""
+
+    def __init__(self) -> None:
+        self.functions: dict[str, Function] = {}
+        self.declarations: dict[str, str] = {}
+        self.globals: list[str] = []
+        self._tables: dict[bytes, str] = {}
+
+    def function(
+        self, name: str, parameters: Sequence[str], returns: str = "void", exported: bool = False, attributes: str = ""
+    ) -> Function:
+        header = f"define {'' if exported else 'internal '}{{}} nounwind {attributes} #0"
+        self.functions[name] = Function(self, name, parameters, returns, header)
+        return self.functions[name]
+
+    def table(self, data: bytes) -> str:
+        """The symbol of read-only data, aligned to a cache line."""
+        if data not in self._tables:
+            name = self._tables[data] = f"table{len(self._tables)}"
+            escaped = "\\" + data.hex("\\") if data else ""
+            self.globals.append(f'@{name} = private unnamed_addr constant [{len(data)} x i8] c"{escaped}", align 64')
+        return self._tables[data]
+
+    def text(self) -> str:
+        declared = [text for name, text in self.declarations.items() if name not in self.functions]
+        defined = [function.text() for function in self.functions.values()]
+        # Without these, LLVM splits 512-bit vectors in two on some CPUs.
+        widths = 'attributes #0 = { "min-legal-vector-width"="512" "prefer-vector-width"="512" }'
+        return "\n".join([*self.globals, *declared, *defined, widths, ""])

@@ -1,0 +1,1 @@
+"""The phases between an imported module and a host program."""

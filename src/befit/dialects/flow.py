@@ -1,0 +1,34 @@
+"""Work that has been cut into kernels. `docs/architecture.md` shows where these ops stand in the pipeline."""
+
+from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
+
+REGISTER_ELEMENTS = 32
+
+KERNELS = "kernels"
+"""The name of the nested module that holds one function for each distinct kernel."""
+
+ENTRY = "befit.entry"
+"""Marks a function that a wrapper calls, which becomes an entry point of the native code."""
+
+
+def in_registers(type: Type) -> bool:
+    """Whether values of this type live in vector registers rather than in memory."""
+    return isinstance(type, TensorType) and type.size <= REGISTER_ELEMENTS and not isinstance(type.element, ComplexType)
+
+
+def tied_operands(op: Operation) -> tuple[int, ...]:
+    """For each result of a dispatch or its kernel, the operand whose storage it updates in place, or -1."""
+    return op.integers("tied_operands")
+
+
+DIALECT = Dialect(
+    "flow",
+    [
+        OpDefinition("flow.dispatch", "arguments*", "results*", "kernel tied_operands", traits=Trait.PURE),
+        # The bytes of `source` from `offset` on, read as the result's type. Offsets are in bytes and in bounds.
+        OpDefinition("flow.tensor.slice", "source offset", "result", traits=Trait.PURE),
+        # `target` with the bytes from `offset` on replaced by those of `update`.
+        OpDefinition("flow.tensor.update", "target offset update", "result", traits=Trait.PURE),
+        OpDefinition("flow.tensor.empty", "", "result", traits=Trait.PURE),
+    ],
+)

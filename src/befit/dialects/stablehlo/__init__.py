@@ -1,0 +1,1 @@
+"""StableHLO, the operation set that every importer produces."""

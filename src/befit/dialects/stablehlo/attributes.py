@@ -1,0 +1,83 @@
+"""StableHLO's own attributes and types. Fields have the names that MLIR's text gives them."""
+
+from befit.ir import Attribute, DialectType, Type
+
+TOKEN = DialectType("stablehlo", "token")
+
+
+class EnumAttr(Attribute):
+    """`#stablehlo<comparison_direction EQ>` is `EnumAttr("comparison_direction", "EQ")`."""
+
+    kind: str
+    value: str
+
+
+class DotDimensions(Attribute):
+    lhs_batching_dimensions: tuple[int, ...] = ()
+    rhs_batching_dimensions: tuple[int, ...] = ()
+    lhs_contracting_dimensions: tuple[int, ...] = ()
+    rhs_contracting_dimensions: tuple[int, ...] = ()
+
+
+class DotAlgorithm(Attribute):
+    lhs_precision_type: Type
+    rhs_precision_type: Type
+    accumulation_type: Type
+    lhs_component_count: int
+    rhs_component_count: int
+    num_primitive_operations: int
+    allow_imprecise_accumulation: bool
+
+
+class GatherDimensions(Attribute):
+    offset_dims: tuple[int, ...] = ()
+    collapsed_slice_dims: tuple[int, ...] = ()
+    operand_batching_dims: tuple[int, ...] = ()
+    start_indices_batching_dims: tuple[int, ...] = ()
+    start_index_map: tuple[int, ...] = ()
+    index_vector_dim: int = 0
+
+
+class ScatterDimensions(Attribute):
+    update_window_dims: tuple[int, ...] = ()
+    inserted_window_dims: tuple[int, ...] = ()
+    input_batching_dims: tuple[int, ...] = ()
+    scatter_indices_batching_dims: tuple[int, ...] = ()
+    scatter_dims_to_operand_dims: tuple[int, ...] = ()
+    index_vector_dim: int = 0
+
+
+class ConvDimensions(Attribute):
+    input_batch_dimension: int
+    input_feature_dimension: int
+    input_spatial_dimensions: tuple[int, ...]
+    kernel_input_feature_dimension: int
+    kernel_output_feature_dimension: int
+    kernel_spatial_dimensions: tuple[int, ...]
+    output_batch_dimension: int
+    output_feature_dimension: int
+    output_spatial_dimensions: tuple[int, ...]
+
+
+class ChannelHandle(Attribute):
+    handle: int
+    type: int
+
+
+class OutputOperandAlias(Attribute):
+    output_tuple_indices: tuple[int, ...]
+    operand_index: int
+    operand_tuple_indices: tuple[int, ...]
+
+
+class Bounds(Attribute):
+    """The encoding of a tensor whose dynamic dimensions have upper bounds."""
+
+    bounds: tuple[int, ...]
+
+
+class ResultAccuracy(Attribute):
+    atol: float
+    rtol: float
+    ulps: int
+    mode: EnumAttr

@@ -1,0 +1,1 @@
+"""The three file formats of a module: MLIR text, MLIR bytecode and BEF."""

@@ -1,0 +1,1 @@
+"""Turn what a framework exports into one module of StableHLO functions."""

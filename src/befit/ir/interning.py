@@ -1,0 +1,82 @@
+"""Immutable values of which only one copy exists, so that equality and hashing are by identity."""
+
+from __future__ import annotations
+
+import weakref
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+
+_live: dict[tuple[Any, ...], weakref.KeyedRef[tuple[Any, ...], Any]] = {}
+
+
+def _forget(reference: weakref.KeyedRef[tuple[Any, ...], Any], live: dict[Any, Any] = _live) -> None:
+    if live.get(reference.key) is reference:
+        live.pop(reference.key, None)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class _Declaration(type):
+    """Turns the annotations of a class body into slots, as a dataclass does."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> _Declaration:
+        own = tuple(field for field, hint in body.get("__annotations__", {}).items() if "ClassVar" not in str(hint))
+        parent: Any = bases[0] if bases else None
+        defaults = {field: body.pop(field) for field in own if field in body}
+        body["_defaults"] = getattr(parent, "_defaults", {}) | defaults
+        body["__match_args__"] = getattr(parent, "__match_args__", ()) + own
+        body["__slots__"] = body.get("__slots__", ()) + own
+        return super().__new__(cls, name, bases, body)
+
+
+class Interned(metaclass=_Declaration):
+    """Subclasses declare hashable fields like a frozen dataclass. Equal fields give the same object."""
+
+    __slots__ = ("__weakref__",)
+    _defaults: ClassVar[dict[str, Any]]
+
+    if not TYPE_CHECKING:  # type checkers derive the constructor from the fields
+
+        def __new__(cls, *values, **named):
+            fields = cls.__match_args__
+            if named or len(values) != len(fields):
+                values = cls._complete(values, named)
+            key = (cls, *values)
+            reference = _live.get(key)
+            if reference is not None and (known := reference()) is not None:
+                return known
+            self = object.__new__(cls)
+            for field, value in zip(fields, values):
+                object.__setattr__(self, field, value)
+            # setdefault is atomic, so two threads that race here agree on one object.
+            winner = _live.setdefault(key, weakref.KeyedRef(self, _forget, key))()
+            if winner is None:
+                _live[key] = weakref.KeyedRef(self, _forget, key)
+            return self if winner is None else winner
+
+        def __setattr__(self, name, value):
+            raise AttributeError(f"{type(self).__name__} is immutable")
+
+    @classmethod
+    def _complete(cls, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        fields: tuple[str, ...] = cls.__match_args__
+        rest, given = fields[len(values) :], cls._defaults | named
+        if len(values) > len(fields) or named.keys() - rest or set(rest) - given.keys():
+            raise TypeError(f"{cls.__name__} takes the fields {', '.join(fields)}")
+        return (*values, *(given[field] for field in rest))
+
+    def fields(self) -> dict[str, Any]:
+        names: tuple[str, ...] = self.__match_args__
+        return {name: getattr(self, name) for name in names}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), tuple(self.fields().values())
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.fields().values()))})"
+
+
+class Type(Interned):
+    """The base of all types."""
+
+
+class Attribute(Interned):
+    """The base of all attributes."""

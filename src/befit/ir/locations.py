@@ -1,0 +1,66 @@
+"""Where an operation came from, and the error that points there."""
+
+from __future__ import annotations
+
+from befit.errors import Error
+from befit.ir.interning import Attribute
+
+
+class Location(Attribute):
+    def source(self) -> FileLocation | None:
+        """The innermost position in a file: for a stack of calls, the line that made the operation."""
+        pending, seen = [self], set()
+        while pending:
+            location = pending.pop()
+            if location in seen:
+                continue
+            seen.add(location)
+            match location:
+                case FileLocation():
+                    return location
+                case NameLocation(_, child):
+                    pending.append(child)
+                case CallSiteLocation(callee, caller):
+                    pending += (caller, callee)
+                case FusedLocation(parts):
+                    pending += reversed(parts)
+        return None
+
+    def __str__(self) -> str:
+        """The place as a message gives it, or "" if it is unknown."""
+        if source := self.source():
+            return ":".join([source.file, *map(str, source.position[:2])])
+        return self.name if isinstance(self, NameLocation) else ""
+
+
+class UnknownLocation(Location):
+    pass
+
+
+UNKNOWN = UnknownLocation()
+
+
+class FileLocation(Location):
+    file: str
+    position: tuple[int, ...]
+    """(line, column), or a range: (line, column, end column), (line, column, end line, end column). May be shorter."""
+
+
+class NameLocation(Location):
+    name: str
+    child: Location = UNKNOWN
+
+
+class CallSiteLocation(Location):
+    callee: Location
+    caller: Location
+
+
+class FusedLocation(Location):
+    parts: tuple[Location, ...]
+    metadata: Attribute | None = None
+
+
+def error_at(location: Location, message: str) -> Error:
+    place = str(location)
+    return Error(f"{place}: {message}" if place else message)

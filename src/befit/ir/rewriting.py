@@ -1,0 +1,94 @@
+"""Applying local rewrite rules until none matches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+from befit.ir.builder import Builder
+from befit.ir.core import Operation, Value
+
+B = TypeVar("B", bound=Builder)
+
+Rule = Callable[[B, Operation], Value | Sequence[Value] | None]
+"""Gets a builder placed ahead of the op, and returns the values that replace its results, or None to decline.
+
+A rule that changed the op in place returns the op's own results.
+"""
+
+ANY_OP = "*"
+
+
+class Rules(Generic[B]):
+    """Rules indexed by the name of the op they start from. Sets combine with `|`; earlier rules go first."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[str, list[Rule[B]]] = {}
+
+    def on(self, *names: str) -> Callable[[Rule[B]], Rule[B]]:
+        def add(rule: Rule[B]) -> Rule[B]:
+            for name in names:
+                self._by_name.setdefault(name, []).append(rule)
+            return rule
+
+        return add
+
+    def __or__(self, other: Rules[B]) -> Rules[B]:
+        both: Rules[B] = Rules()
+        for name in self._by_name | other._by_name:
+            both._by_name[name] = self._by_name.get(name, []) + other._by_name.get(name, [])
+        return both
+
+    def apply(self, root: Operation, builder: type[B], is_pure: Callable[[Operation], bool]) -> int:
+        """Rewrite all inside `root`, erasing pure ops that end up unused. Returns the number of rewrites."""
+        pending = list(root.walk())[:0:-1]
+        queued, rewrites = set(pending), 0
+
+        def revisit(ops: Sequence[Operation | None]) -> None:
+            for op in reversed(ops):
+                if op and op not in queued:
+                    queued.add(op)
+                    pending.append(op)
+
+        while pending:
+            op = pending.pop()
+            queued.remove(op)
+            if not _is_inside(op, root):
+                continue
+            inputs = (*op.operands, *op.captures()) if op.regions and op.results else op.operands
+            if op.results and not any(result.users for result in op.results) and is_pure(op):
+                op.erase()
+            elif (changed := self._rewrite(op, builder)) is not None:
+                rewrites += 1
+                revisit(changed)
+            else:
+                continue
+            revisit([value.producer for value in inputs if not value.users])
+        return rewrites
+
+    def _rewrite(self, op: Operation, builder: type[B]) -> list[Operation] | None:
+        """Try each rule on one op. After a match, gives the ops that deserve another look, in program order."""
+        block, previous, following = op.parent, op.previous, op.next
+        assert block
+        for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
+            replacement = rule(builder.ahead_of(op), op)
+            if replacement is None:
+                continue
+            values = (replacement,) if isinstance(replacement, Value) else tuple(replacement)
+            users = [user for result in op.results for user in result.users]
+            if not values or values != op.results:
+                op.replace(values)
+            created: list[Operation] = []
+            new = previous.next if previous else block.first
+            while new and new is not following:
+                created += new.walk()
+                new = new.next
+            return created + users
+        return None
+
+
+def _is_inside(op: Operation, root: Operation) -> bool:
+    parent = op.parent_op
+    while parent and parent is not root:
+        parent = parent.parent_op
+    return parent is root

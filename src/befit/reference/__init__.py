@@ -1,0 +1,1 @@
+"""StableHLO on NumPy: the constant folder, and the oracle that native code is held to."""

@@ -1,0 +1,1 @@
+"""Loads and runs a BEF file. It imports nothing of the compiler."""

@@ -1,0 +1,38 @@
+"""The plain C calling convention between the runtime and generated code.
+
+    int32_t entry(Context *context, void **buffers);
+    void parallel_for(Context *context, void (*task)(void *closure, int64_t index), void *closure, int64_t count);
+
+`buffers` holds the `Buffer` slots, then the arguments, then the results. All are dense and row-major, and none is
+assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arguments are never written to, and
+results overlap nothing. `parallel_for` returns when every task has run, and a task never calls it.
+"""
+
+import enum
+
+ALIGNMENT = 64
+
+TASK_STACK_BYTES = 1 << 19
+"""The most stack that one kernel takes for scratch memory."""
+
+
+class Buffer(enum.IntEnum):
+    WEIGHTS = 0
+    DERIVED_CONSTANTS = 1
+    ARENA = 2
+
+
+class Context(enum.IntEnum):
+    """The pointer-sized fields of the context, by position."""
+
+    PARALLEL_FOR = 0
+    POOL = 1
+    CANCELLED = 2
+    """Points to a 32-bit flag that loops poll."""
+    LAPACK = 3
+    """Points to a table of function pointers, or is null."""
+
+
+class Status(enum.IntEnum):
+    DONE = 0
+    CANCELLED = 1
