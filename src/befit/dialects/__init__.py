@@ -1,1 +1,18 @@
-"""The operations, types and attributes that befit knows, one module or folder for each dialect."""
+"""The dialects that befit defines."""
+
+import functools
+import importlib
+
+from befit.ir import Registry
+
+_MODULES = (
+    "builtin",
+    "flow",
+    "func",
+)
+
+
+@functools.cache
+def registry() -> Registry:
+    """Every dialect of befit. Each module named above defines a `DIALECT`."""
+    return Registry().extended(importlib.import_module(f"{__name__}.{name}").DIALECT for name in _MODULES)
