@@ -9,6 +9,7 @@ _MODULES = (
     "builtin",
     "flow",
     "func",
+    "iree_input",
 )
 
 

@@ -1,0 +1,153 @@
+"""Giving each exported function a public wrapper over nested lists: the pass `tf-saved-model-to-iree-abi`.
+
+A wrapper takes one value for each argument, and gives one for each child of a container at the root of the results,
+or one for a bare result. A tensor crosses as a buffer view, and a container as a list with a slot for each child.
+None crosses as nothing: at the root it has no argument or result, and in a list its slot is left alone.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from befit.compiler.abi.structure import Container, Leaf, structure_of
+from befit.dialects import func
+from befit.dialects.iree_input import ABI, BUFFER_VIEW, EXPORTED_NAMES, LIST, STRUCTURE, VARIABLE
+from befit.ir import (
+    INDEX,
+    ArrayAttr,
+    Attribute,
+    Builder,
+    DictionaryAttr,
+    IntegerAttr,
+    Module,
+    Operation,
+    StringAttr,
+    SymbolRefAttr,
+    TensorType,
+    Type,
+    UnrankedTensorType,
+    Value,
+)
+from befit.ir.symbols import symbols_of, unused_name
+
+
+def wrap_exported_functions(module: Module) -> None:
+    """Afterwards the wrappers are the only exported functions, and no `tf_saved_model` attribute is left on them."""
+    exported = _exported_functions(module)
+    _free_names(module, exported)
+    for name, function in exported.items():
+        Builder.ahead_of(function).insert(_wrapper(name, function))
+    for function in dict.fromkeys(exported.values()):
+        func.set_argument_attributes(function, map(_without_marks, func.argument_attributes(function)))
+        func.set_result_attributes(function, map(_without_marks, func.result_attributes(function)))
+        function.attributes = _without_marks(function.attributes) | {"sym_visibility": StringAttr("private")}
+    module.attributes = _without_marks(module.attributes)
+
+
+def _exported_functions(module: Module) -> dict[str, Operation]:
+    exported: dict[str, Operation] = {}
+    for function in func.functions(module):
+        for name in function.get(EXPORTED_NAMES, ArrayAttr, ArrayAttr(())).values:
+            if not isinstance(name, StringAttr):
+                raise function.error(f"needs strings in '{EXPORTED_NAMES}'")
+            if exported.setdefault(name.value, function) is not function:
+                raise function.error(f"is exported as '{name.value}', as is @{func.name_of(exported[name.value])}")
+    return exported
+
+
+def _free_names(module: Module, exported: Mapping[str, Operation]) -> None:
+    """Rename the symbols whose names the wrappers need, and every reference to them."""
+    symbols = symbols_of(module)
+    taken, renamed = {*symbols, *exported}, {}
+    for name in exported:
+        if name in symbols:
+            renamed[name] = unused_name(f"{name}__ireesm", taken)
+            taken.add(renamed[name])
+            symbols[name].attributes["sym_name"] = StringAttr(renamed[name])
+
+    def updated(attribute: Attribute) -> Attribute:
+        if isinstance(attribute, SymbolRefAttr) and attribute.root in renamed:
+            return SymbolRefAttr(renamed[attribute.root], attribute.nested)
+        if isinstance(attribute, ArrayAttr):
+            return ArrayAttr(tuple(map(updated, attribute.values)))
+        if isinstance(attribute, DictionaryAttr):
+            return DictionaryAttr(tuple((key, updated(value)) for key, value in attribute.entries))
+        return attribute
+
+    if renamed:
+        for op in (op for top in module.body if top.name != "builtin.module" for op in top.walk()):
+            op.attributes = {key: updated(value) for key, value in op.attributes.items()}
+
+
+def _without_marks(attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
+    return {
+        name: value
+        for name, value in attributes.items()
+        if not name.startswith("tf_saved_model.") and name not in (STRUCTURE, VARIABLE)
+    }
+
+
+def _wrapper(name: str, function: Operation) -> Operation:
+    type = func.type_of(function)
+    argument_attributes, result_attributes = func.argument_attributes(function), func.result_attributes(function)
+    structure = structure_of(function, argument_attributes, result_attributes)
+    wrapper = func.create(name, location=function.location)
+    wrapper.attributes[ABI] = StringAttr(structure.record(type))
+    builder = Builder(wrapper.body, location=function.location)
+
+    arguments: dict[int, Value] = {}
+    for tree in filter(None, structure.arguments):
+        _unpack(builder, tree, wrapper.body.add_argument(_crossing(tree, type.inputs)), type.inputs, arguments)
+    for index, attributes in enumerate(argument_attributes):
+        if VARIABLE in attributes:
+            load = builder.create("util.global.load", [], [type.inputs[index]], {"global": attributes[VARIABLE]})
+            arguments[index] = load.result
+
+    results = func.call(builder, function, [arguments[index] for index in range(len(type.inputs))]).results
+
+    for result, attributes in zip(results, result_attributes):
+        if VARIABLE in attributes:
+            builder.create("util.global.store", [result], [], {"global": attributes[VARIABLE]})
+    spread = structure.result.children if isinstance(structure.result, Container) else [structure.result]
+    func.return_(builder, [_pack(builder, tree, results) for tree in filter(None, spread)])
+    func.retype(wrapper)
+    return wrapper
+
+
+def _crossing(tree: Leaf | Container, types: Sequence[Type]) -> Type:
+    """The type in which a tree crosses the boundary."""
+    if isinstance(tree, Container):
+        return LIST
+    return BUFFER_VIEW if isinstance(types[tree.index], TensorType | UnrankedTensorType) else types[tree.index]
+
+
+def _unpack(
+    builder: Builder, tree: Leaf | Container, value: Value, types: Sequence[Type], leaves: dict[int, Value]
+) -> None:
+    if isinstance(tree, Leaf):
+        if value.type is not types[tree.index]:
+            value = builder.create("iree_input.cast.buffer_view_to_tensor", [value], [types[tree.index]]).result
+        leaves[tree.index] = value
+        return
+    for slot, child in enumerate(tree.children):
+        if child is not None:
+            item = builder.create("iree_input.list.get", [value, _index(builder, slot)], [_crossing(child, types)])
+            _unpack(builder, child, item.result, types, leaves)
+
+
+def _pack(builder: Builder, tree: Leaf | Container, leaves: Sequence[Value]) -> Value:
+    if isinstance(tree, Leaf):
+        value = leaves[tree.index]
+        if isinstance(value.type, TensorType | UnrankedTensorType):
+            return builder.create("iree_input.cast.tensor_to_buffer_view", [value], [BUFFER_VIEW]).result
+        return value
+    size = _index(builder, len(tree.children))
+    items = builder.create("iree_input.list.create", [size], [LIST]).result
+    builder.create("iree_input.list.resize", [items, size])
+    for slot, child in enumerate(tree.children):
+        if child is not None:
+            item = _pack(builder, child, leaves)
+            builder.create("iree_input.list.set", [items, _index(builder, slot), item])
+    return items
+
+
+def _index(builder: Builder, value: int) -> Value:
+    return builder.create("arith.constant", [], [INDEX], {"value": IntegerAttr(value, INDEX)}).result
