@@ -1,0 +1,114 @@
+"""Rules for ops that read or write at positions known only at run time."""
+
+from collections.abc import Sequence
+
+from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
+from befit.dialects.stablehlo.inference.constraints import (
+    Rule,
+    Shape,
+    common_element,
+    common_shape,
+    per_dimension,
+    reducer_elements,
+    require,
+    require_axes,
+    require_kind,
+    shapes_agree,
+    sizes_agree,
+    without,
+)
+from befit.ir import DYNAMIC, Operation, TensorType, Value
+
+
+def _require_within(op: Operation, sizes: Shape, bounds: Shape, what: str) -> None:
+    fits = all(DYNAMIC in (size, bound) or 0 <= size <= bound for size, bound in zip(sizes, bounds))
+    require(op, fits and len(sizes) == len(bounds), f"{what} that fits into its operand")
+
+
+def _require_starts(op: Operation, starts: Sequence[Value]) -> None:
+    require(op, len(starts) == len(op.operands[0].shape), "one start index for each dimension")
+    for start in starts:
+        require_kind(op, start, "signed unsigned")
+        require(op, not start.shape and start.element is starts[0].element, "start indices of rank 0 and of one type")
+
+
+def _dynamic_slice(op: Operation) -> TensorType:
+    operand, *starts = op.operands
+    _require_starts(op, starts)
+    _require_within(op, op.integers("slice_sizes"), operand.shape, "a slice")
+    return TensorType(op.integers("slice_sizes"), operand.element)
+
+
+def _dynamic_update_slice(op: Operation) -> TensorType:
+    operand, update, *starts = op.operands
+    _require_starts(op, starts)
+    _require_within(op, update.shape, operand.shape, "an update")
+    common_element(op, [operand, update])
+    return operand.tensor
+
+
+def _index_grid(op: Operation, operand: Value, indices: Value, numbers: GatherDimensions) -> Shape:
+    """Check dimension numbers, and give the shape of the grid of index vectors."""
+    rank, vector_axis = len(operand.shape), numbers.index_vector_dim
+    batching, index_batching = numbers.operand_batching_dims, numbers.start_indices_batching_dims
+    require_kind(op, indices, "signed unsigned")
+    require(op, 0 <= vector_axis <= len(indices.shape), "an index vector dimension within the rank of the indices")
+    vector_size = (*indices.shape, 1)[vector_axis]
+    require(op, sizes_agree(vector_size, len(numbers.start_index_map)), "an operand dimension for each index")
+    require_axes(op, numbers.start_index_map + batching, rank, "its indexed and batching dimensions")
+    require_axes(op, numbers.collapsed_slice_dims + batching, rank, "its dropped and batching dimensions")
+    require_axes(op, index_batching, len(indices.shape), "the batching dimensions of its indices")
+    require(op, vector_axis not in index_batching, "an index vector dimension that is not a batching dimension")
+    batches = [operand.shape[axis] for axis in batching], [indices.shape[axis] for axis in index_batching]
+    require(op, shapes_agree(*batches), "batching dimensions of equal sizes")
+    window_axes, grid = numbers.offset_dims, without(indices.shape, [vector_axis])
+    accounted = len(window_axes) + len(numbers.collapsed_slice_dims) + len(batching)
+    require(op, accounted == rank, "each operand dimension to be a window, dropped or batching dimension")
+    require_axes(op, window_axes, len(window_axes) + len(grid), "its window dimensions")
+    require(op, list(window_axes) == sorted(window_axes), "sorted window dimensions")
+    return grid
+
+
+def _gather(op: Operation) -> TensorType:
+    operand, indices = op.operands[:2]
+    numbers, rank = op.get("dimension_numbers", GatherDimensions), len(operand.shape)
+    grid = _index_grid(op, operand, indices, numbers)
+    sizes = per_dimension(op, "slice_sizes", rank) if len(op.operands) == 2 else (DYNAMIC,) * rank
+    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+    _require_within(op, sizes, operand.shape, "a slice")
+    require(op, all(sizes[axis] <= 1 for axis in dropped), "slices of size 1 along collapsed and batching dimensions")
+    shape = list(grid)
+    for axis, size in zip(numbers.offset_dims, without(sizes, dropped)):
+        shape.insert(axis, size)
+    return TensorType(tuple(shape), operand.element)
+
+
+def as_gather(numbers: ScatterDimensions) -> GatherDimensions:
+    """The numbers of the gather that reads what a scatter writes."""
+    return GatherDimensions(*numbers.fields().values())
+
+
+def _scatter(op: Operation) -> list[TensorType]:
+    count = len(op.operands) // 2
+    require(op, count and len(op.operands) % 2, "as many updates as inputs")
+    inputs, indices, updates = op.operands[:count], op.operands[count], op.operands[count + 1 :]
+    shape = common_shape(op, [value.shape for value in inputs], "inputs")
+    update_shape = common_shape(op, [value.shape for value in updates], "updates")
+    numbers = as_gather(op.get("scatter_dimension_numbers", ScatterDimensions))
+    grid = _index_grid(op, inputs[0], indices, numbers)
+    require(op, len(update_shape) == len(grid) + len(numbers.offset_dims), "updates with one window for each index")
+    require(op, shapes_agree(without(update_shape, numbers.offset_dims), grid), "one window for each index")
+    bounds = without(shape, numbers.collapsed_slice_dims + numbers.operand_batching_dims)
+    _require_within(op, tuple(update_shape[axis] for axis in numbers.offset_dims), bounds, "a window")
+    for pair in zip(inputs, updates):
+        common_element(op, pair)
+    return [TensorType(shape, element) for element in reducer_elements(op, 0, inputs)]
+
+
+RULES: dict[str, Rule] = {
+    "dynamic_gather": _gather,
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update_slice,
+    "gather": _gather,
+    "scatter": _scatter,
+}
