@@ -1,0 +1,25 @@
+"""Files on the command line, where `-` stands for standard input or output."""
+
+import sys
+from collections.abc import Iterable
+
+from befit.errors import Error
+from befit.files import write_file
+
+
+def source_of(name: str) -> str | bytes:
+    """The path, or for `-` the bytes of standard input."""
+    return sys.stdin.buffer.read() if name == "-" else name
+
+
+def write_output(name: str | None, chunks: Iterable[bytes | bytearray | memoryview]) -> None:
+    if name is not None and name != "-":
+        write_file(name, chunks)
+        return
+    try:
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror}") from None
