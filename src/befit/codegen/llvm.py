@@ -7,6 +7,7 @@ vector it is repeated across the lanes, so one piece of generating code serves e
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -225,6 +226,15 @@ class Register:
 Operand = Register | float
 
 
+def concatenate(parts: Sequence[Register]) -> Register:
+    """The lanes of all the parts, in order."""
+    if len(parts) == 1:
+        return parts[0]
+    half = 1 << (len(parts) - 1).bit_length() - 1
+    left, right = concatenate(parts[:half]), concatenate(parts[half:])
+    return left.shuffle(range(left.lanes + right.lanes), right)
+
+
 class Variable:
     """A register that can be assigned: a stack slot, which LLVM turns into phi nodes."""
 
@@ -392,6 +402,8 @@ class Unit:
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.globals: list[str] = []
+        self.calls: Counter[str] = Counter()
+        """How often each helper function is called, for those who ration inlining."""
         self._tables: dict[bytes, str] = {}
 
     def function(

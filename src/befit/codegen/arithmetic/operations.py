@@ -1,0 +1,195 @@
+"""From an elementwise op to its instructions."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from befit.codegen.arithmetic import floats, integers, small_floats
+from befit.codegen.arithmetic.conversion import convert
+from befit.codegen.arithmetic.elements import (
+    constant,
+    from_memory,
+    is_signed,
+    is_small_float,
+    memory_scalar,
+    to_memory,
+)
+from befit.codegen.arithmetic.functions import FUNCTIONS, call_function
+from befit.codegen.llvm import Function, Register
+from befit.codegen.target import Target
+from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.errors import Error
+from befit.ir import F32, I1, Block, DenseElementsAttr, FloatType, Operation, Type, Value
+from befit.ir.dtypes import element_bytes
+
+_Rules = dict[str, Callable[..., Register]]
+
+_ANY_NUMBER: _Rules = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negate": operator.neg}
+_FLOAT: _Rules = {
+    **_ANY_NUMBER,
+    "abs": floats.magnitude,
+    "ceil": lambda x: x.intrinsic("ceil"),
+    "divide": operator.truediv,
+    "floor": lambda x: x.intrinsic("floor"),
+    "round_nearest_afz": lambda x: x.intrinsic("round"),
+    "round_nearest_even": lambda x: x.intrinsic("rint"),
+    "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+    "sign": floats.sign,
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+}
+_FLOAT_BY_TARGET: _Rules = {"maximum": floats.maximum, "minimum": floats.minimum}
+_INTEGER: _Rules = {
+    **_ANY_NUMBER,
+    "and": operator.and_,
+    "count_leading_zeros": integers.count_leading_zeros,
+    "not": operator.invert,
+    "or": operator.or_,
+    "popcnt": lambda x: x.intrinsic("ctpop"),
+    "shift_left": lambda x, count: integers.shift("shl", x, count),
+    "shift_right_arithmetic": lambda x, count: integers.shift("ashr", x, count),
+    "shift_right_logical": lambda x, count: integers.shift("lshr", x, count),
+    "xor": operator.xor,
+}
+_INTEGER_BY_SIGN: _Rules = {
+    "abs": integers.absolute,
+    "divide": integers.divide,
+    "maximum": integers.maximum,
+    "minimum": integers.minimum,
+    "power": integers.power,
+    "remainder": integers.remainder,
+    "sign": integers.sign,
+}
+_DEFAULT_ORDER = EnumAttr("comparison_type", "NOTYPE")
+_SAME_LANES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
+
+
+@dataclass(frozen=True, slots=True)
+class _Product(Register):
+    """A product that remembers its factors, so that a sum can fuse with it.
+
+    LLVM could be left to choose what to fuse, but it would not choose alike in a loop's body and in its tail.
+    """
+
+    factors: tuple[Register, ...] = ()
+
+
+def apply(name: str, element: Type, operands: Sequence[Register], target: Target) -> Register:
+    """Runs an op that has no attributes, such as `stablehlo.add`, whose operands and result are all of `element`."""
+    if is_small_float(element):
+        widened = [convert(operand, element, F32, target) for operand in operands]
+        return convert(apply(name, F32, widened, target), F32, element, target)
+    kind = name.partition(".")[2]
+    operands = operands[0].code.unify(*operands)
+    if kind == "clamp":
+        low, x, high = operands
+        raised = apply("stablehlo.maximum", element, [x, low], target)
+        return apply("stablehlo.minimum", element, [raised, high], target)
+    if isinstance(element, FloatType):
+        if kind in _FLOAT:
+            return _FLOAT[kind](*operands)
+        if kind in _FLOAT_BY_TARGET:
+            return _FLOAT_BY_TARGET[kind](*operands, target)
+        if kind in FUNCTIONS:
+            return call_function(kind, operands, target)
+    elif kind in _INTEGER:
+        return _INTEGER["or" if kind == "add" and element is I1 else kind](*operands)
+    elif kind in _INTEGER_BY_SIGN:
+        return _INTEGER_BY_SIGN[kind](*operands, is_signed(element))
+    raise Error(f"'{name}' is not defined on elements of type {element}")
+
+
+def compare(
+    direction: str, element: Type, a: Register, b: Register, target: Target, total_order: bool = False
+) -> Register:
+    """`direction` is StableHLO's: EQ, NE, LT, LE, GT or GE."""
+    predicate = direction.lower()
+    if is_small_float(element):
+        a, b = (convert(x, element, F32, target) for x in (a, b))
+    if a.is_float and total_order:
+        a, b = _total_order_key(a), _total_order_key(b)
+    return a.compare(predicate if is_signed(element) or direction in ("EQ", "NE") else f"u{predicate}", b)
+
+
+def _total_order_key(x: Register) -> Register:
+    bits = floats.as_integer(x)
+    return bits ^ (bits >> x.bits - 1).lshr(1)
+
+
+def emit_elementwise(op: Operation, operands: Sequence[Register], target: Target) -> Register:
+    """The result has as many lanes as the widest operand. Any other operand has as many, or one."""
+    x, element = operands[0], op.operands[0].element
+    match op.name:
+        case "stablehlo.select":
+            return x.select(operands[1], operands[2])
+        case "stablehlo.convert":
+            return convert(x, element, op.result.element, target)
+        case "stablehlo.bitcast_convert":
+            if element_bytes(element) != element_bytes(op.result.element):
+                raise op.error("changes the width of its elements, so it is not elementwise")
+            return from_memory(to_memory(x, element).bitcast(memory_scalar(op.result.element)), op.result.element)
+        case "stablehlo.compare":
+            total_order = op.get("compare_type", EnumAttr, _DEFAULT_ORDER).value == "TOTALORDER"
+            return compare(op.get("comparison_direction", EnumAttr).value, element, x, operands[1], target, total_order)
+        case "stablehlo.is_finite":
+            return floats.is_finite(x if x.is_float else convert(x, element, F32, target))
+        case "stablehlo.reduce_precision":
+            return _reduce_precision(op, x, element, target)
+        case "stablehlo.multiply" if x.is_float:
+            product = x * operands[1]
+            return _Product(product.code, product.name, product.scalar, product.lanes, tuple(operands))
+        case "stablehlo.add" | "stablehlo.subtract" if (fused := _fused_sum(op, operands)) is not None:
+            return fused
+    try:
+        return apply(op.name, element, operands, target)
+    except Error as error:
+        raise op.error(f"is not defined on elements of type {element}") from error
+
+
+def _fused_sum(op: Operation, operands: Sequence[Register]) -> Register | None:
+    """Fuses only a product that nothing else sees, so that no value exists both rounded and exact."""
+    for side in (1, 0):
+        value, product, other = op.operands[side], operands[side], operands[1 - side]
+        is_private = len(value.users) == 1 and value is not op.operands[1 - side]
+        if isinstance(product, _Product) and is_private and value.producer and value.producer.name.endswith("multiply"):
+            a, b = product.factors
+            if op.name == "stablehlo.add":
+                return floats.fma(a, b, other)
+            return floats.fma(-a, b, other) if side else floats.fma(a, b, -other)
+    return None
+
+
+def _reduce_precision(op: Operation, x: Register, element: Type, target: Target) -> Register:
+    fields = op.integer("exponent_bits"), op.integer("mantissa_bits")
+    layout = small_floats.layout_of(element)
+    if layout.has_infinity:
+        return small_floats.reduce_precision(floats.as_integer(x), layout, *fields).bitcast(x.scalar)
+    exponent_bits = fields[0] if fields[0] < layout.exponent_bits else 8
+    bits = floats.as_integer(convert(x, element, F32, target))
+    reduced = small_floats.reduce_precision(bits, small_floats.layout_of(F32), exponent_bits, fields[1])
+    return convert(reduced.bitcast("float"), F32, element, target)
+
+
+def emit_block(block: Block, arguments: Sequence[Register], target: Target) -> list[Register]:
+    """Runs a region of rank-0 ops, such as a reducer or a comparator, on every lane. It may capture constants."""
+    code, lanes = arguments[0].code, max(argument.lanes for argument in arguments)
+    registers: dict[Value, Register] = dict(zip(block.arguments, arguments, strict=True))
+
+    def read(value: Value, user: Operation) -> Register:
+        return registers[value] if value in registers else _scalar_constant(code, value, user)
+
+    for op in block:
+        if op is block.last or op.name == "stablehlo.constant":
+            continue
+        is_known = op.name in ELEMENTWISE or op.name in (*_SAME_LANES, "stablehlo.bitcast_convert")
+        if not is_known or op.result.tensor.size != 1:
+            raise op.error("is not supported in the body of a reduction, a sort or a scatter")
+        operands = [read(operand, op) for operand in op.operands]
+        registers[op.result] = operands[0] if op.name in _SAME_LANES else emit_elementwise(op, operands, target)
+    return [read(value, block.terminator).splat(lanes) for value in block.terminator.operands]
+
+
+def _scalar_constant(code: Function, value: Value, user: Operation) -> Register:
+    if value.producer is None or value.producer.name != "stablehlo.constant" or value.tensor.size != 1:
+        raise user.error("uses a value from outside its region that is not a scalar constant")
+    return constant(code, value.producer.get("value", DenseElementsAttr).array)
