@@ -20,3 +20,18 @@ BEF_LOCATION_PARTS = 100_000
 
 CALL_DEPTH = 4_000_000
 """Unfinished calls and regions inside one another, while a BEF program runs."""
+
+THREADS = 256
+"""Threads that work on one call."""
+
+LEAVES = 50_000
+"""Arrays that one function takes and gives."""
+
+GRAPH_CALL_DEPTH = 50
+"""Functions of a SavedModel that call one another, branches and loop bodies included."""
+
+GRAPH_NODE_OUTPUTS = 1 << 16
+"""Outputs of one node of a SavedModel."""
+
+UNROLLED_ITERATIONS = 1024
+"""Iterations of a TensorFlow loop that has to be unrolled, because its shapes change."""

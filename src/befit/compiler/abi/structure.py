@@ -1,4 +1,4 @@
-"""The trees of containers around a function's tensors: found from its attributes, and written as an `iree.abi` record."""
+"""The trees of containers around a function's tensors: read from its attributes, written as an `iree.abi` record."""
 
 from __future__ import annotations
 
@@ -44,7 +44,14 @@ class Container:
     keys: Sequence[Any] | None = None
 
 
-Tree = Leaf | Container | None
+@dataclass(frozen=True)
+class Constant:
+    """A Python value that was fixed when the function was traced. Like None, it holds nothing that has to be passed."""
+
+    value: bool | int | float | str
+
+
+Tree = Leaf | Container | Constant | None
 
 
 @dataclass
@@ -52,6 +59,8 @@ class Structure:
     positional: list[Tree] = field(default_factory=list)
     named: dict[str, Tree] = field(default_factory=dict)
     result: Tree = None
+    names: Sequence[str] = ()
+    """The first arguments may be given either by position or by these keywords."""
 
     @property
     def arguments(self) -> list[Tree]:
@@ -61,12 +70,15 @@ class Structure:
         arguments = [_record(tree, type.inputs) for tree in self.positional]
         arguments += [["named", name, _record(tree, type.inputs)] for name, tree in self.named.items()]
         results = [] if self.result is None else [_record(self.result, type.results)]
-        return json.dumps({"a": arguments, "r": results, "v": 1}, ensure_ascii=False, separators=(",", ":"))
+        record = {"a": arguments, **({"n": self.names} if self.names else {}), "r": results, "v": 1}
+        return json.dumps(record, ensure_ascii=False, separators=(",", ":"))
 
 
 def _record(tree: Tree, types: Sequence[Type]) -> Any:
     if tree is None:
         return None
+    if isinstance(tree, Constant):
+        return ["const", tree.value]
     if isinstance(tree, Container):
         children = [_record(child, types) for child in tree.children]
         return [*tree.head, *(children if tree.keys is None else zip(tree.keys, children))]
@@ -99,7 +111,7 @@ def structure_of(function: Operation, arguments: Attributes, results: Attributes
 def _leaves(tree: Tree) -> Iterator[Leaf]:
     if isinstance(tree, Leaf):
         yield tree
-    elif tree is not None:
+    elif isinstance(tree, Container):
         for child in tree.children:
             yield from _leaves(child)
 
@@ -113,6 +125,7 @@ def _from_record(record: Any) -> Structure:
             case _:
                 structure.positional.append(_tree(argument))
     (structure.result,) = map(_tree, record["r"] or [None])
+    structure.names = list(map(str, record.get("n", ())))
     return structure
 
 
@@ -129,6 +142,8 @@ def _tree(record: Any, depth: int = 0) -> Tree:
     match record:
         case None:
             return None
+        case ["const", int() | float() | str() as value]:
+            return Constant(value)
         case ["leaf", int(index)]:
             return Leaf(index)
         case ["leaf", int(index), dict(extras)]:

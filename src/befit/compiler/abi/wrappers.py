@@ -2,12 +2,12 @@
 
 A wrapper takes one value for each argument, and gives one for each child of a container at the root of the results,
 or one for a bare result. A tensor crosses as a buffer view, and a container as a list with a slot for each child.
-None crosses as nothing: at the root it has no argument or result, and in a list its slot is left alone.
+None and constants cross as nothing: at the root they have no argument or result, and in a list their slot stays empty.
 """
 
 from collections.abc import Mapping, Sequence
 
-from befit.compiler.abi.structure import Container, Leaf, structure_of
+from befit.compiler.abi.structure import Container, Leaf, Tree, structure_of
 from befit.dialects import func
 from befit.dialects.iree_input import ABI, BUFFER_VIEW, EXPORTED_NAMES, LIST, STRUCTURE, VARIABLE
 from befit.ir import (
@@ -94,7 +94,7 @@ def _wrapper(name: str, function: Operation) -> Operation:
     builder = Builder(wrapper.body, location=function.location)
 
     arguments: dict[int, Value] = {}
-    for tree in filter(None, structure.arguments):
+    for tree in _passed(structure.arguments):
         _unpack(builder, tree, wrapper.body.add_argument(_crossing(tree, type.inputs)), type.inputs, arguments)
     for index, attributes in enumerate(argument_attributes):
         if VARIABLE in attributes:
@@ -107,9 +107,13 @@ def _wrapper(name: str, function: Operation) -> Operation:
         if VARIABLE in attributes:
             builder.create("util.global.store", [result], [], {"global": attributes[VARIABLE]})
     spread = structure.result.children if isinstance(structure.result, Container) else [structure.result]
-    func.return_(builder, [_pack(builder, tree, results) for tree in filter(None, spread)])
+    func.return_(builder, [_pack(builder, tree, results) for tree in _passed(spread)])
     func.retype(wrapper)
     return wrapper
+
+
+def _passed(trees: Sequence[Tree]) -> list[Leaf | Container]:
+    return [tree for tree in trees if isinstance(tree, Leaf | Container)]
 
 
 def _crossing(tree: Leaf | Container, types: Sequence[Type]) -> Type:
@@ -128,7 +132,7 @@ def _unpack(
         leaves[tree.index] = value
         return
     for slot, child in enumerate(tree.children):
-        if child is not None:
+        if isinstance(child, Leaf | Container):
             item = builder.create("iree_input.list.get", [value, _index(builder, slot)], [_crossing(child, types)])
             _unpack(builder, child, item.result, types, leaves)
 
@@ -143,7 +147,7 @@ def _pack(builder: Builder, tree: Leaf | Container, leaves: Sequence[Value]) -> 
     items = builder.create("iree_input.list.create", [size], [LIST]).result
     builder.create("iree_input.list.resize", [items, size])
     for slot, child in enumerate(tree.children):
-        if child is not None:
+        if isinstance(child, Leaf | Container):
             item = _pack(builder, child, leaves)
             builder.create("iree_input.list.set", [items, _index(builder, slot), item])
     return items
