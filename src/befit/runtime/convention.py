@@ -10,6 +10,9 @@ results overlap nothing. `parallel_for` returns when every task has run, and a t
 
 import enum
 
+ABI = 1
+"""Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
+
 ALIGNMENT = 64
 
 TASK_STACK_BYTES = 1 << 19
@@ -31,6 +34,8 @@ class Context(enum.IntEnum):
     """Points to a 32-bit flag that loops poll."""
     LAPACK = 3
     """Points to a table of function pointers, or is null."""
+    THREADS = 4
+    """How many threads `parallel_for` may use, the caller included. Results must not depend on it."""
 
 
 class Status(enum.IntEnum):

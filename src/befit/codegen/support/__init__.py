@@ -1,0 +1,25 @@
+"""The native part of the runtime: thread pool, memory recycler and the entry from Python.
+
+It is the same for every model, and each file carries a copy, so that loading needs no compiler. A process links the
+first copy that it meets. `runtime/support.py` is the Python side.
+"""
+
+import functools
+
+from befit.codegen.llvm import Unit
+from befit.codegen.objects import compile_object
+from befit.codegen.support import entry, interrupts, memory, pool, trees
+from befit.codegen.target import Target
+
+
+def support_text(architecture: str) -> str:
+    unit = Unit()
+    pool.define(unit, architecture)
+    for part in (memory, interrupts, trees, entry):
+        part.define(unit)
+    return unit.text()
+
+
+@functools.cache
+def support_object(architecture: str) -> bytes:
+    return compile_object(support_text(architecture), Target.baseline(architecture))

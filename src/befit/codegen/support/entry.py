@@ -1,0 +1,164 @@
+"""The CPython builtin through which every compiled function is called. A `Frame` tells it which, and how.
+
+    PyObject *befit_call(PyObject *self, PyObject **arguments, Py_ssize_t count, PyObject *keywords);
+
+`self` is a tuple whose first item is the address of the frame.
+"""
+
+import ctypes
+
+from befit.codegen.llvm import Function, Register, Unit
+from befit.codegen.support import interrupts, memory
+from befit.codegen.support.tools import Record, atomic_update, call, external, is_set, is_zero, leave_if, null, zeros
+from befit.codegen.support.trees import SCALAR_BYTES, Slots, child, hold, key, matches, process, release, retain
+from befit.runtime.convention import Buffer, Context, Status
+from befit.runtime.structures import Frame, Node
+
+
+def define(unit: Unit) -> None:
+    zeros(unit, "never_cancelled", 8)
+    _match_parameters(unit.function("match_parameters", ["ptr", "ptr", "ptr", "i64", "ptr"], "i1"))
+    _bind(unit.function("bind_arguments", ["ptr", "ptr", "ptr", "i64", "ptr"], "i1"))
+    for name, emit in ("pass_guard", _pass_guard), ("allocate_outputs", _allocate_outputs), ("run", _run):
+        code = unit.function(name, ["ptr", "ptr"], "i1")
+        emit(code, Record(code.arguments[0], Frame), Record(code.arguments[1], Slots))
+    _call(unit.function("befit_call", ["ptr", "ptr", "i64", "ptr"], "ptr", exported=True))
+
+
+def _call(code: Function) -> None:
+    owner, *given = code.arguments
+    frame = Record(call(code, "ptr", "PyLong_AsVoidPtr", call(code, "ptr", "PyTuple_GetItem", owner, 0)), Frame)
+    slots = Record(code.stack_bytes(ctypes.sizeof(Slots), 8), Slots)
+    for field, size in ("held", 8), ("buffers", 8), ("scalars", SCALAR_BYTES):
+        slots[field] = code.value(f"alloca i8, {frame['slots'] * size}, align 16", "ptr")
+    call(code, "ptr", "memset", slots["held"], code.constant("i32", 0), frame["slots"] * 8)
+
+    result, done = code.variable(null(code)), code.label()
+    code.exit_if(~call(code, "i1", "bind_arguments", frame.pointer, slots.pointer, *given), done)
+    for step in "pass_guard", "allocate_outputs", "run":
+        code.exit_if(~call(code, "i1", step, frame.pointer, slots.pointer), done)
+    result.set(call(code, "ptr", "build", frame["result"], slots["held"]))
+    code.jump(done)
+    code.place(done)
+    _release_held(code, frame, slots)
+    code.finish(result.get())
+
+
+def _release_held(code: Function, frame: Record, slots: Record) -> None:
+    with code.loop(len(Buffer), frame["slots"]) as slot:
+        place = slots["held"].offset(slot, "ptr")
+        release(place.load("ptr"))
+        place.store(null(code))
+
+
+def _match_parameters(code: Function) -> None:
+    frame, slots = Record(code.arguments[0], Frame), Record(code.arguments[1], Slots)
+    arguments, count, keywords = code.arguments[2:]
+    parameters, no = Record(frame["parameters"], Node), code.constant("i1", 0)
+    named = code.variable(code.index(0))
+    with code.when(is_set(keywords)):
+        named.set(call(code, "i64", "PyTuple_Size", keywords))
+    leave_if((count > frame["positional"]) | (count + named.get()).compare("ne", parameters["count"]), no)
+    with code.loop(0, parameters["count"]) as index:
+        position = code.variable(index)
+        with code.when(index >= count):
+            found = call(code, "i64", "PySequence_Index", keywords, key(parameters, index))
+            with code.when(found < 0):
+                call(code, "void", "PyErr_Clear")
+                code.leave(no)
+            position.set(count + found)
+        leave_if(~matches(child(parameters, index), arguments.offset(position.get(), "ptr").load("ptr"), slots), no)
+    code.finish(~no)
+
+
+def _bind(code: Function) -> None:
+    frame, slots = Record(code.arguments[0], Frame), Record(code.arguments[1], Slots)
+    yes = code.constant("i1", 1)
+    leave_if(call(code, "i1", "match_parameters", *code.arguments), yes)
+    _release_held(code, frame, slots)
+    leaves = call(code, "ptr", "PyObject_Vectorcall", frame["binder"], *code.arguments[2:])
+    leave_if(is_zero(leaves), ~yes)
+    matched = matches(Record(frame["leaves"], Node), leaves, slots)
+    release(leaves)
+    with code.when(~matched):
+        call(code, "i32", "PyErr_BadArgument")
+    code.finish(matched)
+
+
+def _pass_guard(code: Function, frame: Record, slots: Record) -> None:
+    leave_if(is_zero(frame["guard"]), code.constant("i1", 1))
+    verdict = call(code, "ptr", "PyObject_CallNoArgs", frame["guard"])
+    with code.when(verdict.compare("eq", external(code, "_Py_TrueStruct"))):
+        frame["guard"] = 0
+    release(verdict)
+    code.finish(is_set(verdict))
+
+
+def _fail_if_null(code: Function, frame: Record, allocation: Register) -> None:
+    with code.when(is_zero(allocation), rarely=True):
+        call(code, "void", "PyErr_Clear")
+        call(code, "void", "PyErr_SetObject", process(code)["error_class"], frame["out_of_memory"])
+        code.leave(code.constant("i1", 0))
+
+
+def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
+    outputs = Record(frame["outputs"], Node)
+    with code.loop(0, outputs["count"]) as index:
+        node, usual_handler = child(outputs, index), code.variable(null(code))
+        with code.when(is_set(node["recycled"])):
+            usual_handler.set(call(code, "ptr", "PyDataMem_SetHandler", process(code)["recycler"]))
+        description = external(code, "PyArray_Type"), retain(node["object"]), node["count"], node["items"]
+        array = call(code, "ptr", "PyArray_NewFromDescr", *description, 0, 0, 0, 0)
+        with code.when(is_set(usual_handler.get())):
+            release(call(code, "ptr", "PyDataMem_SetHandler", usual_handler.get()))
+            release(usual_handler.get())
+        _fail_if_null(code, frame, array)
+        hold(slots, node, array)
+    code.finish(code.constant("i1", 1))
+
+
+def _take_arena(code: Function, frame: Record) -> Register:
+    """The program's spare arena, unless an overlapping call has it or it is too small."""
+    arena = code.variable(atomic_update(frame["spare_arena"], "xchg", null(code)))
+    with code.when(is_set(arena.get())), code.when(memory.size_of(arena.get()) < frame["arena_size"]):
+        memory.recycle(arena.get())
+        arena.set(0)
+    with code.when(is_zero(arena.get()), rarely=True):
+        arena.set(memory.allocate(frame["arena_size"]))
+    return arena.get()
+
+
+def _run(code: Function, frame: Record, slots: Record) -> None:
+    watches = code.variable(is_set(frame["interruptible"]))
+    with code.when(watches.get()):
+        watches.set(call(code, "ptr", "pthread_self").compare("eq", process(code)["main_thread"]))
+    context = code.stack_bytes(8 * len(Context))
+    for field, value in {
+        Context.PARALLEL_FOR: code.address_of("befit_parallel_for"),
+        Context.POOL: code.address_of("befit_pool"),
+        Context.CANCELLED: watches.get().select(code.address_of(interrupts.FLAG), code.address_of("never_cancelled")),
+        Context.LAPACK: frame["lapack"],
+        Context.THREADS: frame["threads"],
+    }.items():
+        context.offset(field, "ptr").store(value)
+
+    # A run changes none of its inputs, so after a signal whose handler raises nothing it can start again.
+    with code.forever():
+        arena = _take_arena(code, frame)
+        _fail_if_null(code, frame, arena)
+        fixed = {Buffer.WEIGHTS: frame["weights"], Buffer.DERIVED_CONSTANTS: frame["derived_constants"]}
+        for slot, value in (fixed | {Buffer.ARENA: arena}).items():
+            slots["buffers"].offset(slot, "ptr").store(value)
+        thread = call(code, "ptr", "PyEval_SaveThread")
+        with code.when(watches.get()):
+            call(code, "void", "watch_interrupts")
+        status = call(code, "i32", frame["entry"], context, slots["buffers"])
+        with code.when(watches.get()):
+            call(code, "void", "befit_unwatch_interrupts")
+        call(code, "void", "PyEval_RestoreThread", thread)
+        displaced = atomic_update(frame["spare_arena"], "xchg", arena)
+        with code.when(is_set(displaced), rarely=True):
+            memory.recycle(displaced)
+        leave_if(status.compare("eq", Status.DONE), code.constant("i1", 1))
+        leave_if(is_set(call(code, "i32", "PyErr_CheckSignals")), code.constant("i1", 0))
+    code.finish(code.constant("i1", 0))

@@ -1,0 +1,92 @@
+"""The records that Python fills in and the support code (`codegen/support`) reads. Every field is eight bytes."""
+
+import ctypes
+import enum
+from typing import Any
+
+
+def _fields(**kinds: type) -> list[tuple[str, Any]]:
+    return list(kinds.items())
+
+
+_INTEGER, _POINTER = ctypes.c_int64, ctypes.c_void_p
+
+
+class Kind(enum.IntEnum):
+    CONSTANT = 0
+    ARRAY = 1
+    LIST = 2
+    TUPLE = 3
+    NAMED_TUPLE = 4
+    DICT = 5
+
+
+class Number(enum.IntEnum):
+    """Which Python number may stand for an array of rank 0, and how it is stored."""
+
+    NONE = 0
+    FLOAT32 = 1
+    FLOAT64 = 2
+    INT32 = 3
+    INT64 = 4
+
+
+class Node(ctypes.Structure):
+    """One value in a tree of arguments or results."""
+
+    _fields_ = _fields(
+        kind=_INTEGER,
+        count=_INTEGER,  # the rank of an array, or the number of children
+        items=_POINTER,  # its dimensions, or their nodes
+        object=_POINTER,  # the constant, the dtype, or the class of a named tuple
+        keys=_POINTER,  # a Python tuple of the keys or field names
+        slot=_INTEGER,  # where in `buffers` an array goes
+        recycled=_INTEGER,  # whether a result takes its memory from the recycler
+        scalar_type=_POINTER,  # the NumPy scalar type that may stand for the array, or null
+        number=_INTEGER,
+    )
+
+
+class Frame(ctypes.Structure):
+    """All that a call of one compiled function needs."""
+
+    _fields_ = _fields(
+        entry=_POINTER,
+        weights=_POINTER,
+        derived_constants=_POINTER,
+        lapack=_POINTER,
+        threads=_INTEGER,
+        interruptible=_INTEGER,
+        arena_size=_INTEGER,
+        spare_arena=_POINTER,  # a cell, shared by a program's functions, for the arena of the last call
+        slots=_INTEGER,
+        parameters=_POINTER,  # a DICT node; the key of a parameter that has no name is None
+        positional=_INTEGER,  # how many parameters may be given by position
+        leaves=_POINTER,  # a TUPLE node of the same arrays, as `binder` returns them
+        outputs=_POINTER,  # a TUPLE node of the arrays to allocate
+        result=_POINTER,
+        binder=_POINTER,  # called with arguments that do not match exactly; converts them, or raises
+        guard=_POINTER,  # called before each run until it returns True; may raise
+        out_of_memory=_POINTER,  # the message for that error
+    )
+
+
+class Process(ctypes.Structure):
+    """What the support code must know of the interpreter that has loaded it."""
+
+    _fields_ = _fields(
+        header_size=_INTEGER,  # of a Python object, whose last field is its type
+        main_thread=_POINTER,
+        recycler=_POINTER,  # the capsule of a NumPy memory handler
+        error_class=_POINTER,
+        fields_name=_POINTER,  # the string "_fields"
+    )
+
+
+class ArrayFields(ctypes.Structure):
+    """What follows the header of an `ndarray`, as NumPy's ABI fixes it. `rank` and `flags` are C ints."""
+
+    _fields_ = _fields(
+        data=_POINTER, rank=_INTEGER, dimensions=_POINTER, strides=_POINTER, base=_POINTER, dtype=_POINTER,
+        flags=_INTEGER,
+    )  # fmt: skip
