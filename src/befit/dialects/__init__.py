@@ -10,6 +10,8 @@ _MODULES = (
     "flow",
     "func",
     "iree_input",
+    "stream",
+    "util",
 )
 
 

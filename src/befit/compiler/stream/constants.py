@@ -1,0 +1,70 @@
+"""Laying constants out in one buffer."""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from befit.ir import ArrayAttr, DenseElementsAttr, Operation
+from befit.ir.dtypes import element_bytes
+from befit.runtime.convention import ALIGNMENT
+
+_checksums: weakref.WeakKeyDictionary[DenseElementsAttr, int] = weakref.WeakKeyDictionary()
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def constant_bytes(constant: DenseElementsAttr) -> int:
+    """The room that a constant takes in a pool, where a splat is written out in full."""
+    return constant.type.size * element_bytes(constant.type.element)
+
+
+class Pool:
+    """An append-only layout of constants. Those with the same bytes share a place, whatever their types."""
+
+    def __init__(self, constants: Iterable[DenseElementsAttr] = ()) -> None:
+        self.entries: list[tuple[int, DenseElementsAttr]] = []
+        """The offset of each distinct constant, in rising order."""
+        self.size = 0
+        self._offsets: dict[DenseElementsAttr, int] = {}
+        self._by_content: dict[tuple[int, int], list[DenseElementsAttr]] = {}
+        for constant in constants:
+            self.add(constant)
+
+    def find(self, constant: DenseElementsAttr) -> int | None:
+        """The offset of these bytes, if the pool has them."""
+        if constant not in self._offsets and self.entries:
+            for known in self._by_content.get(_content_key(constant), ()):
+                if np.array_equal(np.frombuffer(known.data, np.uint8), np.frombuffer(constant.data, np.uint8)):
+                    self._offsets[constant] = self._offsets[known]
+        return self._offsets.get(constant)
+
+    def add(self, constant: DenseElementsAttr) -> int:
+        if (offset := self.find(constant)) is None:
+            offset = self._offsets[constant] = aligned(self.size)
+            self.size = offset + constant_bytes(constant)
+            self.entries.append((offset, constant))
+            self._by_content.setdefault(_content_key(constant), []).append(constant)
+        return offset
+
+
+def _content_key(constant: DenseElementsAttr) -> tuple[int, int]:
+    if constant not in _checksums:
+        _checksums[constant] = zlib.crc32(constant.data)
+    return constant_bytes(constant), _checksums[constant]
+
+
+def record_pool(module: Operation, pool: Pool) -> None:
+    constants = ArrayAttr(tuple(constant for _, constant in pool.entries))
+    module.body.append(Operation("stream.constant_pool", attributes={"constants": constants}))
+
+
+def derived_pool(module: Operation) -> Pool:
+    """The constants that the stream phase found missing from the weights."""
+    lists = (op.get("constants", ArrayAttr).values for op in module.body if op.name == "stream.constant_pool")
+    return Pool(constant for constants in lists for constant in constants if isinstance(constant, DenseElementsAttr))
