@@ -10,6 +10,9 @@ KERNELS = "kernels"
 ENTRY = "befit.entry"
 """Marks a function that a wrapper calls, which becomes an entry point of the native code."""
 
+ANCHORS = frozenset({"flow.product", "stablehlo.dynamic_update_slice"})
+"""The ops that bring loops of their own to a stage."""
+
 
 def in_registers(type: Type) -> bool:
     """Whether values of this type live in vector registers rather than in memory."""
@@ -30,5 +33,13 @@ DIALECT = Dialect(
         # `target` with the bytes from `offset` on replaced by those of `update`.
         OpDefinition("flow.tensor.update", "target offset update", "result", traits=Trait.PURE),
         OpDefinition("flow.tensor.empty", "", "result", traits=Trait.PURE),
+        # The rest appear inside kernels. A stage computes its operands in one loop nest and stores them.
+        OpDefinition("flow.stage", "values*", "results*", traits=Trait.PURE),
+        # result[w..., t...] = source[w * strides + t * dilations]: every window, without a copy.
+        OpDefinition("flow.windows", "source", "result", "strides dilations", traits=Trait.PURE),
+        # `target` with `update` laid over it from `starts` on.
+        OpDefinition("flow.insert", "target update", "result", "starts", traits=Trait.PURE),
+        # result[o..., n] = sum over k... of left[o..., k...] * right[o..., k..., n]; `right` may have size 1 in any o.
+        OpDefinition("flow.product", "left right", "result", traits=Trait.PURE),
     ],
 )

@@ -1,0 +1,143 @@
+"""Emitting the code for some lanes of a fused expression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from befit.codegen.arithmetic import constant, convert, emit_elementwise, from_memory, memory_scalar, to_memory
+from befit.codegen.kernels.frame import Frame
+from befit.codegen.kernels.indices import ZERO, Index, Irregular, Position
+from befit.codegen.kernels.memory import Memory
+from befit.codegen.kernels.reductions import Reduction
+from befit.codegen.kernels.walker import Branch, Walker
+from befit.codegen.llvm import Register
+from befit.ir import I32, I64, UI64, DenseElementsAttr, IntegerType, Operation, Value
+
+
+class Evaluator(Walker[Register]):
+    """A result has one lane if it is the same in all, else as many as its position."""
+
+    def __init__(self, frame: Frame) -> None:
+        super().__init__(frame.memories)
+        self.code, self.target = frame.code, frame.target
+        self._known: dict[tuple[Value, tuple[Index, ...] | None], Register] = {}
+        self._reductions: dict[Operation, Reduction] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget afterwards what is computed inside, as a loop's body or a branch must."""
+        outside = dict(self._known)
+        yield
+        self._known = outside
+
+    def bind(self, value: Value, register: Register) -> None:
+        """Stand in for `value` until the scope ends, at whatever position it is asked for."""
+        self._known[value, None] = register
+
+    def value(self, value: Value, position: Position) -> Register:
+        known = self._known.get((value, None))
+        key = (value, (position.flat,))
+        if known is None and (known := self._known.get(key)) is None:
+            try:
+                known = self.follow(value, position)
+            except Irregular:
+                known = self._lane_by_lane(value, position)
+            self._known[key] = known
+        return known
+
+    def _lane_by_lane(self, value: Value, position: Position) -> Register:
+        lanes, scalar = position.lanes, memory_scalar(value.element)
+        slot = self.code.stack_slot(f"[{lanes} x {scalar}]", 64)
+        with self.scope(), self.code.loop(0, lanes) as counter:
+            lane = Index.symbol(lanes, counter)
+            alone = position.with_given([self._one_lane(index, lane) for index in position.given])
+            slot.offset(counter, scalar).store(to_memory(self.follow(value, alone), value.element))
+        return from_memory(slot.load(scalar, lanes), value.element)
+
+    def _one_lane(self, index: Index, lane: Index) -> Index:
+        offsets = np.array(index.offsets, np.int64)
+        steps = set(np.diff(offsets).tolist())
+        if len(steps) <= 1:
+            return index.base + index.offsets[0] + lane * sum(steps)
+        least = int(offsets.min())
+        table = self.code.address_of(self.code.unit.table((offsets - least).tobytes()))
+        looked_up = table.offset(lane.emit(self.code), "i64").load("i64")
+        return index.base + least + Index.symbol(int(offsets.max()) - least + 1, looked_up)
+
+    def load(self, memory: Memory, position: Position) -> Register:
+        return memory.load(position)
+
+    def compute(self, op: Operation, operands: list[Register]) -> Register:
+        if op.name == "stablehlo.constant":
+            return constant(self.code, op.get("value", DenseElementsAttr).array.flat[:1])
+        return emit_elementwise(op, operands, self.target)
+
+    def iota(self, op: Operation, index: Index) -> Register:
+        if op.result.tensor.size >= 2**31:
+            return convert(index.emit(self.code), I64, op.result.element, self.target)
+        narrow = index.base.emit(self.code).resize("i32") + self.code.constants("i32", index.offsets)
+        return convert(narrow, I32, op.result.element, self.target)
+
+    def reduce(self, result: Value, position: Position) -> Register:
+        op = result.producer
+        assert op
+        if op not in self._reductions:
+            self._reductions[op] = Reduction(op, self.memories, self.target)
+        registers = self._reductions[op].emit(self, position)
+        self._known.update({(each, (position.flat,)): register for each, register in zip(op.results, registers)})
+        return registers[result.index]
+
+    def start_index(self, indices: Value, position: Position, count: int) -> Index:
+        if count == 1:
+            return ZERO
+        if position.lanes > 1:
+            raise Irregular
+        if (op := indices.producer) and op.name == "stablehlo.constant":
+            return ZERO + min(max(int(op.get("value", DenseElementsAttr).array.flat[0]), 0), count - 1)
+        element = indices.element
+        is_unsigned = isinstance(element, IntegerType) and element.sign == "u"
+        start = convert(self.value(indices, position), element, UI64 if is_unsigned else I64, self.target)
+        return Index.symbol(count, (start if is_unsigned else start.intrinsic("smax", 0)).intrinsic("umin", count - 1))
+
+    def choose(
+        self, position: Position, index: Index, threshold: int, below: Branch[Register], above: Branch[Register]
+    ) -> Register:
+        low, high = index.base.bounds()
+        lower = [lane for lane, offset in enumerate(index.offsets) if high + offset < threshold]
+        upper = [lane for lane, offset in enumerate(index.offsets) if low + offset >= threshold]
+        if index.lanes in (len(lower), len(upper)):
+            return below(position) if lower else above(position)
+        if len(lower) + len(upper) == index.lanes:
+            first, second = below(position.pick(lower)).splat(len(lower)), above(position.pick(upper)).splat(len(upper))
+            return first.shuffle(np.argsort(lower + upper).tolist(), second)
+        if index.lanes > 1:
+            raise Irregular
+        return self._either(index.emit(self.code) < threshold, position, below, above)
+
+    def _either(self, condition: Register, position: Position, *branches: Branch[Register]) -> Register:
+        labels, after = [self.code.label() for _ in branches], self.code.label()
+        self.code.branch(condition, *labels)
+        result = None
+        for label, branch in zip(labels, branches):
+            self.code.place(label)
+            with self.scope():
+                try:
+                    chosen = branch(position).splat(position.lanes)
+                except Irregular:
+                    self._abandon([*labels[labels.index(label) + 1 :], after])
+                    raise
+            result = result or self.code.variable(chosen)
+            result.set(chosen)
+            self.code.jump(after)
+        self.code.place(after)
+        assert result
+        return result.get()
+
+    def _abandon(self, labels: list[str]) -> None:
+        """Close an unfinished branch, so that the code can go on another way. LLVM removes what was begun."""
+        for label in labels:
+            self.code.jump(labels[-1])
+            self.code.place(label)

@@ -1,0 +1,210 @@
+"""Index arithmetic that is done at compile time as far as it can be.
+
+An `Index` is a sum of loop counters, times constants, plus one constant for each vector lane. Because the lanes are
+constants, a load knows whether it is contiguous, strided or a broadcast, and a bound check is often decided for free.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from befit.codegen.llvm import Function, Register
+
+_ages = itertools.count()
+
+
+class Irregular(Exception):
+    """The lanes of an index do not stay a constant distance apart. Its user must go lane by lane."""
+
+
+class Symbol:
+    """A number in [0, high] that is known at run time. A symbol without a register only serves analysis."""
+
+    def __init__(self, high: int, register: Register | None = None) -> None:
+        self.high = high
+        self.register = register
+        self.order = (next(_ages), 0, 0)
+        """Outer loops sort first, so that LLVM finds the invariant part of an address already summed."""
+
+    def emit(self, code: Function) -> Register:
+        assert self.register is not None
+        return self.register
+
+
+@dataclass(frozen=True)
+class Division:
+    """The quotient or remainder of an index that is the same in all lanes and never negative."""
+
+    dividend: Index
+    divisor: int
+    is_remainder: bool
+
+    @property
+    def high(self) -> int:
+        return self.divisor - 1 if self.is_remainder else self.dividend.bounds()[1] // self.divisor
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        age, depth, _ = self.dividend.terms[-1][0].order
+        return age, depth + 1, 2 * self.divisor + self.is_remainder
+
+    def emit(self, code: Function) -> Register:
+        return self.dividend.emit(code).binary("urem" if self.is_remainder else "udiv", self.divisor)
+
+
+Atom = Symbol | Division
+
+
+@dataclass(frozen=True)
+class Index:
+    terms: tuple[tuple[Atom, int], ...] = ()
+    offsets: tuple[int, ...] = (0,)
+    """One for each lane, or a single one for all."""
+
+    @staticmethod
+    def of(terms: Iterable[tuple[Atom, int]] = (), offsets: Iterable[int] = (0,)) -> Index:
+        """The canonical form: like terms summed, `d * (x // d) + x % d` made `x` again, equal lanes made one."""
+        summed: dict[Atom, int] = {}
+        for atom, factor in terms:
+            summed[atom] = summed.get(atom, 0) + factor
+        lanes = tuple(offsets)
+        for atom, factor in summed.items():
+            if isinstance(atom, Division) and atom.is_remainder and factor:
+                quotient = Division(atom.dividend, atom.divisor, False)
+                if summed.get(quotient) == factor * atom.divisor:
+                    rest = [term for term in summed.items() if term[0] not in (atom, quotient)]
+                    return Index.of(rest, lanes) + atom.dividend * factor
+        ordered = sorted((term for term in summed.items() if term[1]), key=lambda term: term[0].order)
+        return Index(tuple(ordered), lanes if lanes.count(lanes[0]) < len(lanes) else lanes[:1])
+
+    @staticmethod
+    def symbol(count: int, register: Register | None = None) -> Index:
+        """A number in range(count)."""
+        return Index(((Symbol(count - 1, register), 1),)) if count > 1 else ZERO
+
+    @property
+    def lanes(self) -> int:
+        return len(self.offsets)
+
+    @property
+    def base(self) -> Index:
+        """The part that all lanes share, without any constant."""
+        return Index(self.terms)
+
+    def factor(self, symbol: Index) -> int:
+        return dict(self.terms).get(symbol.terms[0][0], 0) if symbol.terms else 0
+
+    def divisions(self) -> list[Division]:
+        direct = [atom for atom, _ in self.terms if isinstance(atom, Division)]
+        return direct + [inner for atom in direct for inner in atom.dividend.divisions()]
+
+    def bounds(self) -> tuple[int, int]:
+        """The least and the greatest value over all lanes."""
+        spans = [atom.high * factor for atom, factor in self.terms]
+        return min(self.offsets) + sum(min(s, 0) for s in spans), max(self.offsets) + sum(max(s, 0) for s in spans)
+
+    def pick(self, lanes: Sequence[int]) -> Index:
+        return self if self.lanes == 1 else Index.of(self.terms, [self.offsets[lane] for lane in lanes])
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, int):
+            return Index(self.terms, tuple(offset + other for offset in self.offsets)) if other else self
+        if self is ZERO or other is ZERO:
+            return other if self is ZERO else self
+        wide, narrow = (self, other) if self.lanes >= other.lanes else (other, self)
+        return Index.of(self.terms + other.terms, map(sum, zip(wide.offsets, itertools.cycle(narrow.offsets))))
+
+    def __sub__(self, other: Index | int) -> Index:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Index:
+        if factor in (0, 1) or self is ZERO:
+            return self if factor else ZERO
+        return Index(tuple((atom, f * factor) for atom, f in self.terms), tuple(o * factor for o in self.offsets))
+
+    def __divmod__(self, divisor: int) -> tuple[Index, Index]:
+        whole = Index.of((atom, factor // divisor) for atom, factor in self.terms if factor % divisor == 0)
+        rest = Index(tuple(term for term in self.terms if term[1] % divisor))
+        low, high = rest.bounds()
+        if all((low + offset) // divisor == (high + offset) // divisor for offset in self.offsets):
+            quotient = Index.of(whole.terms, [(low + offset) // divisor for offset in self.offsets])
+            return quotient, self - quotient * divisor
+        # In units of `grain`, the lanes must all stand at the same point of their period.
+        grain = math.gcd(divisor, *(factor for _, factor in rest.terms))
+        phases = {offset % divisor // grain for offset in self.offsets}
+        if len(phases) > 1:
+            raise Irregular
+        dividend = Index.of([(atom, factor % divisor // grain) for atom, factor in self.terms], phases)
+        whole = Index.of([(atom, f // divisor) for atom, f in self.terms], [o // divisor for o in self.offsets])
+        quotient = whole + Index(((Division(dividend, divisor // grain, False), 1),))
+        remainder = Index.of([(Division(dividend, divisor // grain, True), grain)], [o % grain for o in self.offsets])
+        return quotient, remainder
+
+    def emit(self, code: Function) -> Register:
+        total = None
+        for atom, factor in self.terms:
+            term = atom.emit(code) if factor == 1 else atom.emit(code).binary("mul nsw", factor)
+            total = term if total is None else total.binary("add nsw", term)
+        offsets = code.constants("i64", self.offsets)
+        return offsets if total is None else total.binary("add nsw", offsets) if any(self.offsets) else total
+
+
+ZERO = Index()
+
+
+def strides_of(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[dim + 1 :]) for dim in range(len(shape))]
+
+
+def ravel(indices: Sequence[Index], strides: Sequence[int]) -> Index:
+    return sum((index * stride for index, stride in zip(indices, strides)), ZERO)
+
+
+def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:
+    indices = [ZERO] * len(shape)
+    wide = [dim for dim, size in enumerate(shape) if size != 1]
+    for dim in reversed(wide[1:]):
+        flat, indices[dim] = divmod(flat, shape[dim])
+    if wide:
+        indices[wide[0]] = flat
+    return indices
+
+
+class Position:
+    """An element of a tensor for each lane. It is given by dimension or flat, and converts only when asked."""
+
+    def __init__(self, shape: Sequence[int], at: Sequence[Index] | Index) -> None:
+        self.shape = tuple(shape)
+        self.given: tuple[Index, ...] = (at,) if isinstance(at, Index) else tuple(at)
+        self.is_flat = isinstance(at, Index)
+
+    @cached_property
+    def flat(self) -> Index:
+        return self.given[0] if self.is_flat else ravel(self.given, strides_of(self.shape))
+
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return tuple(unravel(self.flat, self.shape)) if self.is_flat else self.given
+
+    @property
+    def lanes(self) -> int:
+        return max((index.lanes for index in self.given), default=1)
+
+    def reshaped(self, shape: Sequence[int]) -> Position:
+        """The same elements of a tensor that has the same size."""
+        if tuple(shape) == self.shape:
+            return self
+        if self.is_flat or [size for size in shape if size != 1] != [size for size in self.shape if size != 1]:
+            return Position(shape, self.flat)
+        wide = (index for index, size in zip(self.given, self.shape) if size != 1)
+        return Position(shape, [ZERO if size == 1 else next(wide) for size in shape])
+
+    def with_given(self, given: Sequence[Index]) -> Position:
+        return Position(self.shape, given[0] if self.is_flat else given)
+
+    def pick(self, lanes: Sequence[int]) -> Position:
+        return self.with_given([index.pick(lanes) for index in self.given])

@@ -1,0 +1,90 @@
+"""Loads and stores of vectors whose lanes lie at known distances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
+from befit.codegen.kernels.indices import ZERO, Index, Position, ravel
+from befit.codegen.llvm import Register
+from befit.ir import Type
+
+_SPAN_PER_LANE = 4
+"""Lanes this close together are cheaper to shuffle out of one wide load than to load apart."""
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Where a tensor, or the part of it that is being worked on, is stored."""
+
+    pointer: Register
+    element: Type
+    origin: Index = ZERO
+    """The offset of the element that `pointer` points at."""
+    strides: tuple[int, ...] | None = None
+    """None is dense and row-major."""
+
+    def offset_of(self, position: Position) -> Index:
+        return (position.flat if self.strides is None else ravel(position.indices, self.strides)) - self.origin
+
+    def address(self, offset: Index) -> Register:
+        """The address of the first lane."""
+        pointer, scalar = self.pointer, memory_scalar(self.element)
+        for term in offset.terms:
+            pointer = pointer.offset(Index((term,)).emit(pointer.code), scalar)
+        return pointer.offset(offset.offsets[0], scalar)
+
+    def load(self, position: Position) -> Register:
+        offset, scalar = self.offset_of(position), memory_scalar(self.element)
+        base, wanted = self.address(offset.base), offset.offsets
+        runs = _runs(sorted(set(wanted)))
+        if len(runs) > 1 and max(wanted) - min(wanted) < _SPAN_PER_LANE * len(set(wanted)):
+            runs = [range(min(wanted), max(wanted) + 1)]
+        parts = [base.offset(run.start, scalar).load(scalar, len(run)) for run in runs]
+        lane_of = {place: lane for lane, place in enumerate(place for run in runs for place in run)}
+        picks = [lane_of[place] for place in wanted]
+        if _is_transposition(picks, parts):
+            return from_memory(join(_transposed(parts)), self.element)
+        return from_memory(join(parts).shuffle(picks), self.element)
+
+    def store(self, position: Position, value: Register) -> None:
+        offset, scalar = self.offset_of(position), memory_scalar(self.element)
+        base, stored, lane = self.address(offset.base), to_memory(value, self.element).splat(offset.lanes), 0
+        for run in _runs(offset.offsets):
+            base.offset(run.start, scalar).store(stored.shuffle(range(lane, lane + len(run))))
+            lane += len(run)
+
+
+def join(parts: Sequence[Register]) -> Register:
+    """The lanes of all parts, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    if all(part.lanes == 1 for part in parts):
+        joined = parts[0].code.undefined(parts[0].scalar, len(parts))
+        for lane, part in enumerate(parts):
+            joined = joined.with_lane(lane, part)
+        return joined
+    half = 1 << (len(parts) - 1).bit_length() - 1
+    left, right = join(parts[:half]), join(parts[half:])
+    return left.shuffle(range(left.lanes + right.lanes), right)
+
+
+def _runs(places: Sequence[int]) -> list[range]:
+    starts = [i for i in range(len(places)) if i == 0 or places[i] != places[i - 1] + 1]
+    return [range(places[first], places[end - 1] + 1) for first, end in zip(starts, [*starts[1:], len(places)])]
+
+
+def _is_transposition(picks: list[int], rows: list[Register]) -> bool:
+    side = len(rows)
+    is_square = side >= 4 and side.bit_count() == 1 and all(row.lanes == side for row in rows)
+    return is_square and picks == [lane % side * side + lane // side for lane in range(side * side)]
+
+
+def _transposed(rows: list[Register]) -> list[Register]:
+    """Each round trades one bit of the row number for the same bit of the lane number: n log n two-input shuffles."""
+    side = bit = len(rows)
+    while bit := bit // 2:
+        low = [side + lane - bit if lane & bit else lane for lane in range(side)]
+        rows = [rows[row & ~bit].shuffle([pick + (row & bit) for pick in low], rows[row | bit]) for row in range(side)]
+    return rows

@@ -1,0 +1,180 @@
+"""Following one element of a fused expression back to the stored elements that it is made from.
+
+Ops that only move data cost nothing here: they turn the position asked of their result into a position in an operand.
+`Walker` knows those maps. What happens at the leaves is left to a subclass, which emits code or only takes notes.
+"""
+
+from __future__ import annotations
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from befit.codegen.kernels.indices import ZERO, Index, Position
+from befit.codegen.kernels.memory import Memory
+from befit.dialects.stablehlo.attributes import GatherDimensions
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.ir import Operation, Value
+
+T = TypeVar("T")
+Branch = Callable[[Position], T]
+
+
+def operand_indices(op: Operation, at: Sequence[Index]) -> list[Index]:
+    """The affine maps: which element of its operand a view holds at `at`."""
+    shape = op.operands[0].shape
+    match op.name:
+        case "stablehlo.broadcast_in_dim":
+            return [at[dim] if size != 1 else ZERO for dim, size in zip(op.integers("broadcast_dimensions"), shape)]
+        case "stablehlo.transpose":
+            return [at[op.integers("permutation").index(dim)] for dim in range(len(shape))]
+        case "stablehlo.slice":
+            return [
+                i * step + start for i, start, step in zip(at, op.integers("start_indices"), op.integers("strides"))
+            ]
+        case "stablehlo.reverse":
+            return [i * -1 + (shape[dim] - 1) if dim in op.integers("dimensions") else i for dim, i in enumerate(at)]
+        case "flow.windows":
+            steps = zip(at, at[len(shape) :], op.integers("strides"), op.integers("dilations"))
+            return [window * stride + tap * dilation for window, tap, stride, dilation in steps]
+    raise op.error("cannot be part of a fused kernel")
+
+
+class Walker(ABC, Generic[T]):
+    def __init__(self, memories: Mapping[Value, Memory]) -> None:
+        self.memories = dict(memories)
+
+    @abstractmethod
+    def value(self, value: Value, position: Position) -> T:
+        """`follow`, with whatever memory of earlier answers the subclass keeps."""
+
+    @abstractmethod
+    def load(self, memory: Memory, position: Position) -> T: ...
+
+    @abstractmethod
+    def compute(self, op: Operation, operands: list[T]) -> T:
+        """An elementwise op, or a constant that is the same everywhere."""
+
+    @abstractmethod
+    def iota(self, op: Operation, index: Index) -> T: ...
+
+    @abstractmethod
+    def reduce(self, result: Value, position: Position) -> T: ...
+
+    @abstractmethod
+    def choose(self, position: Position, index: Index, threshold: int, below: Branch[T], above: Branch[T]) -> T:
+        """`below` in the lanes where `index < threshold`, else `above`. Neither may run for another's lane."""
+
+    @abstractmethod
+    def start_index(self, indices: Value, position: Position, count: int) -> Index:
+        """An index that is data, clamped to range(count)."""
+
+    def follow(self, value: Value, position: Position) -> T:
+        if value in self.memories:
+            return self.load(self.memories[value], position)
+        op = value.producer
+        assert op, "a kernel's arguments are all in memory"
+        if op.name in ELEMENTWISE or op.name in ("stablehlo.constant", "stablehlo.bitcast_convert"):
+            return self.compute(op, [self.value(x, position) if x.shape else self.scalar(x) for x in op.operands])
+        match op.name:
+            case "stablehlo.reshape":
+                return self.value(op.operands[0], position.reshaped(op.operands[0].shape))
+            case "stablehlo.iota":
+                return self.iota(op, self.indices(position)[op.integer("iota_dimension")])
+            case "stablehlo.reduce":
+                return self.reduce(value, position)
+            case "stablehlo.concatenate":
+                return self._concatenated(op.operands, op.integer("dimension"), 0, position)
+            case "stablehlo.pad":
+                return self._padded(op, position)
+            case "flow.insert":
+                return self._inserted(op, position)
+            case "stablehlo.gather":
+                return self.at(op.operands[0], self._gathered(op, self.indices(position)))
+            case "stablehlo.dynamic_slice":
+                source, *starts = op.operands
+                return self.at(source, self.shifted(self.indices(position), starts, source.shape, value.shape))
+        return self.at(op.operands[0], operand_indices(op, self.indices(position)))
+
+    def indices(self, position: Position) -> tuple[Index, ...]:
+        return position.indices
+
+    def at(self, value: Value, indices: Sequence[Index]) -> T:
+        return self.value(value, Position(value.shape, indices))
+
+    def scalar(self, value: Value) -> T:
+        return self.at(value, ())
+
+    def shifted(
+        self, at: Sequence[Index], starts: Sequence[Value], whole: Sequence[int], part: Sequence[int]
+    ) -> list[Index]:
+        """From the indices in a dynamic slice to those in the tensor that it is part of."""
+        spaces = (outer - inner + 1 for outer, inner in zip(whole, part))
+        return [i + self.start_index(start, Position((), ()), space) for i, start, space in zip(at, starts, spaces)]
+
+    def _gathered(self, op: Operation, at: Sequence[Index]) -> list[Index]:
+        source, starts = op.operands
+        numbers, sizes = op.get("dimension_numbers", GatherDimensions), op.integers("slice_sizes")
+        batch, vector_dim = [i for dim, i in enumerate(at) if dim not in numbers.offset_dims], numbers.index_vector_dim
+        dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
+        offsets = (at[dim] for dim in numbers.offset_dims)
+        indices = [ZERO if dim in dropped else next(offsets) for dim in range(len(sizes))]
+        for dim, starts_dim in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims):
+            indices[dim] = batch[starts_dim - (starts_dim > vector_dim)]
+        for component, dim in enumerate(numbers.start_index_map):
+            place = [*batch[:vector_dim], ZERO + component, *batch[vector_dim:]][: len(starts.shape)]
+            indices[dim] += self.start_index(starts, Position(starts.shape, place), source.shape[dim] - sizes[dim] + 1)
+        return indices
+
+    def _concatenated(self, pieces: Sequence[Value], dim: int, start: int, position: Position) -> T:
+        at = self.indices(position)
+        if len(pieces) == 1:
+            return self.at(pieces[0], [*at[:dim], at[dim] - start, *at[dim + 1 :]])
+        half = len(pieces) // 2
+        middle = start + sum(piece.shape[dim] for piece in pieces[:half])
+        return self.choose(
+            position,
+            at[dim],
+            middle,
+            lambda lanes: self._concatenated(pieces[:half], dim, start, lanes),
+            lambda lanes: self._concatenated(pieces[half:], dim, middle, lanes),
+        )
+
+    def _padded(self, op: Operation, position: Position) -> T:
+        source, filler = op.operands
+        steps = [gap + 1 for gap in op.integers("interior_padding")]
+        return self._overlaid(source, op.integers("edge_padding_low"), steps, lambda _: self.scalar(filler), position)
+
+    def _inserted(self, op: Operation, position: Position) -> T:
+        target, update = op.operands
+        steps = [1] * len(update.shape)
+        return self._overlaid(update, op.integers("starts"), steps, lambda lanes: self.value(target, lanes), position)
+
+    def _overlaid(
+        self, piece: Value, starts: Sequence[int], steps: Sequence[int], behind: Branch[T], position: Position
+    ) -> T:
+        """`piece` laid over a background, beginning at `starts`, with its elements `steps` apart."""
+        whole = position.shape
+
+        def place(lanes: Position, dim: int) -> tuple[Index, Index]:
+            return divmod(self.indices(lanes)[dim] - starts[dim], steps[dim])
+
+        def tests(dim: int) -> list[Callable[[Position], tuple[Index, int]]]:
+            """Each holds where its index is below its threshold."""
+            end = starts[dim] + (piece.shape[dim] - 1) * steps[dim] + 1
+            needed: list[tuple[bool, Callable[[Position], tuple[Index, int]]]] = [
+                (starts[dim] > 0, lambda lanes: (self.indices(lanes)[dim] * -1, 1 - starts[dim])),
+                (end < whole[dim], lambda lanes: (self.indices(lanes)[dim], end)),
+                (steps[dim] > 1, lambda lanes: (place(lanes, dim)[1], 1)),
+            ]
+            return [test for is_needed, test in needed if is_needed]
+
+        all_tests = list(itertools.chain.from_iterable(map(tests, range(len(whole)))))
+
+        def within(passed: int, lanes: Position) -> T:
+            if passed == len(all_tests):
+                return self.at(piece, [place(lanes, dim)[0] for dim in range(len(whole))])
+            return self.choose(lanes, *all_tests[passed](lanes), lambda inner: within(passed + 1, inner), behind)
+
+        return within(0, position)

@@ -1,0 +1,30 @@
+"""Recognising the bodies of reductions whose order does not matter."""
+
+import ml_dtypes
+import numpy as np
+
+from befit.ir import I1, Block, IntegerType
+from befit.ir.dtypes import Array, dtype_of
+
+
+def identity_of(body: Block) -> Array | None:
+    """The neutral element, if the body is one commutative and associative op on its two arguments."""
+    op = body.first
+    if op is None or op.next is not body.last or len(body.arguments) != 2 or set(op.operands) != set(body.arguments):
+        return None
+    if body.terminator.operands != op.results:
+        return None
+    element = op.result.element
+    dtype, zero = dtype_of(element), 0.0
+    if element is I1:
+        least, greatest, ones = 0, 1, 1
+    elif isinstance(element, IntegerType):
+        limits = ml_dtypes.iinfo(dtype)
+        least, greatest, ones = limits.min, limits.max, -1 if limits.min else limits.max
+    elif dtype.kind != "c" and dtype.itemsize > 1:
+        least, greatest, ones, zero = -np.inf, np.inf, 0, -0.0  # type: ignore[assignment]
+    else:
+        return None
+    identities = {"add": zero, "multiply": 1, "maximum": least, "minimum": greatest, "and": ones, "or": 0, "xor": 0}
+    identity = identities.get(op.name.removeprefix("stablehlo."))
+    return None if identity is None else np.asarray(identity).astype(dtype)
