@@ -35,3 +35,30 @@ GRAPH_NODE_OUTPUTS = 1 << 16
 
 UNROLLED_ITERATIONS = 1024
 """Iterations of a TensorFlow loop that has to be unrolled, because its shapes change."""
+
+BYTECODE_ENTRY_DEPTH = 64
+"""Attributes and types inside one another, in bytecode. Chains of locations may be of any length."""
+
+RESOURCE_ALIGNMENT = 1 << 21
+"""The alignment, in bytes, of a resource that is written as bytecode."""
+
+SHARDING_TEXT = 1 << 20
+"""The characters that spell one sharding annotation."""
+
+AFFINE_VARIABLES = 1024
+"""The dimensions, or the symbols, of an affine map or an integer set in bytecode."""
+
+TEXT_DEPTH = 64
+"""Types and attributes inside one another, in text. Locations may nest to any depth."""
+
+ALIAS_EXPANSION = 1 << 24
+"""Characters that the aliases used in the definition of one alias stand for."""
+
+AFFINE_TERMS = 100
+"""Operands, negations and parentheses in one affine expression."""
+
+NUMBER_DIGITS = 4000
+"""Characters in one number."""
+
+ELEMENT_BITS = 1024
+"""The width of an element in a listed `dense` or `array` literal."""

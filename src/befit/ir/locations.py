@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from befit.errors import Error
 from befit.ir.interning import Attribute
 
@@ -59,6 +61,18 @@ class CallSiteLocation(Location):
 class FusedLocation(Location):
     parts: tuple[Location, ...]
     metadata: Attribute | None = None
+
+    @staticmethod
+    def of(locations: Iterable[Location], metadata: Attribute | None = None) -> Location:
+        """Simplified as in MLIR: without unknowns and repeats, and with like lists spliced in."""
+        parts: dict[Location, None] = {}
+        for location in locations:
+            if isinstance(location, FusedLocation) and location.metadata is metadata:
+                parts.update(dict.fromkeys(location.parts))
+            elif location is not UNKNOWN:
+                parts[location] = None
+        kept = tuple(parts) or (UNKNOWN,)
+        return kept[0] if len(kept) == 1 and metadata is None else FusedLocation(kept, metadata)
 
 
 def error_at(location: Location, message: str) -> Error:
