@@ -62,3 +62,6 @@ NUMBER_DIGITS = 4000
 
 ELEMENT_BITS = 1024
 """The width of an element in a listed `dense` or `array` literal."""
+
+RANK = 64
+"""Dimensions of a tensor, as in NumPy."""
