@@ -91,9 +91,10 @@ def log(bits, terms, skipped=1):
     return fit("log", bits, in_square(series), lambda z: z**skipped / 2, 0, mp.mpf("0.1716") ** 2, terms)
 
 
-def odd_series(function, limit, bits, terms):
-    series, effect = in_square(lambda r: (function(r) - r) / r**3), in_square(lambda r: r**3 / function(r))
-    return fit(function.__name__, bits, series, effect, 0, mp.mpf(limit) ** 2, terms)
+def odd_series(name, limit, bits, terms, slope=1):
+    function = getattr(mp, name)
+    series, effect = in_square(lambda r: (function(r) - slope * r) / r**3), in_square(lambda r: r**3 / function(r))
+    return fit(name, bits, series, effect, 0, mp.mpf(limit) ** 2, terms)
 
 
 def cos(bits, terms):
@@ -101,11 +102,9 @@ def cos(bits, terms):
     return fit("cos", bits, series, effect, 0, mp.mpf(0.8 if bits == 32 else 0.7855) ** 2, terms)
 
 
-def erf_odds(bits, terms):
-    def odds(a):
-        return mp.erf(a) / mp.erfc(a) / a
-
-    return fit("erf", bits, odds, lambda a: mp.erfc(a) / odds(a), 0, 4 if bits == 32 else 6, terms)
+def erf(bits, terms):
+    ratio = in_square(lambda a: mp.erf(a) / a)
+    return fit("erf", bits, ratio, lambda z: 1 / ratio(z), 0, 3.9**2, terms, terms)
 
 
 def erfc(bits, terms):
@@ -125,12 +124,15 @@ def tables():
     yield "EXP", exp(32, 5), exp(64, 10)
     yield "COTH", coth(32, 3), coth(64, 6)
     yield "LOG", log(32, 3), log(64, 7)
-    yield "POWER_LOG", log(64, 5), log(64, 7, skipped=2)
+    yield "POWER_LOG", log(64, 4), log(64, 7, skipped=2)
     yield "POWER_EXP", exp(64, 6), None
-    yield "SIN", odd_series(mp.sin, 0.8, 32, 3), odd_series(mp.sin, 0.7855, 64, 6)
+    yield "SIN", odd_series("sin", 0.8, 32, 3), odd_series("sin", 0.7855, 64, 6)
     yield "COS", cos(32, 4), cos(64, 7)
-    yield "ATAN", odd_series(mp.atan, 1, 32, 8), odd_series(mp.atan, 1, 64, 20)
-    yield "ERF_ODDS", erf_odds(32, 12), erf_odds(64, 28)
+    yield "ATAN", odd_series("atan", 1, 32, 8), odd_series("atan", 1, 64, 20)
+    yield "ERF_NEAR_ZERO", None, odd_series("erf", 1, 64, 12, slope=2 / mp.sqrt(mp.pi))
+    numerator, denominator = erf(32, 6)
+    yield "ERF_NUMERATOR", numerator, None
+    yield "ERF_DENOMINATOR", denominator, None
     single, double = erfc(32, 4), erfc(64, 10)
     yield "ERFC_NUMERATOR", single[0], double[0]
     yield "ERFC_DENOMINATOR", single[1], double[1]

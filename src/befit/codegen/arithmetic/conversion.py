@@ -29,6 +29,12 @@ def convert(register: Register, source: Type, result: Type, target: Target) -> R
     return register.resize(scalar, is_signed(source))
 
 
+def clamped_index(index: Register, element: Type, most: int) -> Register:
+    """An index of any integer type as the nearest `i64` from 0 to `most`."""
+    wide = index.resize("i64", is_signed(element))
+    return (wide.intrinsic("smax", 0) if is_signed(element) else wide).intrinsic("umin", most)
+
+
 def _saturated(x: Register, scalar: str, signed: bool) -> Register:
     """`llvm.fptosi.sat` does this too, but one lane at a time on x86."""
     past_largest = 1 << bits_of(scalar) - signed

@@ -1,4 +1,4 @@
-"""erf and erfc. Each is one formula over the whole range, arranged so that rounding errors fade as it levels off."""
+"""erf and erfc."""
 
 import math
 
@@ -6,6 +6,7 @@ from befit.codegen.arithmetic import coefficients
 from befit.codegen.arithmetic.exponential import HEADROOM, LOG2_E, expm1_near_zero, nearest_whole, power_of_two
 from befit.codegen.arithmetic.floats import (
     at_most,
+    clamped,
     estrin,
     exact_product,
     exponent_bias,
@@ -21,11 +22,14 @@ from befit.codegen.target import Target
 
 
 def erf(x: Register, target: Target) -> Register:
-    """From a polynomial for the odds, `erf / (1 - erf)`."""
-    a = at_most(magnitude(x), 8.0)
-    first, *others = coefficients.ERF_ODDS[x.bits]
-    odds_over_a = fma(a, estrin(a, others), first)
-    return flip_sign(a * odds_over_a / fma(a, odds_over_a, 1), sign_bit(x))
+    if x.bits == 32:
+        x = clamped(x, -4, 4)
+        square = x * x
+        p, q = (horner(square, terms[32]) for terms in (coefficients.ERF_NUMERATOR, coefficients.ERF_DENOMINATOR))
+        return clamped(x * p / q, -1, 1)
+    a, square = magnitude(x), x * x
+    near_zero = fma(a, fma(square, estrin(square, coefficients.ERF_NEAR_ZERO[64]), 2 / math.sqrt(math.pi) - 1), a)
+    return flip_sign((a < 1).select(near_zero, 1 - erfc(a, target)), sign_bit(x))
 
 
 def erfc(x: Register, target: Target) -> Register:

@@ -95,9 +95,8 @@ def encode(x: Register, element: Type, target: Target) -> Register:
     subnormal = as_integer(size + aligner) - bit_pattern(aligner, x)
     code = (size < 2.0**layout.least_exponent).select(subnormal, normal)
     code = is_nan(x).select(layout.nan, (code > layout.largest).select(layout.overflow, code))
-    signed = code | bits.lshr(x.bits - 1) * layout.sign
-    if layout.nan_is_negative_zero:
-        signed = code.compare("eq", 0).select(code, signed)
+    sign = bits.lshr(x.bits - 1) * layout.sign
+    signed = code.compare("eq", 0).select(code, code | sign) if layout.nan_is_negative_zero else code ^ sign
     return signed.resize(register_scalar(element))
 
 
@@ -105,7 +104,7 @@ def _encode_power_of_two(x: Register, layout: Layout) -> Register:
     """For the format that is all exponent: it has no sign and no zero, and its ties round up."""
     width = mantissa_bits(x)
     code = (as_integer(x) + (1 << width - 1)).lshr(width) - (exponent_bias(x) + layout.least_exponent)
-    code = (x <= 2.0**layout.least_exponent).select(0, code.intrinsic("smax", 1))
+    code = (x < 1.5 * 2.0**layout.least_exponent).select(0, code.intrinsic("smax", 1))
     return ((x > 0) & (code <= layout.largest)).select(code, layout.nan)
 
 
