@@ -1,5 +1,78 @@
 """The stream phase: tensors become ranges of bytes. `docs/memory.md` describes it."""
 
-from befit.compiler.stream.constants import Pool, derived_pool
+from graphlib import TopologicalSorter
 
-__all__ = ["Pool", "derived_pool"]
+from befit.compiler.stream.addresses import assign_addresses
+from befit.compiler.stream.buffers import Function, bufferize
+from befit.compiler.stream.constants import Pool, derived_pool, record_pool
+from befit.compiler.stream.copies import elide_copies
+from befit.compiler.stream.liveness import Timeline
+from befit.compiler.stream.placement import place_parts
+from befit.compiler.stream.storage import Assignment
+from befit.compiler.stream.verifier import verify_stream
+from befit.dialects import flow, func
+from befit.ir import Builder, IntegerAttr, Operation, SymbolRefAttr
+from befit.ir.symbols import is_public, symbols_of, unused_name
+
+__all__ = ["Pool", "derived_pool", "lower_to_stream"]
+
+
+def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True) -> None:
+    """Without `optimize`, every copy is made and subviews stay as they are. The results are the same."""
+    plan_memory(module, weights, optimize)
+    verify_stream(module)
+
+
+def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
+    """Replace each entry, and each function that it calls, by one that works on the buffers it is given."""
+    symbols, derived = symbols_of(module), Pool()
+    calls = {name: _callees(op) for name, op in symbols.items() if op.name == "func.func"}
+    entries = [name for name in calls if flow.ENTRY in symbols[name].attributes]
+    callees: dict[str, Function] = {}
+    by_new_name: dict[str, Function] = {}
+
+    def plan(source: Operation, name: str, is_entry: bool) -> Function:
+        function = bufferize(source, name, is_entry, callees, weights, derived)
+        assignment = Assignment(Timeline(function))
+        if optimize:
+            elide_copies(assignment, may_tie=not is_entry)
+            place_parts(assignment)
+        assign_addresses(assignment, by_new_name)
+        module.body.insert(function.op, source)
+        return function
+
+    for name in _called_from(entries, calls):
+        new_name = unused_name(name, symbols.keys() | by_new_name.keys()) if name in entries else name
+        callees[name] = by_new_name[new_name] = plan(symbols[name], new_name, is_entry=False)
+    launched = {name: plan(symbols[name], name, is_entry=True) for name in entries}
+    for name, function in launched.items():
+        function.op.attributes[flow.ENTRY] = symbols[name].attributes[flow.ENTRY]
+    for name in calls:
+        if name in callees or name in launched or not is_public(symbols[name]):
+            symbols[name].erase()
+        else:
+            _launch_entries(symbols[name], launched)
+    record_pool(module, derived)
+
+
+def _callees(function: Operation) -> list[str]:
+    return [op.get("callee", SymbolRefAttr).root for op in function.walk() if op.name == "func.call"]
+
+
+def _called_from(entries: list[str], calls: dict[str, list[str]]) -> list[str]:
+    """Each before its callers."""
+    reached: dict[str, list[str]] = {}
+    pending = [callee for entry in entries for callee in calls[entry]]
+    while pending:
+        if (name := pending.pop()) not in reached:
+            reached[name] = calls[name]
+            pending += calls[name]
+    return list(TopologicalSorter(reached).static_order())
+
+
+def _launch_entries(wrapper: Operation, entries: dict[str, Function]) -> None:
+    for op in wrapper.walk():
+        if op.name == "func.call" and (entry := entries.get(op.get("callee", SymbolRefAttr).root)):
+            attributes = {"callee": op.attributes["callee"], "arena_size": IntegerAttr(entry.arena_size)}
+            types = [result.type for result in op.results]
+            op.replace(Builder.ahead_of(op).create("stream.launch", op.operands, types, attributes).results)

@@ -1,0 +1,223 @@
+"""The native code between kernels: loops, branches, calls, copies and the arithmetic on tensors in registers.
+
+A resource is a pointer. A function takes the context, its parameters, and a slot for each result, and returns a
+`Status`, so that a cancelled loop unwinds all the way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from befit.codegen import arithmetic
+from befit.codegen.llvm import Function, Register, Unit, Variable, vector_type
+from befit.codegen.registers import emit_register_op
+from befit.codegen.target import Target
+from befit.dialects import flow, func, stream
+from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType, Type, Value
+from befit.ir.dtypes import tensor_bytes
+from befit.ir.symbols import Symbols
+from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
+
+
+class Linkage:
+    """Names functions and kernels as they are first mentioned."""
+
+    def __init__(self, symbols: Symbols) -> None:
+        self.symbols = symbols
+        self.functions: dict[Operation, str] = {}
+        self.kernels: dict[Operation, str] = {}
+
+    def function(self, op: Operation) -> str:
+        return self.functions.setdefault(op, f"function{len(self.functions)}")
+
+    def kernel(self, op: Operation) -> str:
+        return self.kernels.setdefault(op, f"kernel{len(self.kernels)}")
+
+
+def emit_entry(unit: Unit, function: Operation, linkage: Linkage) -> str:
+    """Define the symbol that the runtime calls. It spreads the table of buffers over the function's parameters."""
+    body = linkage.function(function)
+    code = unit.function(f"enter_{body}", ["ptr", "ptr"], "i32", exported=True)
+    context, table = code.arguments
+    buffers = [table.offset(index, "ptr").load("ptr", align=8) for index in range(len(function.body.arguments))]
+    code.finish(code.call(body, [context, *buffers], "i32"))
+    return code.name
+
+
+def emit_function(unit: Unit, target: Target, function: Operation, linkage: Linkage) -> None:
+    arguments, results = function.body.arguments, func.type_of(function).results
+    parameters = [vector_type(*_layout(argument.type)) for argument in arguments]
+    if flow.ENTRY in function.attributes:
+        # Arguments may overlap one another, but `noalias` promises nothing about memory that is only read.
+        parameters = [f"ptr noalias align {ALIGNMENT if index < len(Buffer) else 1}" for index in range(len(arguments))]
+    slots = ["ptr noalias"] * len(results)
+    code = unit.function(linkage.function(function), ["ptr", *parameters, *slots], "i32", attributes="noinline")
+    driver = _Driver(code, target, linkage)
+    returned = driver.run(function.body, code.arguments[1 : 1 + len(arguments)])
+    for slot, value in zip(code.arguments[1 + len(arguments) :], returned):
+        slot.store(value)
+    code.finish(code.constant("i32", Status.DONE))
+
+
+def _layout(type: Type) -> tuple[str, int]:
+    """The scalar type and the lanes of the register that holds a value."""
+    if isinstance(type, TensorType):
+        return arithmetic.register_scalar(type.element), type.size
+    return "i64" if type is INDEX else "i1" if type is I1 else "ptr", 1
+
+
+def _load(address: Register, type: TensorType) -> Register:
+    return arithmetic.from_memory(address.load(arithmetic.memory_scalar(type.element), type.size), type.element)
+
+
+class _Driver:
+    def __init__(self, code: Function, target: Target, linkage: Linkage) -> None:
+        self.code, self.target, self.linkage = code, target, linkage
+        self.context = code.arguments[0]
+        self.cancelled = self.context.offset(Context.CANCELLED, "ptr").load("ptr", align=8)
+        self.values: dict[Value, Register] = {}
+
+    def run(self, block: Block, arguments: Iterable[Register]) -> list[Register]:
+        """Emit a block. Gives the operands of its terminator."""
+        self.values.update(zip(block.arguments, arguments))
+        for op in block:
+            if op is not block.last:
+                self.values.update(zip(op.results, self._emit(op, [self.values[value] for value in op.operands])))
+        return [self.values[value] for value in block.terminator.operands]
+
+    def _emit(self, op: Operation, operands: list[Register]) -> Sequence[Register]:
+        code = self.code
+        match op.name:
+            case "arith.constant":
+                return [code.index(op.integer("value"))]
+            case "arith.addi":
+                return [operands[0] + operands[1]]
+            case "stream.scalar":
+                return [operands[0].resize(_layout(op.result.type)[0])]
+            case "stream.resource.size":  # it feeds only the sizes of subviews, which a pointer has no use for
+                return [code.undefined("i64")]
+            case "stream.resource.subview":
+                return [operands[0].offset(operands[2])]
+            case "scf.while":
+                return self._loop(op, operands)
+            case "scf.index_switch":
+                return self._switch(op, operands[0])
+            case "func.call":
+                return self._call(op, operands)
+            case "stablehlo.constant":
+                return [arithmetic.constant(code, op.get("value", DenseElementsAttr).array)]
+            case "flow.tensor.empty":
+                scalar, lanes = _layout(op.result.type)
+                return [code.constant(scalar, 0, lanes)]
+            case "flow.tensor.slice":
+                return [_load(self._spill(op.operands[0]).offset(operands[1]), op.result.tensor)]
+            case "flow.tensor.update":
+                slot = self._spill(op.operands[0])
+                self._store(op.operands[2], slot.offset(operands[1]))
+                return [_load(slot, op.result.tensor)]
+            case name if name in stream.COMMANDS:
+                return self._command(op)
+        return emit_register_op(code, op, operands, self.target)
+
+    def _command(self, op: Operation) -> Sequence[Register]:
+        ranges = stream.ranges_of(op)
+        addresses = [self.values[range.resource].offset(self.values[range.offset]) for range in ranges]
+        match op.name:
+            case "stream.dispatch":
+                return self._dispatch(op, addresses)
+            case "stream.read":
+                return [_load(addresses[0], op.result.tensor)]
+            case "stream.write":
+                self._store(stream.values_of(op)[0], addresses[0])
+            case "stream.fill":
+                self._fill(addresses[0], ranges[0].length, bytes(op.integers("pattern")))
+            case "stream.copy" if "unless_same" in op.attributes:
+                with self.code.when(addresses[0].compare("ne", addresses[1])):
+                    self._copy(addresses[0], addresses[1], ranges[0].length)
+            case "stream.copy":
+                self._copy(addresses[0], addresses[1], ranges[0].length)
+            case _:
+                raise op.error("must be gone before code is generated")
+        return []
+
+    def _dispatch(self, op: Operation, addresses: list[Register]) -> list[Register]:
+        kernel = self.linkage.symbols.callee(op, "kernel")
+        signature, in_memory, in_registers = func.type_of(kernel), iter(addresses), iter(stream.values_of(op))
+        pointers = [
+            self._spill(next(in_registers)) if flow.in_registers(x) else next(in_memory) for x in signature.inputs
+        ]
+        slots = []
+        for type, tied in zip(signature.results, flow.tied_operands(kernel), strict=True):
+            assert isinstance(type, TensorType)
+            if flow.in_registers(type):
+                slots.append(pointers[tied] if tied >= 0 else self._slot(type))
+                pointers.append(slots[-1])
+            else:
+                pointers.append(pointers[tied] if tied >= 0 else next(in_memory))
+        self.code.call(self.linkage.kernel(kernel), [self.context, *pointers], "void")
+        return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
+
+    def _copy(self, source: Register, target: Register, length: int) -> None:
+        code = self.code
+        code.call("llvm.memcpy.p0.p0.i64", [target, source, code.index(length), code.constant("i1", 0)], "void")
+
+    def _fill(self, target: Register, length: int, pattern: bytes) -> None:
+        code = self.code
+        if len(set(pattern)) == 1:
+            arguments = [target, code.constant("i8", pattern[0]), code.index(length), code.constant("i1", 0)]
+            code.call("llvm.memset.p0.i64", arguments, "void")
+            return
+        line = list(pattern * (ALIGNMENT // len(pattern)))
+        rest = length % len(line)
+        with code.loop(0, length - rest, len(line)) as offset:
+            target.offset(offset).store(code.constants("i8", line))
+        if rest:
+            target.offset(length - rest).store(code.constants("i8", line[:rest]))
+
+    def _loop(self, op: Operation, initial: list[Register]) -> list[Register]:
+        code, state = self.code, [self.code.variable(register) for register in initial]
+        with code.forever() as after:
+            proceed, *current = self.run(op.body, [variable.get() for variable in state])
+            code.exit_if(~proceed, after)
+            following = self.run(op.regions[1].blocks[0], current)
+            for variable, register in zip(state, following):
+                variable.set(register)
+            flag = code.value(f"load volatile i32, {self.cancelled}, align 4", "i32")
+            self._leave_if(flag.compare("ne", 0), code.constant("i32", Status.CANCELLED))
+        return current
+
+    def _switch(self, op: Operation, selector: Register) -> list[Register]:
+        code = self.code
+        results = [Variable(code, *_layout(result.type)) for result in op.results]
+        labels, after = [code.label() for _ in op.regions], code.label()
+        cases = " ".join(f"i64 {case}, label %{label}" for case, label in zip(op.integers("cases"), labels[1:]))
+        code.emit(f"switch {selector}, label %{labels[0]} [{cases}]")
+        for label, region in zip(labels, op.regions):
+            code.place(label)
+            for variable, register in zip(results, self.run(region.blocks[0], ())):
+                variable.set(register)
+            code.jump(after)
+        code.place(after)
+        return [variable.get() for variable in results]
+
+    def _call(self, op: Operation, operands: list[Register]) -> list[Register]:
+        results = [Variable(self.code, *_layout(result.type)) for result in op.results]
+        symbol = self.linkage.function(self.linkage.symbols.callee(op))
+        status = self.code.call(symbol, [self.context, *operands, *(result.slot for result in results)], "i32")
+        self._leave_if(status.compare("ne", Status.DONE), status)
+        return [result.get() for result in results]
+
+    def _leave_if(self, condition: Register, status: Register) -> None:
+        with self.code.when(condition, rarely=True):
+            self.code.leave(status)
+
+    def _slot(self, type: TensorType) -> Register:
+        return self.code.stack_bytes(tensor_bytes(type), align=16)
+
+    def _spill(self, value: Value) -> Register:
+        slot = self._slot(value.tensor)
+        self._store(value, slot)
+        return slot
+
+    def _store(self, value: Value, address: Register) -> None:
+        address.store(arithmetic.to_memory(self.values[value], value.element))

@@ -1,0 +1,46 @@
+"""From a module at the end of the stream phase to object code."""
+
+from dataclasses import dataclass
+
+from befit.codegen import kernels
+from befit.codegen.driver import Linkage, emit_entry, emit_function
+from befit.codegen.llvm import Unit
+from befit.codegen.objects import compile_object
+from befit.codegen.target import Target
+from befit.dialects import flow, func, stream
+from befit.ir import Operation
+from befit.ir.symbols import Symbols
+
+_KERNEL_UNITS = 4
+"""Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    objects: list[bytes]
+    symbols: dict[str, str]
+    """The symbol of each entry, by the entry's name."""
+
+
+def generate(module: Operation, target: Target) -> NativeCode:
+    units, symbols = emit_units(module, target)
+    return NativeCode([compile_object(unit.text(), target) for unit in units], symbols)
+
+
+def emit_units(module: Operation, target: Target) -> tuple[list[Unit], dict[str, str]]:
+    """Units that can be compiled independently, and the symbol of each entry.
+
+    The first holds the control flow, with the kernels that are to be inlined into it.
+    """
+    main, linkage, entries = Unit(), Linkage(Symbols(module)), {}
+    for function in func.functions(module):
+        if stream.PLAN in function.attributes:
+            emit_function(main, target, function, linkage)
+        if flow.ENTRY in function.attributes:
+            entries[func.name_of(function)] = emit_entry(main, function, linkage)
+    large = [kernel for kernel in linkage.kernels if not kernels.is_tiny(kernel)]
+    others = [Unit() for _ in large[:_KERNEL_UNITS]]
+    homes = {kernel: others[number % len(others)] for number, kernel in enumerate(large)}
+    for kernel, symbol in linkage.kernels.items():
+        kernels.emit_kernel(homes.get(kernel, main), target, kernel, symbol, kernel in homes)
+    return [main, *others], entries

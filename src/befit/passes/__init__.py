@@ -1,0 +1,1 @@
+"""Passes: each rewrites a module and keeps its meaning."""
