@@ -1,0 +1,211 @@
+"""Running blocks: control flow, calls, and the choice of a rule for every other op."""
+
+import functools
+import importlib.util
+from collections import ChainMap
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from befit.dialects import func
+from befit.errors import Error
+from befit.ir import Block, Operation, SymbolRefAttr, TensorType, Value
+from befit.ir.dtypes import Array, tensor_bytes
+from befit.ir.symbols import Symbols
+from befit.reference import elementwise, indexing, lapack, linear, movement, random, reductions, special
+from befit.reference.numbers import storage_dtype
+from befit.reference.quantized import is_quantized, on_expressed_values
+from befit.reference.rules import Rule, in_dialect, result_dtype
+
+DispatchHook = Callable[[Operation, Operation, list[Array], list[Array]], None]
+
+Scope = MutableMapping[Value, Any]
+"""Holds an array for a tensor, a tuple for a tuple, and None for a token."""
+
+
+def _bytes_of(x: Array) -> Array:
+    return np.ravel(x).view(np.uint8)
+
+
+def _slice_bytes(op: Operation, source: Array, offset: Array) -> Array:
+    taken = _bytes_of(source)[int(offset) :][: tensor_bytes(op.result.tensor)]
+    return taken.view(result_dtype(op)).reshape(op.result.shape)
+
+
+def _update_bytes(op: Operation, target: Array, offset: Array, update: Array) -> Array:
+    result = _bytes_of(target).copy()
+    result[int(offset) :][: update.nbytes] = _bytes_of(update)
+    return result.view(result_dtype(op)).reshape(op.result.shape)
+
+
+def _alone(op: Operation, *operands: Array) -> list[Array]:
+    """A collective on one device."""
+    if any(op.integers("replica_groups", ())) or any(op.integers("source_target_pairs", ())):
+        raise op.error("needs several devices")
+    receives = op.name != "stablehlo.collective_permute" or op.integers("source_target_pairs")
+    return [x if receives else np.zeros_like(x) for x in operands]
+
+
+_COLLECTIVES = (
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "collective_broadcast",
+    "collective_permute",
+    "reduce_scatter",
+)
+_LANEWISE: dict[str, Rule] = {
+    **elementwise.RULES,
+    **special.LANEWISE,
+    **in_dialect("stablehlo", dict.fromkeys(["uniform_dequantize", "uniform_quantize"], lambda op, x: x)),
+}
+_ON_VALUES = _LANEWISE | linear.RULES
+_WITH_REGIONS = reductions.RULES | {"stablehlo.scatter": indexing.RULES["stablehlo.scatter"]}
+_RULES: dict[str, Rule] = {
+    **_ON_VALUES,
+    **indexing.RULES,
+    **movement.RULES,
+    **random.RULES,
+    **reductions.RULES,
+    **special.RULES,
+    **in_dialect("stablehlo", dict.fromkeys(_COLLECTIVES, _alone)),
+    "flow.tensor.empty": lambda op: np.zeros(op.result.shape, result_dtype(op)),
+    "flow.tensor.slice": _slice_bytes,
+    "flow.tensor.update": _update_bytes,
+    "stablehlo.partition_id": lambda op: np.zeros((), np.uint32),
+    "stablehlo.replica_id": lambda op: np.zeros((), np.uint32),
+}
+_CALLS = {"func.call": "callee", "stablehlo.composite": "decomposition", "flow.dispatch": "kernel"}
+_ANNOTATIONS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "annotate_device_placement")
+
+
+def can_evaluate(op: Operation) -> bool:
+    """Whether the results follow from the operands alone, and in a time that their sizes bound."""
+    for inner in op.walk():
+        is_known = inner.name in _RULES and inner.name != "stablehlo.rng"
+        if not is_known and not (inner is not op and inner.name == "stablehlo.return"):
+            return False
+        if inner.name in special.NEEDS_SCIPY and importlib.util.find_spec("scipy") is None:
+            return False
+    return not (op.regions and op.captures())
+
+
+class Interpreter:
+    def __init__(self, module: Operation, on_dispatch: DispatchHook | None = None) -> None:
+        self._symbols = Symbols(module)
+        self._on_dispatch = on_dispatch
+        self._schedule = functools.cache(_schedule)
+        self._is_lanewise = functools.cache(self._check_lanewise)
+
+    def call(self, name: str, arguments: Sequence[Array]) -> list[Array]:
+        function = self._symbols.find(SymbolRefAttr(name))
+        if function is None:
+            raise Error(f"the module has no function @{name}")
+        inputs = func.type_of(function).inputs
+        if len(arguments) != len(inputs):
+            raise Error(f"@{name} takes {len(inputs)} arguments, got {len(arguments)}")
+        arrays = [
+            np.asarray(x, storage_dtype(type.element)) if isinstance(type, TensorType) else x
+            for x, type in zip(arguments, inputs)
+        ]
+        with np.errstate(all="ignore"):
+            return self._run(function.body, arrays, {})
+
+    def evaluate(self, op: Operation, operands: Sequence[Array]) -> list[Array]:
+        with np.errstate(all="ignore"):
+            return self._step(op, [np.asarray(x) for x in operands], {})
+
+    def _run(self, block: Block, arguments: Sequence[Any], outer: Scope) -> list[Any]:
+        scope: Scope = dict(zip(block.arguments, arguments))
+        if outer:
+            scope = ChainMap(scope, outer)
+        for op, dying in self._schedule(block):
+            scope.update(zip(op.results, self._step(op, [scope[value] for value in op.operands], scope), strict=True))
+            for value in dying:
+                del scope[value]
+        return [scope[value] for value in block.terminator.operands]
+
+    def _step(self, op: Operation, operands: list[Any], scope: Scope) -> list[Any]:
+        if (rule := _RULES.get(op.name)) is None:
+            return self._control(op, operands, scope)
+        results: Array | Sequence[Array]
+        if op.name in _WITH_REGIONS:
+            regions = [functools.partial(self._on_lanes, region.blocks[0], scope) for region in op.regions]
+            results = rule(op, regions, *operands)
+        elif op.name in _ON_VALUES and any(is_quantized(value.type) for value in (*op.operands, *op.results)):
+            results = on_expressed_values(rule, op, *operands)
+        else:
+            results = rule(op, *operands)
+        return [np.asarray(x) for x in results] if isinstance(results, list) else [np.asarray(results)]
+
+    def _control(self, op: Operation, operands: list[Any], scope: Scope) -> list[Any]:
+        blocks = [region.blocks[0] for region in op.regions]
+        match op.name:
+            case "stablehlo.while":
+                while self._run(blocks[0], operands, scope)[0]:
+                    operands = self._run(blocks[1], operands, scope)
+                return operands
+            case "stablehlo.if":
+                return self._run(blocks[0 if operands[0] else 1], [], scope)
+            case "stablehlo.case":
+                return self._run(blocks[int(operands[0]) if 0 <= operands[0] < len(blocks) else -1], [], scope)
+            case name if name in _CALLS:
+                callee = self._symbols.callee(op, _CALLS[name])
+                results = self._run(callee.body, operands, {})
+                if self._on_dispatch and name == "flow.dispatch":
+                    self._on_dispatch(op, callee, operands, results)
+                return results
+            case "stablehlo.tuple":
+                return [tuple(operands)]
+            case "stablehlo.get_tuple_element":
+                return [operands[0][op.integer("index")]]
+            case "stablehlo.after_all" | "stablehlo.create_token":
+                return [None]
+            case "stablehlo.optimization_barrier":
+                return operands
+            case "stablehlo.custom_call":
+                return _custom_call(op, operands)
+        raise op.error("cannot be run by the reference interpreter")
+
+    def _check_lanewise(self, block: Block) -> bool:
+        for op, _ in self._schedule(block):
+            if any(not isinstance(value.type, TensorType) or value.shape for value in (*op.operands, *op.results)):
+                return False
+            if op.name in _CALLS and self._is_lanewise(self._symbols.callee(op, _CALLS[op.name]).body):
+                continue
+            if op.name not in _LANEWISE and op.name not in ("stablehlo.constant", "stablehlo.bitcast_convert"):
+                return False
+        return True
+
+    def _on_lanes(self, block: Block, scope: Scope, *arguments: Array) -> list[Array]:
+        """Run a region of scalars on every element: at once if all its ops broadcast, else one by one."""
+        lanes = np.broadcast_arrays(*arguments)
+        if self._is_lanewise(block):
+            return [np.broadcast_to(x, lanes[0].shape) for x in self._run(block, lanes, scope)]
+        results = [np.empty(lanes[0].shape, storage_dtype(value.element)) for value in block.terminator.operands]
+        for index in np.ndindex(lanes[0].shape):
+            for result, x in zip(results, self._run(block, [lane[(*index, ...)] for lane in lanes], scope)):
+                result[index] = x
+        return results
+
+
+def _custom_call(op: Operation, operands: list[Array]) -> list[Array]:
+    target = op.string("call_target_name")
+    if lapack.knows(target):
+        return lapack.call(op, *operands)
+    if target in _ANNOTATIONS:
+        return operands
+    if target == "shape_assertion" and operands[0]:
+        return []
+    raise op.error(f"cannot be run by the reference interpreter: it calls '{target}'")
+
+
+def _schedule(block: Block) -> list[tuple[Operation, list[Value]]]:
+    """The ops before the terminator, each with the values of this block that nothing after it needs."""
+    live, steps = set(block.terminator.operands), []
+    for op in list(reversed(block))[1:]:
+        touched = dict.fromkeys((*op.results, *op.operands, *(op.captures() if op.regions else ())))
+        steps.append((op, [value for value in touched if value.block is block and value not in live]))
+        live.update(touched)
+    return steps[::-1]
