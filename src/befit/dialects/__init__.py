@@ -11,6 +11,7 @@ _MODULES = (
     "func",
     "iree_input",
     "stream",
+    "tfrt",
     "util",
 )
 
