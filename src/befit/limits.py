@@ -65,3 +65,12 @@ ELEMENT_BITS = 1024
 
 RANK = 64
 """Dimensions of a tensor, as in NumPy."""
+
+SHAPES_IN_MEMORY = 128
+"""Specialisations that one program keeps linked. The least recently used goes first; nothing is refused."""
+
+CACHE_BYTES = 1 << 30
+"""Compiled code kept on disk. The least recently used goes first; nothing is refused."""
+
+GRAPH_NODES = 500_000
+"""Nodes of one TensorFlow function, once its calls are inlined and its loops of changing shape unrolled."""

@@ -6,7 +6,9 @@ where they have their default. A shape is a dense array with -1 for an unknown s
 Tensor constants are `stablehlo.constant`s, so that the rest of the compiler knows them for weights.
 """
 
-from befit.ir import DialectType
+from collections.abc import Iterator, Mapping
+
+from befit.ir import ArrayAttr, Attribute, DialectType, SymbolRefAttr
 
 GRAPH = "tf.graph"
 """Marks a function whose body is a TensorFlow graph."""
@@ -37,7 +39,14 @@ OUTPUTS = {
     "TensorListConcatV2": "tensor lengths",
     "TensorListPopBack": "output_handle tensor",
     "TopKV2": "values indices",
-    "Unique": "y idx",
 }
 """The order of the outputs of each supported op that has several. Graphs refer to outputs by name, and the list of op
 definitions in a SavedModel leaves out the ops that only loops and branches use."""
+
+
+def callees(attributes: Mapping[str, Attribute]) -> Iterator[SymbolRefAttr]:
+    """The functions that a node calls, branches to or loops over."""
+    for attribute in attributes.values():
+        for item in attribute.values if isinstance(attribute, ArrayAttr) else (attribute,):
+            if isinstance(item, SymbolRefAttr):
+                yield item

@@ -1,6 +1,6 @@
 """A model's library of graph functions, translated node for node into functions of the `tf` dialect."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from befit import limits
 from befit.dialects import func, tf
@@ -9,8 +9,6 @@ from befit.importers.saved_model import values
 from befit.importers.saved_model.protos import Proto, as_dict
 from befit.ir import (
     UNIT,
-    ArrayAttr,
-    Attribute,
     Builder,
     DenseElementsAttr,
     Module,
@@ -75,7 +73,7 @@ class Library:
         return False
 
     def _assigns(self, op: Operation, position: int) -> bool:
-        if not (callees := list(_callees(op.attributes))):
+        if not (callees := [callee.root for callee in tf.callees(op.attributes)]):
             return op.name not in _READS_VARIABLE | _FORWARDS_OPERANDS | {"func.return"}
         # A callee gets the op's last operands: a condition or an index comes before them.
         skipped = {name: len(op.operands) - len(self._functions[name].body.arguments) for name in callees}
@@ -129,16 +127,9 @@ class Library:
             name, attributes = "PartitionedCall", {"f": SymbolRefAttr(name)}
         if name == "Const" and isinstance(value := attributes.get("value"), DenseElementsAttr) and result_count <= 1:
             return Operation("stablehlo.constant", [], [value.type], {"value": value}, location=location)
-        for callee in _callees(attributes):
-            self.function(callee)
+        for callee in tf.callees(attributes):
+            self.function(callee.root)
         return Operation(f"tf.{name}", operands, [tf.VALUE] * result_count, attributes, location=location)
-
-
-def _callees(attributes: dict[str, Attribute]) -> Iterator[str]:
-    for attribute in attributes.values():
-        for item in attribute.values if isinstance(attribute, ArrayAttr) else (attribute,):
-            if isinstance(item, SymbolRefAttr):
-                yield item.root
 
 
 def _data_inputs(node: Proto) -> list[str]:

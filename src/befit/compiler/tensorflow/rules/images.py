@@ -1,0 +1,164 @@
+"""Resizing. Along each axis, an output pixel is a weighted sum of a few input pixels, which are worked out here.
+
+Positions are computed in float32 as TensorFlow computes them, since rounding decides which pixel is nearest.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.indexing import take
+from befit.compiler.tensorflow.table import Rules
+from befit.ir import F32, I32, Value
+from befit.ir.dtypes import Array
+
+rules = Rules()
+
+Taps = tuple[Array, Array]
+"""Source pixels and their weights, with a row for each output pixel."""
+
+
+def _scale(size: int, new_size: int, align_corners: bool) -> np.float32:
+    ends = int(align_corners and new_size > 1)
+    return np.float32(size - ends) / np.float32(new_size - ends)
+
+
+def _positions(size: int, new_size: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    half = np.float32(0.5 * half_pixel_centers)
+    positions: Array = (np.arange(new_size, dtype=np.float32) + half) * _scale(size, new_size, align_corners) - half
+    return positions
+
+
+def _pick(b: Lowering, x: Value, pixels: Array, axis: int) -> Value:
+    size, factor = x.shape[axis], len(pixels) // x.shape[axis]
+    if np.array_equal(pixels, np.arange(size).repeat(factor)):  # plain repetition needs no gather
+        shape = (*x.shape[: axis + 1], factor, *x.shape[axis + 1 :])
+        repeated = b.broadcast_in_dim(x, shape, [at for at in range(len(shape)) if at != axis + 1])
+        return b.reshape(repeated, (*x.shape[:axis], size * factor, *x.shape[axis + 1 :]))
+    return take(b, x, b.constant(np.clip(pixels, 0, size - 1), I32), axis)
+
+
+def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[int, int, int], Taps]) -> Value:
+    """`taps_of` gets the spatial axis (0 or 1), its size, and its new size."""
+    if min(*sizes, *x.shape[1:3]) <= 0:
+        raise b.error(f"cannot resize {x.type} to {list(sizes)}")
+    x = b.convert(x, F32)
+    for axis in (2, 1):
+        pixels, weights = taps_of(axis - 1, x.shape[axis], sizes[axis - 1])
+        terms = []
+        for column, factors in zip(pixels.T, weights.T):
+            picked = _pick(b, x, column, axis)
+            terms.append(b.multiply(picked, b.broadcast_in_dim(b.constant(factors, F32), picked.shape, [axis])))
+        x = functools.reduce(b.add, terms)
+    return x
+
+
+@rules.op("ResizeNearestNeighbor")
+def _nearest(
+    b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    for axis, new_size in zip((1, 2), sizes, strict=True):
+        centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)
+        positions = (centres * _scale(x.shape[axis], new_size, align_corners)).astype(np.float64)
+        x = _pick(b, x, np.floor(positions + 0.5 * align_corners), axis)
+    return x
+
+
+@rules.op("ResizeBilinear")
+def _bilinear(
+    b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    def taps(_: int, size: int, new_size: int) -> Taps:
+        positions = _positions(size, new_size, align_corners, half_pixel_centers)
+        fraction = positions - np.floor(positions)
+        return np.stack([np.floor(positions), np.ceil(positions)], 1), np.stack([1 - fraction, fraction], 1)
+
+    return _resample(b, x, sizes, taps)
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _normalized(pixels: Array, weights: Array, size: int) -> Taps:
+    """Pixels beyond the edge get no weight, and the others make up for them."""
+    weights = np.where((pixels >= 0) & (pixels < size), weights, 0)
+    totals = weights.sum(1, keepdims=True)
+    return pixels, weights / np.where(totals == 0, 1, totals)
+
+
+@rules.op("ResizeBicubic")
+def _bicubic(
+    b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
+) -> Value:
+    def taps(_: int, size: int, new_size: int) -> Taps:
+        positions = _positions(size, new_size, align_corners, half_pixel_centers)[:, None]
+        fraction = np.rint((positions - np.floor(positions)) * 1024) / 1024  # TensorFlow looks weights up in a table
+        pixels, distances = np.floor(positions) + np.arange(-1, 3), np.abs(np.arange(-1, 3) - fraction)
+        if half_pixel_centers:
+            return _normalized(pixels, _cubic(distances, -0.5), size)
+        return pixels, _cubic(distances, -0.75)
+
+    return _resample(b, x, sizes, taps)
+
+
+@rules.op("ResizeArea")
+def _area(b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False) -> Value:
+    def taps(_: int, size: int, new_size: int) -> Taps:
+        scale = _scale(size, new_size, align_corners)
+        starts = np.arange(new_size, dtype=np.float32)[:, None] * scale
+        pixels = np.floor(starts) + np.arange(np.ceil(scale) + 1)
+        return pixels, np.clip(np.minimum(pixels + 1, starts + scale) - np.maximum(pixels, starts), 0, 1) / scale
+
+    return _resample(b, x, sizes, taps)
+
+
+def _lanczos(radius: int) -> tuple[float, Callable[[Array], Array]]:
+    return radius, lambda distance: np.where(distance <= radius, np.sinc(distance) * np.sinc(distance / radius), 0)
+
+
+def _mitchell(d: Array) -> Array:
+    near, far = (7 / 6 * d - 2) * d * d + 8 / 9, ((-7 / 18 * d + 2) * d - 10 / 3) * d + 16 / 9
+    return np.where(d < 1, near, np.where(d < 2, far, 0))
+
+
+# Each kernel's radius, and its weight at a distance.
+_KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    "lanczos1": _lanczos(1),
+    "lanczos3": _lanczos(3),
+    "lanczos5": _lanczos(5),
+    "gaussian": (1.5, lambda distance: np.where(distance < 1.5, np.exp(-2 * distance**2), 0)),
+    "box": (1, lambda distance: np.where(distance == 0.5, 0.5, distance < 0.5)),
+    "triangle": (1, lambda distance: np.maximum(1 - distance, 0)),
+    "keyscubic": (2, lambda distance: _cubic(distance, -0.5)),
+    "mitchellcubic": (2, _mitchell),
+}
+
+
+@rules.op("ScaleAndTranslate")
+def _scale_and_translate(
+    b: Lowering,
+    x: Value,
+    sizes: list[int],
+    scales: Array,
+    translations: Array,
+    *,
+    kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Value:
+    """What `tf.image.resize` writes for antialiasing, and for the kernels that have no op of their own."""
+    radius, kernel = _KERNELS[kernel_type]
+
+    def taps(axis: int, size: int, new_size: int) -> Taps:
+        step = np.float32(1) / scales[axis]
+        stretch = max(step, 1) if antialias else 1
+        centres = (np.arange(new_size, dtype=np.float32)[:, None] + 0.5) * step - step * translations[axis]
+        pixels = np.ceil(centres - radius * stretch - 0.5) + np.arange(int(2 * radius * stretch) + 1, dtype=np.float32)
+        weights = kernel(np.abs((pixels + 0.5 - centres) * np.float32(1 / stretch)))
+        return _normalized(pixels, np.where((centres < 0) | (centres > size), 0, weights), size)
+
+    return _resample(b, x, sizes, taps)

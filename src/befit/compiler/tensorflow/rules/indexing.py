@@ -1,0 +1,186 @@
+"""Gathers and scatters.
+
+TensorFlow on a CPU raises an error for an index out of range. Here that happens if the index is known when compiling.
+Otherwise a gather gives NaN, or 0 where there is no NaN, and a scatter drops the update.
+"""
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.table import Rules
+from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
+from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.ir import I1, I32, FloatType, Type, Value
+from befit.ir.dtypes import Array, dtype_of
+
+rules = Rules()
+
+COMBINERS: dict[str, Body | None] = {
+    "Update": None,
+    "Add": Hlo.add,
+    "Sub": Hlo.subtract,
+    "Min": Hlo.minimum,
+    "Max": Hlo.maximum,
+}
+
+
+def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
+    """NumPy's `take`, for indices that are in range. The first `batch_dims` dimensions pair up."""
+    taken = len(indices.shape) - batch_dims
+    if x.shape[axis] == 0:
+        return b.full((*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :]), 0, x.element)
+    numbers = GatherDimensions(
+        offset_dims=(*range(batch_dims, axis), *range(axis + taken, len(x.shape) - 1 + taken)),
+        collapsed_slice_dims=(axis,),
+        operand_batching_dims=tuple(range(batch_dims)),
+        start_indices_batching_dims=tuple(range(batch_dims)),
+        start_index_map=(axis,),
+        index_vector_dim=len(indices.shape),
+    )
+    sizes = [min(size, 1) if at < batch_dims or at == axis else size for at, size in enumerate(x.shape)]
+    return b.gather(x, indices, numbers, sizes)
+
+
+def _checked(b: Lowering, gathered: Value, indices: Value, bounds: Sequence[int], dimensions: Sequence[int]) -> Value:
+    """The last dimension of `indices` pairs with `bounds`, and its others are the result's `dimensions`."""
+    if b.is_known(indices) and not b.is_conditional:
+        if ((b.array(indices) < 0) | (b.array(indices) >= np.array(bounds))).any():
+            raise b.error(f"has an index that is out of range for the sizes {list(bounds)}")
+        return gathered
+    if dtype_of(indices.element).itemsize < 4:
+        indices = b.convert(indices, I32)
+    valid = b.and_(b.compare("GE", indices, 0), b.compare("LT", indices, b.constant(bounds, indices.element)))
+    if len(bounds) == 1:
+        valid = b.reshape(valid, valid.shape[:-1])
+    else:
+        (valid,) = b.reduce([valid], [True], [len(valid.shape) - 1], Hlo.and_)
+    fill = math.nan if isinstance(gathered.element, FloatType) else 0
+    return b.select(b.broadcast_in_dim(valid, gathered.shape, dimensions), gathered, fill)
+
+
+@rules.op("GatherV2", "Gather")
+def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: int = 0) -> Value:
+    axis, rank = b.axis(axis, len(x.shape)), len(indices.shape)
+    batch_dims += rank if batch_dims < 0 else 0
+    dimensions = [*range(batch_dims), *range(axis, axis + rank - batch_dims)]
+    gathered = take(b, x, indices, axis, batch_dims)
+    return _checked(b, gathered, b.reshape(indices, (*indices.shape, 1)), [x.shape[axis]], dimensions)
+
+
+@rules.op("GatherNd")
+def gather_slices(b: Lowering, x: Value, indices: Value) -> Value:
+    *batch, depth = indices.shape
+    numbers = GatherDimensions(
+        offset_dims=tuple(range(len(batch), len(batch) + len(x.shape) - depth)),
+        collapsed_slice_dims=tuple(range(depth)),
+        start_index_map=tuple(range(depth)),
+        index_vector_dim=len(batch),
+    )
+    gathered = b.gather(x, indices, numbers, (*[1] * depth, *x.shape[depth:]))
+    return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)))
+
+
+def scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, combine: Body | None) -> Value:
+    """Without `combine`, an update replaces what is there."""
+    if len(indices.shape) == 1 and updates.shape != x.shape[indices.shape[0] :]:
+        indices = b.reshape(indices, (*indices.shape, 1))
+    *batch, depth = indices.shape
+    numbers = ScatterDimensions(
+        update_window_dims=tuple(range(len(batch), len(updates.shape))),
+        inserted_window_dims=tuple(range(depth)),
+        scatter_dims_to_operand_dims=tuple(range(depth)),
+        index_vector_dim=len(batch),
+    )
+    return b.scatter([x], indices, [updates], numbers, combine or (lambda _, old, new: new))[0]
+
+
+@rules.family({f"TensorScatter{name}": combine for name, combine in COMBINERS.items()})
+def _tensor_scatter(combine: Body | None, b: Lowering, x: Value, indices: Value, updates: Value) -> Value:
+    return scatter_slices(b, x, indices, updates, combine)
+
+
+@rules.op("ScatterNd")
+def _scatter_into_zeros(b: Lowering, indices: Value, updates: Value, shape: list[int]) -> Value:
+    combine = Hlo.or_ if updates.element is I1 else Hlo.add
+    return scatter_slices(b, b.full(shape, 0, updates.element), indices, updates, combine)
+
+
+@rules.family({f"UnsortedSegment{name}": name for name in ("Sum", "Prod", "Min", "Max")})
+def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) -> Value:
+    """An empty segment of a minimum or a maximum gives the last finite number."""
+    dtype = dtype_of(data.element)
+    if kind in ("Min", "Max"):
+        bounds = ml_dtypes.finfo(dtype) if isinstance(data.element, FloatType) else np.iinfo(dtype)
+        combine, initial = (Hlo.minimum, bounds.max) if kind == "Min" else (Hlo.maximum, bounds.min)
+    else:
+        combine, initial = (Hlo.add, 0) if kind == "Sum" else (Hlo.multiply, 1)
+    start = b.full((count, *data.shape[len(segments.shape) :]), initial, data.element)
+    return scatter_slices(b, start, b.reshape(segments, (*segments.shape, 1)), data, combine)
+
+
+@rules.op("DenseBincount")
+def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_output: bool = False) -> Value:
+    """A matrix is counted row by row."""
+    shape = values.shape or (1,)
+    indices = b.reshape(values, (*shape, 1))
+    if len(shape) == 2:
+        indices = b.concatenate([b.iota(indices.shape, 0, indices.element), indices], 2)
+    is_weighted = weights.tensor.size and not binary_output
+    amounts = b.reshape(weights, shape) if is_weighted else b.full(shape, 1, weights.element)
+    counts = b.full((*shape[:-1], size), 0, weights.element)
+    return scatter_slices(b, counts, indices, amounts, None if binary_output else Hlo.add)
+
+
+@rules.op("OneHot")
+def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, axis: int = -1) -> Value:
+    axis = b.axis(axis, len(indices.shape) + 1)
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    if dtype_of(indices.element).itemsize < 4:
+        indices = b.convert(indices, I32)
+    spread = b.broadcast_in_dim(indices, shape, [at for at in range(len(shape)) if at != axis])
+    return b.select(b.compare("EQ", spread, b.iota(shape, axis, indices.element)), on, off)
+
+
+@rules.family({"LowerBound": "LT", "UpperBound": "LE"})
+def _search_sorted(direction: str, b: Lowering, rows: Value, values: Value, *, out_type: Type = I32) -> Value:
+    """A binary search, which builds the count of smaller elements from its highest bit down."""
+    size = rows.shape[1]
+    count = b.full(values.shape, 0, out_type)
+    for bit in reversed(range(size.bit_length())):
+        candidate = b.minimum(b.add(count, 1 << bit), size)
+        count = b.select(b.compare(direction, take(b, rows, b.subtract(candidate, 1), 1, 1), values), candidate, count)
+    return count
+
+
+@rules.op("ReverseSequence")
+def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    order = [batch_dim, seq_dim, *(at for at in range(len(x.shape)) if at not in (batch_dim, seq_dim))]
+    x = b.transpose(x, order)
+    steps, ends = b.iota(x.shape[:2], 1, lengths.element), b.reshape(lengths, (x.shape[0], 1))
+    sources = b.select(b.compare("LT", steps, ends), b.subtract(b.subtract(ends, 1), steps), steps)
+    return b.transpose(take(b, x, sources, 1, 1), np.argsort(order).tolist())
+
+
+@rules.op("InvertPermutation")
+def _invert_permutation(b: Lowering, x: Value) -> Value:
+    return scatter_slices(b, x, b.reshape(x, (*x.shape, 1)), b.iota(x.shape, 0, x.element), None)
+
+
+@rules.op("DynamicStitch")
+def _stitch(b: Lowering, *operands: Value) -> Value:
+    """The first half of the operands says where the rows of the second half go. A later row wins."""
+    places, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    row = parts[0].shape[len(places[0].shape) :]
+    rows = b.concatenate([b.reshape(part, (place.tensor.size, *row)) for place, part in zip(places, parts)], 0)
+    sources = {target: source for source, target in enumerate(at for place in places for at in b.integers(place))}
+    return take(b, rows, b.constant([sources.get(at, 0) for at in range(max(sources, default=-1) + 1)], I32), 0)
+
+
+@rules.op("ListDiff")
+def _list_difference(b: Lowering, x: Array, y: Array, *, out_idx: Type = I32) -> list[Value]:
+    kept = np.flatnonzero(~np.isin(x, y))
+    return [b.constant(x[kept]), b.constant(kept, out_idx)]

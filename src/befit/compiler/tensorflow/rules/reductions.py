@@ -1,0 +1,120 @@
+"""Reductions, running totals and selections along axes."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.elementwise import conjugate
+from befit.compiler.tensorflow.table import Rules
+from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.ir import BF16, F16, F32, I1, I32, I64, FloatType, IntegerAttr, IntegerType, TensorType, Type, Value
+from befit.ir.dtypes import dtype_of
+
+rules = Rules()
+
+
+def widened(b: Lowering, x: Value) -> Value:
+    """TensorFlow adds up 16-bit floats in float32."""
+    return b.convert(x, F32) if x.element in (F16, BF16) else x
+
+
+def identity_of(combine: Body, element: Type) -> float:
+    if combine in (Hlo.add, Hlo.or_):
+        return 0
+    if combine in (Hlo.multiply, Hlo.and_):
+        return 1
+    if element is I1:
+        return combine is Hlo.minimum
+    if isinstance(element, FloatType):
+        return math.inf if combine is Hlo.minimum else -math.inf
+    bounds = np.iinfo(dtype_of(element))
+    return bounds.max if combine is Hlo.minimum else bounds.min
+
+
+def reduce(b: Lowering, combine: Body, x: Value, axes: Sequence[int], keep_dims: bool = False) -> Value:
+    dimensions = sorted({b.axis(axis, len(x.shape)) for axis in axes})
+    if not dimensions:
+        return x
+    (result,) = b.reduce([x], [identity_of(combine, x.element)], dimensions, combine)
+    return (
+        b.reshape(result, [1 if at in dimensions else size for at, size in enumerate(x.shape)]) if keep_dims else result
+    )
+
+
+@rules.family(
+    {"Sum": Hlo.add, "Prod": Hlo.multiply, "Max": Hlo.maximum, "Min": Hlo.minimum, "Any": Hlo.or_, "All": Hlo.and_}
+)
+def _reduce(combine: Body, b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
+    return b.convert(reduce(b, combine, widened(b, x), axes, keep_dims), x.element)
+
+
+@rules.op("Mean")
+def mean(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
+    terms = b.convert(x, IntegerType(64, x.element.sign)) if isinstance(x.element, IntegerType) else widened(b, x)
+    count = math.prod(x.shape[axis] for axis in {b.axis(axis, len(x.shape)) for axis in axes})
+    return b.convert(b.divide(reduce(b, Hlo.add, terms, axes, keep_dims), count), x.element)
+
+
+@rules.op("EuclideanNorm")
+def _norm(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
+    terms = widened(b, x)
+    squares = reduce(b, Hlo.add, b.multiply(terms, conjugate(b, terms)), axes, keep_dims)
+    return b.convert(b.apply("sqrt", squares), x.element)
+
+
+@rules.op("L2Loss")
+def _half_sum_of_squares(b: Lowering, x: Value) -> Value:
+    return b.multiply(_reduce(Hlo.add, b, b.multiply(x, x), list(range(len(x.shape)))), 0.5)
+
+
+@rules.family({"ArgMax": Hlo.maximum, "ArgMin": Hlo.minimum})
+def _position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type: Type = I64) -> Value:
+    """The first of equal elements wins, and a NaN never does."""
+    axis = b.axis(axis, len(x.shape))
+    if x.shape[axis] == 0:
+        raise b.error("looks for the extreme of an empty dimension")
+    x = b.convert(x, I32) if x.element is I1 else x
+    worst = identity_of(extreme, x.element)
+    if isinstance(x.element, FloatType):
+        x = b.select(b.compare("EQ", x, x), x, worst)
+
+    def better(hlo: Hlo, best: Value, best_at: Value, value: Value, at: Value) -> list[Value]:
+        beats = hlo.compare("GT" if extreme is Hlo.maximum else "LT", best, value)
+        stays = hlo.or_(beats, hlo.and_(hlo.compare("EQ", best, value), hlo.compare("LT", best_at, at)))
+        return [hlo.select(beats, best, value), hlo.select(stays, best_at, at)]
+
+    return b.convert(b.reduce([x, b.iota(x.shape, axis)], [worst, 0], [axis], better)[1], output_type)
+
+
+@rules.family({"Cumsum": Hlo.add, "Cumprod": Hlo.multiply})
+def _running(
+    combine: Body, b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
+) -> Value:
+    axis, initial = b.axis(axis, len(x.shape)), identity_of(combine, x.element)
+    if x.tensor.size == 0:
+        return x
+
+    def along(here: int, elsewhere: int = 0) -> list[int]:
+        return [here if at == axis else elsewhere for at in range(len(x.shape))]
+
+    terms = widened(b, x)
+    if exclusive:
+        shift = -1 if reverse else 1
+        terms = b.pad(terms, initial, along(shift), along(-shift))
+    margins = [along(x.shape[axis] - 1), along(0)]
+    padding = zip(*margins[:: -1 if reverse else 1])
+    (totals,) = b.reduce_window([terms], [initial], along(x.shape[axis], 1), combine, padding=list(padding))
+    return b.convert(totals, x.element)
+
+
+@rules.op("TopKV2")
+def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
+    if not 0 <= k <= x.shape[-1]:
+        raise b.error(f"asks for the top {k} of {x.shape[-1]}")
+    # chlo.top_k puts -0 after +0, where TensorFlow goes by position.
+    keys = b.select(b.compare("EQ", x, 0), 0, x) if isinstance(x.element, FloatType) else x
+    types = [TensorType((*x.shape[:-1], k), element) for element in (x.element, I32)]
+    values, indices = b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results
+    return [values, b.convert(indices, index_type)]

@@ -1,0 +1,76 @@
+"""The table of lowering rules. A rule's Python signature says what it wants of the node.
+
+    @rules.op("Sum")
+    def _sum(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value: ...
+
+Positional parameters are the node's operands. One annotated `int`, `list[int]` or `Array` must not depend on the
+function's arguments (their shapes apart), and arrives as its value. Keyword-only parameters are attributes, named in
+snake case; a SavedModel leaves out those that have their default, so the rule states TensorFlow's.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: Callable[..., Any]
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @functools.cached_property
+    def attributes(self) -> frozenset[str]:
+        return frozenset(name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY)
+
+    def operand_kinds(self, count: int) -> list[Any]:
+        """The annotation that each of `count` operands goes by."""
+        operands = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY][1:]
+        kinds = [operand.annotation for operand in operands]
+        is_variadic = bool(operands) and operands[-1].kind is operands[-1].VAR_POSITIONAL
+        return (kinds + (kinds[-1:] if is_variadic else [None]) * count)[:count]
+
+
+class Rules(Mapping[str, Rule]):
+    """Rules by the name of their op. Tables combine with `|`."""
+
+    def __init__(self) -> None:
+        self._rules: dict[str, Rule] = {}
+
+    def op(self, *names: str) -> Callable[[F], F]:
+        def add(function: F) -> F:
+            self._rules |= dict.fromkeys(names, Rule(function))
+            return function
+
+        return add
+
+    def family(self, variants: Mapping[str, Any]) -> Callable[[F], F]:
+        """One function for several ops, which gets the op's entry of `variants` as its first argument."""
+
+        def add(function: F) -> F:
+            self._rules |= {name: Rule(functools.partial(function, variant)) for name, variant in variants.items()}
+            return function
+
+        return add
+
+    def __or__(self, other: Rules) -> Rules:
+        both = Rules()
+        both._rules = self._rules | other._rules
+        return both
+
+    def __getitem__(self, name: str) -> Rule:
+        return self._rules[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._rules)
+
+    def __len__(self) -> int:
+        return len(self._rules)
