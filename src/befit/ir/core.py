@@ -149,6 +149,12 @@ class Operation:
         for operand in self.operands:
             operand.users[self] = None
 
+    def set_results(self, results: Iterable[Value]) -> None:
+        """Reorder the results, drop unused ones, or take on new values that name this op as their owner."""
+        self.results = tuple(results)
+        for index, result in enumerate(self.results):
+            result.index = index
+
     def walk(self) -> Iterator[Operation]:
         """This op and all inside it, each before its contents. The op just yielded may be erased."""
         pending: list[Iterator[Operation]] = [iter((self,))]

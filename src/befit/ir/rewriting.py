@@ -55,8 +55,11 @@ class Rules(Generic[B]):
             queued.remove(op)
             if not _is_inside(op, root):
                 continue
+            is_dead = op.results and not any(result.users for result in op.results) and is_pure(op)
+            if not (is_dead or op.name in self._by_name or ANY_OP in self._by_name):
+                continue
             inputs = (*op.operands, *op.captures()) if op.regions and op.results else op.operands
-            if op.results and not any(result.users for result in op.results) and is_pure(op):
+            if is_dead:
                 op.erase()
             elif (changed := self._rewrite(op, builder)) is not None:
                 rewrites += 1
