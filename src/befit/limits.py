@@ -74,3 +74,6 @@ CACHE_BYTES = 1 << 30
 
 GRAPH_NODES = 500_000
 """Nodes of one TensorFlow function, once its calls are inlined and its loops of changing shape unrolled."""
+
+DYNAMIC_CALL_DEPTH = 100
+"""Functions with dynamic shapes that call one another."""

@@ -11,32 +11,17 @@ import numpy as np
 from befit.dialects import func
 from befit.errors import Error
 from befit.ir import Block, Operation, SymbolRefAttr, TensorType, Value
-from befit.ir.dtypes import Array, tensor_bytes
+from befit.ir.dtypes import Array
 from befit.ir.symbols import Symbols
-from befit.reference import elementwise, indexing, lapack, linear, movement, random, reductions, special
+from befit.reference import elementwise, flow, indexing, lapack, linear, movement, random, reductions, special
 from befit.reference.numbers import storage_dtype
 from befit.reference.quantized import is_quantized, on_expressed_values
-from befit.reference.rules import Rule, in_dialect, result_dtype
+from befit.reference.rules import Rule, in_dialect
 
 DispatchHook = Callable[[Operation, Operation, list[Array], list[Array]], None]
 
 Scope = MutableMapping[Value, Any]
 """Holds an array for a tensor, a tuple for a tuple, and None for a token."""
-
-
-def _bytes_of(x: Array) -> Array:
-    return np.ravel(x).view(np.uint8)
-
-
-def _slice_bytes(op: Operation, source: Array, offset: Array) -> Array:
-    taken = _bytes_of(source)[int(offset) :][: tensor_bytes(op.result.tensor)]
-    return taken.view(result_dtype(op)).reshape(op.result.shape)
-
-
-def _update_bytes(op: Operation, target: Array, offset: Array, update: Array) -> Array:
-    result = _bytes_of(target).copy()
-    result[int(offset) :][: update.nbytes] = _bytes_of(update)
-    return result.view(result_dtype(op)).reshape(op.result.shape)
 
 
 def _alone(op: Operation, *operands: Array) -> list[Array]:
@@ -64,15 +49,13 @@ _ON_VALUES = _LANEWISE | linear.RULES
 _WITH_REGIONS = reductions.RULES | {"stablehlo.scatter": indexing.RULES["stablehlo.scatter"]}
 _RULES: dict[str, Rule] = {
     **_ON_VALUES,
+    **flow.RULES,
     **indexing.RULES,
     **movement.RULES,
     **random.RULES,
     **reductions.RULES,
     **special.RULES,
     **in_dialect("stablehlo", dict.fromkeys(_COLLECTIVES, _alone)),
-    "flow.tensor.empty": lambda op: np.zeros(op.result.shape, result_dtype(op)),
-    "flow.tensor.slice": _slice_bytes,
-    "flow.tensor.update": _update_bytes,
     "stablehlo.partition_id": lambda op: np.zeros((), np.uint32),
     "stablehlo.replica_id": lambda op: np.zeros((), np.uint32),
 }

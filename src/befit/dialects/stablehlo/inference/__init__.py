@@ -7,7 +7,7 @@ with any size.
 
 from collections.abc import Sequence
 
-from befit.dialects.stablehlo.inference import elementwise, indexing, linear, movement, regions
+from befit.dialects.stablehlo.inference import chlo, elementwise, indexing, linear, movement, regions
 from befit.dialects.stablehlo.inference.constraints import Rule, compatible, listing
 from befit.ir import Operation, Type, UnrankedTensorType
 
@@ -15,7 +15,7 @@ RULES: dict[str, Rule] = {
     f"stablehlo.{name}": rule
     for module in (elementwise, indexing, linear, movement, regions)
     for name, rule in module.RULES.items()
-}
+} | {f"chlo.{name}": rule for name, rule in chlo.RULES.items()}
 
 
 def infer_types(op: Operation) -> Sequence[Type]:

@@ -90,7 +90,24 @@ def _triangular_solve(op: Operation) -> TensorType:
     return TensorType(b, common_element(op, op.operands))
 
 
+def _batch_norm(whole_operands: tuple[int, ...], statistics: int) -> Rule:
+    """Other operands than the whole ones, and the statistics among the results, have an element for each feature."""
+
+    def rule(op: Operation) -> list[TensorType]:
+        shape, feature = common_shape(op, [op.operands[at].shape for at in whole_operands]), op.integer("feature_index")
+        require_kind(op, op.operands[0], "float quantized")
+        require_axes(op, [feature], len(shape), "'feature_index'")
+        others = [value.shape for at, value in enumerate(op.operands) if at not in whole_operands]
+        features, element = common_shape(op, [(shape[feature],), *others], "features"), common_element(op, op.operands)
+        return [TensorType(shape, element)] + [TensorType(features, element)] * statistics
+
+    return rule
+
+
 RULES: dict[str, Rule] = {
+    "batch_norm_grad": _batch_norm((0, 4), 2),
+    "batch_norm_inference": _batch_norm((0,), 0),
+    "batch_norm_training": _batch_norm((0,), 2),
     "cholesky": _square_matrices,
     "convolution": _convolution,
     "dot": _dot,

@@ -1,0 +1,53 @@
+"""Rewrites a module of static shapes into core StableHLO on real numbers, which `core.py` defines."""
+
+from befit.compiler.tensor.expand import (
+    calls,
+    chlo,
+    complex_ops,
+    control,
+    legacy,
+    parts,
+    products,
+    quantized,
+    random,
+)
+from befit.compiler.tensor.expand.core import is_interface, require_core
+from befit.dialects import func, registry
+from befit.dialects.stablehlo.builder import Hlo
+from befit.ir import Operation
+from befit.ir.symbols import Symbols
+
+_RULES = quantized.RULES | control.RULES | legacy.RULES | complex_ops.RULES | parts.RULES | products.RULES | chlo.RULES
+
+
+def expand(module: Operation) -> None:
+    """Expand the public and entry functions and all that they call, and erase the other private functions.
+
+    What cannot be expanded is refused at its source line. ABI wrappers are left as they are.
+    """
+    symbols, functions = Symbols(module), func.functions(module)
+    rules = calls.rules(symbols) | random.rules() | _RULES
+    reached = dict.fromkeys(filter(is_interface, functions))
+    pending = list(reached)
+    while pending:
+        function = pending.pop()
+        if not function.regions[0].blocks:
+            raise function.error(f"@{func.name_of(function)} is declared but has no body")
+        if "iree.abi" not in function.attributes:
+            if not is_interface(function):
+                parts.split_signature(function)
+            rules.apply(function, Hlo, _is_pure)
+            if any(op.name in complex_ops.GLUE for op in function.walk()):
+                complex_ops.AT_BOUNDARIES.apply(function, Hlo, _is_pure)
+            require_core(function)
+        for callee in (symbols.callee(op) for op in function.walk() if op.name == "func.call"):
+            if callee not in reached:
+                reached[callee] = None
+                pending.append(callee)
+    for function in functions:
+        if function not in reached:
+            function.erase()
+
+
+def _is_pure(op: Operation) -> bool:
+    return op.name in parts.GLUE or registry().is_pure(op)

@@ -1,0 +1,78 @@
+"""Calls of functions, composites, and the custom calls that stand for ordinary ops."""
+
+from collections.abc import Callable, Sequence
+
+from befit.compiler.tensor.expand.core import is_interface
+from befit.compiler.tensor.expand.parts import has_parts, pass_parts
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.inference import verify_types
+from befit.ir import ArrayAttr, Attribute, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, Value
+from befit.ir.rewriting import Rules
+from befit.ir.symbols import Symbols
+
+ANNOTATIONS = frozenset(
+    {"LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding", "annotate_device_placement"}
+)
+_BETTER_THAN_DECOMPOSED = ("chlo.erf", "chlo.erfc", "chlo.top_k")
+_OLD_SPELLINGS = {"mhlo.erf": "chlo.erf", "mhlo.tan": "stablehlo.tan", "mhlo.topk": "chlo.top_k"}
+
+
+def rules(symbols: Symbols) -> Rules[Hlo]:
+    rules: Rules[Hlo] = Rules()
+
+    @rules.on("func.call")
+    def call(hlo: Hlo, op: Operation) -> list[Value] | None:
+        if not has_parts([*op.operands, *op.results]) or is_interface(symbols.callee(op)):
+            return None
+        op.attributes = {"callee": op.attributes["callee"]}
+        return pass_parts(hlo, op)
+
+    @rules.on("stablehlo.composite")
+    def composite(hlo: Hlo, op: Operation) -> Sequence[Value]:
+        name, settings = op.string("name"), _dictionary(op, "composite_attributes")
+        if name in _BETTER_THAN_DECOMPOSED and len(op.operands) == 1 and (name != "chlo.top_k" or "k" in settings):
+            return _renamed(hlo, op, name, settings)
+        return _renamed(hlo, op, "func.call", {"callee": op.get("decomposition", SymbolRefAttr)})
+
+    @rules.on("stablehlo.custom_call")
+    def custom_call(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
+        target = op.string("call_target_name")
+        if target in ANNOTATIONS and [value.type for value in op.operands] == [value.type for value in op.results]:
+            return op.operands
+        if target in _OLD_SPELLINGS and len(op.operands) == 1:
+            return _renamed(hlo, op, _OLD_SPELLINGS[target], _dictionary(op, "mhlo.attributes"))
+        if target == "AllocateBuffer":
+            return [hlo.full(result.shape, 0, result.element) for result in op.results]
+        if target in ("ApproxTopK", "stablehlo.dynamic_approx_top_k"):
+            return _exact_top_k(hlo, op, called_computation(op, lambda name: symbols.find(SymbolRefAttr(name))))
+        return None
+
+    return rules
+
+
+def called_computation(op: Operation, find: Callable[[str], Operation | None]) -> Operation:
+    match op.attributes.get("called_computations"):
+        case ArrayAttr((SymbolRefAttr(name),)) if function := find(name):
+            return function
+    raise op.error("needs one called computation")
+
+
+def _dictionary(op: Operation, name: str) -> dict[str, Attribute]:
+    return dict(op.get(name, DictionaryAttr, DictionaryAttr(())).entries)
+
+
+def _renamed(hlo: Hlo, op: Operation, name: str, attributes: dict[str, Attribute]) -> Sequence[Value]:
+    renamed = hlo.create(name, op.operands, [result.type for result in op.results], attributes)
+    verify_types(renamed)
+    return renamed.results
+
+
+def _exact_top_k(hlo: Hlo, op: Operation, comparator: Operation) -> list[Value]:
+    """The exact answer meets any recall target, and is what XLA gives on a CPU."""
+    axis, inputs = _dictionary(op, "mhlo.backend_config").get("reduction_dim"), op.operands[: len(op.results)]
+    if not isinstance(axis, IntegerAttr) or len(comparator.body.arguments) != 2 * len(inputs):
+        raise op.error("needs a reduction dimension, and a comparator for its inputs")
+    ordered = hlo.sort(inputs, axis.value, lambda inner, *pairs: inner.inline(comparator.body, pairs))
+    return [
+        hlo.slice_along(value, axis.value, 0, result.shape[axis.value]) for value, result in zip(ordered, op.results)
+    ]

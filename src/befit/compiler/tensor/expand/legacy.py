@@ -1,0 +1,127 @@
+"""Ops that are shorthand for others, and forms of core ops that native code leaves out."""
+
+from collections.abc import Sequence
+
+from befit.dialects.stablehlo.attributes import GatherDimensions
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.elements import bit_width, kind_of
+from befit.dialects.stablehlo.formula import Term, sqrt, terms
+from befit.ir import F32, I1, FloatAttr, IntegerType, Operation, Type, Value
+from befit.ir.rewriting import Rules
+
+RULES: Rules[Hlo] = Rules()
+
+
+@RULES.on("stablehlo.broadcast")
+def _broadcast(hlo: Hlo, op: Operation) -> Value:
+    return hlo.broadcast_to(op.operands[0], op.result.shape)
+
+
+@RULES.on("stablehlo.torch_index_select")
+def _torch_index_select(hlo: Hlo, op: Operation) -> Value:
+    source, indices = op.operands
+    rank, index_rank = len(source.shape), len(indices.shape)
+    axis, batches = op.integer("dim"), op.integer("batch_dims")
+    axis, batches = axis + rank * (axis < 0), batches + index_rank * (batches < 0)
+    offsets = (*range(batches, axis), *range(axis + index_rank - batches, rank - 1 + index_rank - batches))
+    numbers = GatherDimensions(offsets, (axis,), tuple(range(batches)), tuple(range(batches)), (axis,), index_rank)
+    sizes = [min(size, 1) if at < batches or at == axis else size for at, size in enumerate(source.shape)]
+    return hlo.gather(source, indices, numbers, sizes)
+
+
+@RULES.on("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter", "stablehlo.select_and_scatter")
+def _promote_inputs(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
+    """A reducing region may work in wider elements than the op's inputs have."""
+    if op.operands[0].element is op.results[0].element and len(op.results) == 1:
+        return None
+    if op.name == "stablehlo.select_and_scatter":
+        selecting = op.regions[0].blocks[0]
+        narrow, wide = op.operands[0].element, op.result.element
+        for argument in selecting.arguments:
+            argument.type = op.regions[1].blocks[0].arguments[0].type
+            narrowed = Hlo(selecting, selecting.first, op.location).convert(argument, narrow)
+            argument.replace_uses(narrowed, but=narrowed.producer)
+        elements = [wide] * 3
+    else:
+        wanted = [result.element for result in op.results]
+        indices = [op.operands[len(wanted)].element] if op.name == "stablehlo.scatter" else []
+        elements = wanted + indices + wanted
+    if all(value.element is element for value, element in zip(op.operands, elements)):
+        return None
+    op.set_operands([hlo.convert(value, element) for value, element in zip(op.operands, elements)])
+    return op.results
+
+
+@RULES.on("stablehlo.bitcast_convert")
+def _repack_bits(hlo: Hlo, op: Operation) -> Value | None:
+    """Elements narrower than a byte are stored one to a byte, so their bits must really move."""
+    (x,), result = terms(hlo, op.operands), op.result
+    source, target = bit_width(x.element), bit_width(result.element)
+    narrow, wide = sorted((source, target))
+    if source == target or narrow % 8 == 0 or {kind_of(x.element), kind_of(result.element)} & {"complex", "quantized"}:
+        return None
+    shape = result.shape if source > target else x.value.shape
+    shifts = Term(hlo, hlo.iota(shape, len(shape) - 1, _unsigned(wide))) * narrow
+    bits = x.bitcast(_unsigned(source)).to(_unsigned(wide))
+    if source < target:
+        return hlo.bitcast(hlo.reduce([(bits << shifts).value], [0], [len(shape) - 1], Hlo.or_)[0], result.element)
+    repeated = Term(hlo, hlo.broadcast_in_dim(bits.value, shape, range(len(shape) - 1)))
+    return ((repeated >> shifts) & (2**narrow - 1)).to(_unsigned(narrow)).bitcast(result.element).value
+
+
+def _unsigned(width: int) -> Type:
+    return I1 if width == 1 else IntegerType(width, "u")
+
+
+class _BatchNorm:
+    """The operands of a batch norm in at least 32 bits, with the per-feature ones shaped to broadcast."""
+
+    def __init__(self, hlo: Hlo, op: Operation) -> None:
+        self.hlo, self.op = hlo, op
+        source, feature = op.operands[0].tensor, op.integer("feature_index")
+        self.axes = [axis for axis in range(source.rank) if axis != feature]
+        self.kept = [size if axis == feature else 1 for axis, size in enumerate(source.shape)]
+        self.count = source.size // max(source.shape[feature], 1)
+        element = F32 if bit_width(source.element) < 32 else source.element
+        shaped = [value if value.shape == source.shape else hlo.reshape(value, self.kept) for value in op.operands]
+        self.operands = [term.to(element) for term in terms(hlo, shaped)]
+
+    def deviation(self, variance: Term) -> Term:
+        return sqrt(variance + self.op.get("epsilon", FloatAttr).value)
+
+    def total(self, x: Term) -> Term:
+        return Term(self.hlo, self.hlo.reshape(self.hlo.sum(x.value, self.axes), self.kept))
+
+    def results(self, *values: Term) -> list[Value]:
+        return [
+            self.hlo.reshape(x.to(result.element).value, result.shape) for x, result in zip(values, self.op.results)
+        ]
+
+
+@RULES.on("stablehlo.batch_norm_inference")
+def _batch_norm_inference(hlo: Hlo, op: Operation) -> list[Value]:
+    norm = _BatchNorm(hlo, op)
+    x, scale, offset, mean, variance = norm.operands
+    return norm.results((x - mean) * (scale / norm.deviation(variance)) + offset)
+
+
+@RULES.on("stablehlo.batch_norm_training")
+def _batch_norm_training(hlo: Hlo, op: Operation) -> list[Value]:
+    norm = _BatchNorm(hlo, op)
+    x, scale, offset = norm.operands
+    mean = norm.total(x) / norm.count
+    centred = x - mean
+    variance = norm.total(centred * centred) / norm.count
+    return norm.results(centred * (scale / norm.deviation(variance)) + offset, mean, variance)
+
+
+@RULES.on("stablehlo.batch_norm_grad")
+def _batch_norm_grad(hlo: Hlo, op: Operation) -> list[Value]:
+    norm = _BatchNorm(hlo, op)
+    x, scale, mean, variance, gradient = norm.operands
+    deviation = norm.deviation(variance)
+    normal = (x - mean) / deviation
+    of_scale, of_offset = norm.total(gradient * normal), norm.total(gradient)
+    return norm.results(
+        (gradient - (of_offset + normal * of_scale) / norm.count) * (scale / deviation), of_scale, of_offset
+    )

@@ -1,0 +1,186 @@
+"""The static op for each op that takes its sizes as operands."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from befit.compiler.tensor.expand.calls import ANNOTATIONS, called_computation
+from befit.dialects.stablehlo.builder import Hlo, padding_attribute
+from befit.errors import Error
+from befit.ir import I64, DenseArrayAttr, IntegerAttr, Operation, TensorType, Type, UnrankedTensorType, Value
+from befit.ir.dtypes import Array
+from befit.ir.locations import error_at
+
+_SHAPE_OPERANDS = "indices_of_shape_operands"
+
+
+@dataclass(frozen=True)
+class Site:
+    """An op whose operands have static types, and what is known of their values."""
+
+    hlo: Hlo
+    op: Operation
+    known: Mapping[Value, Array]
+    functions: Mapping[str, Operation]
+
+    def operands(self, count: int) -> tuple[Value, ...]:
+        if len(self.op.operands) != count:
+            raise self.op.error(f"needs {count} operands for '{name_of(self.op)}'")
+        return self.op.operands
+
+    def integers(self, value: Value) -> list[int]:
+        if value not in self.known:
+            raise depends_on_data(self.op)
+        return [int(number) for number in self.known[value].flat]
+
+    def pairs(self, value: Value) -> list[tuple[int, int]]:
+        numbers = self.integers(value)
+        return list(zip(numbers[::2], numbers[1::2]))
+
+    def shaped(self, sizes: Value, index: int = 0) -> TensorType:
+        """The type of a result whose shape is given by an operand, unless it is declared."""
+        declared = self.op.results[index].type
+        if sizes not in self.known and isinstance(declared, TensorType) and declared.is_static:
+            return declared
+        shape = self.integers(sizes)
+        if not isinstance(declared, TensorType | UnrankedTensorType) or min(shape, default=0) < 0:
+            raise self.op.error(f"cannot give {declared} the shape {shape}")
+        return TensorType(tuple(shape), declared.element)
+
+
+def name_of(op: Operation) -> str:
+    if op.name == "stablehlo.custom_call":
+        return _SHAPE_OPERANDS if _SHAPE_OPERANDS in op.attributes else f"@{op.string('call_target_name')}"
+    return op.name
+
+
+def depends_on_data(op: Operation) -> Error:
+    name = op.string("call_target_name", op.name)
+    return error_at(op.location, f"'{name}' has a shape that does not follow from the shapes of the arguments")
+
+
+def _assertion(site: Site) -> list[Value]:
+    holds, *numbers = (site.integers(value) for value in site.op.operands)
+    if all(holds):
+        return []
+    values = {str(at): str(number[0]) for at, number in enumerate(numbers) if number}
+    message = re.sub(r"\{(\d+)\}", lambda field: values.get(field[1], field[0]), site.op.string("error_message"))
+    raise Error(re.sub(r"[,. ]*Please see http\S+ for more details\.?", "", message))
+
+
+def _set_dimension_size(site: Site) -> Value:
+    (source, size), axis = site.op.operands, site.op.integer("dimension")
+    limits = [site.integers(size)[0] if at == axis else whole for at, whole in enumerate(source.shape)]
+    return site.hlo.slice(source, [0] * len(limits), limits)
+
+
+def _slice(site: Site) -> Value:
+    """Where the start is data, the extent may still be known: JAX adds it to the start to get the limit."""
+    hlo, (source, start, limit, stride) = site.hlo, site.op.operands
+    strides = site.integers(stride)
+    if start in site.known and limit in site.known:
+        return hlo.slice(source, site.integers(start), site.integers(limit), strides)
+    summands = limit.producer.operands if limit.producer and limit.producer.name == "stablehlo.add" else ()
+    if start in summands:
+        extents = site.integers(summands[summands[0] is start])
+    else:
+        extents = [max(0, (size - 1) * step + 1) for size, step in zip(site.shaped(limit).shape, strides)]
+    starts = [hlo.reshape(hlo.slice(start, [axis], [axis + 1]), []) for axis in range(len(extents))]
+    return hlo.slice(hlo.dynamic_slice(source, starts, extents), [0] * len(extents), extents, strides)
+
+
+def _gather(site: Site) -> Value:
+    source, indices, sizes = site.op.operands
+    attributes = site.op.attributes | {"slice_sizes": DenseArrayAttr.of(site.integers(sizes))}
+    return site.hlo.single("gather", source, indices, like=None, **attributes)
+
+
+def _convolution(site: Site) -> Value:
+    lhs, rhs, padding = site.op.operands
+    attributes = site.op.attributes | {"padding": padding_attribute(site.pairs(padding))}
+    return site.hlo.single("convolution", lhs, rhs, like=site.op.result.type, **attributes)
+
+
+def _reduce_window(site: Site) -> list[Value]:
+    count, reducer = len(site.op.results), called_computation(site.op, site.functions.get).body
+    *values, window, strides, base_dilations, window_dilations, padding = site.operands(2 * count + 5)
+    if len(reducer.arguments) != 2 * count:
+        raise site.op.error(f"needs a reducer with {2 * count} arguments")
+    return site.hlo.reduce_window(
+        values[:count],
+        values[count:],
+        site.integers(window),
+        lambda inner, *arguments: inner.inline(reducer, arguments),
+        site.integers(strides),
+        site.pairs(padding),
+        site.integers(base_dilations),
+        site.integers(window_dilations),
+    )
+
+
+def _top_k(site: Site) -> list[Value]:
+    source, k = site.operands(2)
+    return site.hlo.emit("chlo.top_k", [source], [source.type] * 2, k=IntegerAttr(site.integers(k)[0], I64))
+
+
+def _bit_generator(site: Site) -> Sequence[Value]:
+    state, shape = site.operands(2)
+    algorithm = {name: value for name, value in site.op.attributes.items() if name == "rng_algorithm"}
+    return site.hlo.create(
+        "stablehlo.rng_bit_generator", [state], [state.type, site.shaped(shape, -1)], algorithm
+    ).results
+
+
+def _rng(site: Site) -> None:
+    site.op.result.type = site.shaped(site.op.operands[2])
+
+
+def _with_shape_operands(site: Site) -> Sequence[Value]:
+    op = site.op
+    indices = op.integers(_SHAPE_OPERANDS)
+    if len(indices) != len(op.results) or not all(0 <= index < len(op.operands) for index in indices):
+        raise op.error("needs a shape operand for each result")
+    types: list[Type] = [site.shaped(op.operands[index], at) for at, index in enumerate(indices)]
+    kept = [value for index, value in enumerate(op.operands) if index not in indices]
+    attributes = {name: value for name, value in op.attributes.items() if name != _SHAPE_OPERANDS}
+    return site.hlo.create(op.name, kept, types, attributes).results
+
+
+def _broadcast(site: Site) -> Value:
+    source, shape = site.op.operands
+    return site.hlo.broadcast_in_dim(source, site.shaped(shape).shape, site.op.integers("broadcast_dimensions"))
+
+
+def _iota(site: Site) -> Value:
+    type = site.shaped(site.op.operands[0])
+    return site.hlo.iota(type.shape, site.op.integer("iota_dimension"), type.element)
+
+
+def _pad(site: Site) -> Value:
+    source, fill, *amounts = site.op.operands
+    return site.hlo.pad(source, fill, *map(site.integers, amounts))
+
+
+RULES: dict[str, Callable[[Site], Value | Sequence[Value] | None]] = {
+    **{f"@{target}": lambda site: site.operands(len(site.op.results)) for target in ANNOTATIONS},
+    _SHAPE_OPERANDS: _with_shape_operands,
+    "@shape_assertion": _assertion,
+    "@stablehlo.dynamic_reduce_window": _reduce_window,
+    "@stablehlo.dynamic_rng_bit_generator": _bit_generator,
+    "@stablehlo.dynamic_top_k": _top_k,
+    "stablehlo.dynamic_broadcast_in_dim": _broadcast,
+    "stablehlo.dynamic_conv": _convolution,
+    "stablehlo.dynamic_gather": _gather,
+    "stablehlo.dynamic_iota": _iota,
+    "stablehlo.dynamic_pad": _pad,
+    "stablehlo.dynamic_reshape": lambda site: site.hlo.reshape(
+        site.op.operands[0], site.shaped(site.op.operands[1]).shape
+    ),
+    "stablehlo.get_dimension_size": lambda site: site.hlo.dimension_size(
+        site.op.operands[0], site.op.integer("dimension")
+    ),
+    "stablehlo.real_dynamic_slice": _slice,
+    "stablehlo.rng": _rng,
+    "stablehlo.set_dimension_size": _set_dimension_size,
+}
+"""By `name_of`. A rule gives the values that replace its op, or None if it changed the op in place."""

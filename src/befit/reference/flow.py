@@ -1,0 +1,58 @@
+"""The ops of the flow dialect, so that a program can be run after it has been cut into kernels."""
+
+import numpy as np
+
+from befit.ir import Operation
+from befit.ir.dtypes import Array, tensor_bytes
+from befit.reference.numbers import convert, widen
+from befit.reference.rules import in_dialect, result_dtype
+
+
+def _bytes_of(x: Array) -> Array:
+    return np.ravel(x).view(np.uint8)
+
+
+def _slice_bytes(op: Operation, source: Array, offset: Array) -> Array:
+    taken = _bytes_of(source)[int(offset) :][: tensor_bytes(op.result.tensor)]
+    return taken.view(result_dtype(op)).reshape(op.result.shape)
+
+
+def _update_bytes(op: Operation, target: Array, offset: Array, update: Array) -> Array:
+    result = _bytes_of(target).copy()
+    result[int(offset) :][: update.nbytes] = _bytes_of(update)
+    return result.view(result_dtype(op)).reshape(op.result.shape)
+
+
+def _windows(op: Operation, source: Array) -> Array:
+    counts = np.indices(op.result.shape, sparse=True)
+    steps = zip(counts, op.integers("strides"), counts[source.ndim :], op.integers("dilations"))
+    return np.asarray(source[tuple(place * stride + offset * dilation for place, stride, offset, dilation in steps)])
+
+
+def _insert(op: Operation, target: Array, update: Array) -> Array:
+    result = target.copy()
+    result[tuple(slice(start, start + size) for start, size in zip(op.integers("starts"), update.shape))] = update
+    return result
+
+
+def _product(op: Operation, left: Array, right: Array) -> Array:
+    outer = list(range(op.result.tensor.rank - 1))
+    axes = list(range(left.ndim))
+    varying = [axis for axis in axes if axis not in outer or right.shape[axis] != 1]
+    matrices = widen(right).reshape([right.shape[axis] for axis in (*varying, -1)])
+    total = np.einsum(widen(left), axes, matrices, [*varying, left.ndim], [*outer, left.ndim], optimize=True)
+    return convert(np.asarray(total), result_dtype(op))
+
+
+RULES = in_dialect(
+    "flow",
+    {
+        "insert": _insert,
+        "product": _product,
+        "stage": lambda op, *values: list(values),
+        "tensor.empty": lambda op: np.zeros(op.result.shape, result_dtype(op)),
+        "tensor.slice": _slice_bytes,
+        "tensor.update": _update_bytes,
+        "windows": _windows,
+    },
+)
