@@ -1,5 +1,6 @@
 """A small interpreter of resources, for checking that a rewrite keeps the bytes that a program reads and writes."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from befit.ir.symbols import Symbols, symbols_of
 
 
 class View(NamedTuple):
-    memory: int
+    memory: int | str
     offset: int
     length: int
 
@@ -25,6 +26,7 @@ _ARITHMETIC = {
     "stablehlo.remainder": lambda a, b: np.fmod(a, b),
     "stablehlo.and": lambda a, b: a & b,
     "stablehlo.compare": lambda a, b: a < b,
+    "arith.index_cast": int,
     "stream.scalar": int,
     "stream.resource.size": lambda view: view.length,
     "util.buffer.size": lambda view: view.length,
@@ -45,20 +47,23 @@ class Machine:
 
     def __init__(self, module, run_kernel=None):
         self.module, self.symbols, self.run_kernel = module, Symbols(module), run_kernel
-        self.memories, self.trace, self.copied = [], [], 0
+        self.memories, self.trace, self.copied, self.allocations = {}, [], 0, itertools.count()
         self.globals = {}
         for name, op in symbols_of(module).items():
             if op.name == "util.global":
                 initial = op.attributes.get("initial_value")
                 is_buffer = str(op.attributes["type"].value).startswith("!")
-                self.globals[name] = self.allocate(bytes(64)) if is_buffer and initial else getattr(initial, "value", 0)
+                self.globals[name] = (
+                    self.allocate(bytes(64), name) if is_buffer and initial else getattr(initial, "value", 0)
+                )
         for op in module.body:
             if op.name == "util.initializer":
                 self.run(op.regions[0], [], {})
 
-    def allocate(self, data):
-        self.memories.append(np.frombuffer(bytearray(data), np.uint8))
-        return View(len(self.memories) - 1, 0, len(data))
+    def allocate(self, data, name=None):
+        name = name or next(self.allocations)
+        self.memories[name] = np.frombuffer(bytearray(data), np.uint8)
+        return View(name, 0, len(data))
 
     def bytes_of(self, view):
         return self.memories[view.memory][view.offset : view.offset + view.length]

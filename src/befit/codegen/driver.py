@@ -26,11 +26,14 @@ class Linkage:
         self.symbols = symbols
         self.functions: dict[Operation, str] = {}
         self.kernels: dict[Operation, str] = {}
+        self.loop_depths: dict[Operation, list[int]] = {}
+        """For each kernel, how deep in loops each of its dispatches lies."""
 
     def function(self, op: Operation) -> str:
         return self.functions.setdefault(op, f"function{len(self.functions)}")
 
-    def kernel(self, op: Operation) -> str:
+    def kernel(self, op: Operation, loop_depth: int) -> str:
+        self.loop_depths.setdefault(op, []).append(loop_depth)
         return self.kernels.setdefault(op, f"kernel{len(self.kernels)}")
 
 
@@ -76,6 +79,9 @@ class _Driver:
         self.context = code.arguments[0]
         self.cancelled = self.context.offset(Context.CANCELLED, "ptr").load("ptr", align=8)
         self.values: dict[Value, Register] = {}
+        self.loop_depth = 0
+        self.slots: list[Register] = []
+        """Those of the op being emitted."""
 
     def run(self, block: Block, arguments: Iterable[Register]) -> list[Register]:
         """Emit a block. Gives the operands of its terminator."""
@@ -83,6 +89,8 @@ class _Driver:
         for op in block:
             if op is not block.last:
                 self.values.update(zip(op.results, self._emit(op, [self.values[value] for value in op.operands])))
+            while self.slots:  # so that a long function's slots share the stack
+                self.code.call("llvm.lifetime.end.p0", [self.slots.pop()], "void")
         return [self.values[value] for value in block.terminator.operands]
 
     def _emit(self, op: Operation, operands: list[Register]) -> Sequence[Register]:
@@ -154,7 +162,7 @@ class _Driver:
                 pointers.append(slots[-1])
             else:
                 pointers.append(pointers[tied] if tied >= 0 else next(in_memory))
-        self.code.call(self.linkage.kernel(kernel), [self.context, *pointers], "void")
+        self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers], "void")
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
 
     def _copy(self, source: Register, target: Register, length: int) -> None:
@@ -176,6 +184,7 @@ class _Driver:
 
     def _loop(self, op: Operation, initial: list[Register]) -> list[Register]:
         code, state = self.code, [self.code.variable(register) for register in initial]
+        self.loop_depth += 1
         with code.forever() as after:
             proceed, *current = self.run(op.body, [variable.get() for variable in state])
             code.exit_if(~proceed, after)
@@ -184,6 +193,7 @@ class _Driver:
                 variable.set(register)
             flag = code.value(f"load volatile i32, {self.cancelled}, align 4", "i32")
             self._leave_if(flag.compare("ne", 0), code.constant("i32", Status.CANCELLED))
+        self.loop_depth -= 1
         return current
 
     def _switch(self, op: Operation, selector: Register) -> list[Register]:
@@ -212,7 +222,9 @@ class _Driver:
             self.code.leave(status)
 
     def _slot(self, type: TensorType) -> Register:
-        return self.code.stack_bytes(tensor_bytes(type), align=16)
+        self.slots.append(self.code.stack_bytes(tensor_bytes(type), align=16))
+        self.code.call("llvm.lifetime.start.p0", self.slots[-1:], "void")
+        return self.slots[-1]
 
     def _spill(self, value: Value) -> Register:
         slot = self._slot(value.tensor)

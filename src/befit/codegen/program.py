@@ -14,6 +14,9 @@ from befit.ir.symbols import Symbols
 _KERNEL_UNITS = 4
 """Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
 
+_INLINED_DISPATCHES = 256
+"""LLVM's time grows with the square of the number of loops that are inlined into one function."""
+
 
 @dataclass(frozen=True)
 class NativeCode:
@@ -38,9 +41,20 @@ def emit_units(module: Operation, target: Target) -> tuple[list[Unit], dict[str,
             emit_function(main, target, function, linkage)
         if flow.ENTRY in function.attributes:
             entries[func.name_of(function)] = emit_entry(main, function, linkage)
-    large = [kernel for kernel in linkage.kernels if not kernels.is_tiny(kernel)]
+    inlined = _inlined_kernels(linkage)
+    large = [kernel for kernel in linkage.kernels if kernel not in inlined]
     others = [Unit() for _ in large[:_KERNEL_UNITS]]
     homes = {kernel: others[number % len(others)] for number, kernel in enumerate(large)}
     for kernel, symbol in linkage.kernels.items():
         kernels.emit_kernel(homes.get(kernel, main), target, kernel, symbol, kernel in homes)
     return [main, *others], entries
+
+
+def _inlined_kernels(linkage: Linkage) -> set[Operation]:
+    """The tiny ones, as far as the budget goes. Those in the deepest loops come first."""
+    inlined, budget = set(), _INLINED_DISPATCHES
+    for kernel, depths in sorted(linkage.loop_depths.items(), key=lambda item: -max(item[1])):
+        if len(depths) <= budget and kernels.is_tiny(kernel):
+            inlined.add(kernel)
+            budget -= len(depths)
+    return inlined

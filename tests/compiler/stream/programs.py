@@ -160,7 +160,7 @@ class Lowered:
         machine, buffers = Machine(self.module, run_kernel), self._buffers(arguments)
         machine.call("main", *map(machine.allocate, buffers))
         self.copied = machine.copied
-        return self._results(buffers, machine.memories)
+        return self._results(buffers, list(machine.memories.values()))
 
     def execute(self, *arguments, cancelled=False):
         with mock.patch.multiple(kernels, emit_kernel=emit_kernel, is_tiny=lambda k: len(k.body.arguments) < 2):

@@ -10,9 +10,13 @@ from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
 from befit.compiler.stream.storage import Assignment
 from befit.compiler.stream.verifier import verify_stream
-from befit.dialects import flow, func
+from befit.dialects import flow
 from befit.ir import Builder, IntegerAttr, Operation, SymbolRefAttr
 from befit.ir.symbols import is_public, symbols_of, unused_name
+from befit.passes.iree.block_arguments import simplify_block_arguments
+from befit.passes.iree.fold_subviews import fold_subviews
+from befit.passes.iree.ipo import optimize_signatures
+from befit.passes.iree.propagate_subviews import propagate_subviews
 
 __all__ = ["Pool", "derived_pool", "lower_to_stream"]
 
@@ -20,7 +24,20 @@ __all__ = ["Pool", "derived_pool", "lower_to_stream"]
 def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True) -> None:
     """Without `optimize`, every copy is made and subviews stay as they are. The results are the same."""
     plan_memory(module, weights, optimize)
+    if optimize:
+        simplify_addresses(module)
     verify_stream(module)
+
+
+def simplify_addresses(module: Operation) -> None:
+    """Turn every use of a subview into a base and an offset, and pass between blocks and functions only what varies."""
+    propagate_subviews(module, fold_yields=True)
+    fold_subviews(module)
+    simplify_block_arguments(module)
+    optimize_signatures(module)
+    # Constants that came in from callers, or out of loops, open up more of the same.
+    fold_subviews(module)
+    simplify_block_arguments(module)
 
 
 def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:

@@ -126,12 +126,10 @@ class _Rewriter:
             end = block.terminator
             final = [self._address(storage, Builder.ahead_of(end), inner) for storage in carried]
             end.set_operands([*end.operands, *final])
-        if carried:
-            types = [*(result.type for result in op.results), *[RESOURCE] * len(carried)]
-            results = builder.create(op.name, [*op.operands, *initial], types, op.attributes, op.regions).results
-            op.regions, count = (), len(op.results)
-            op.replace(results[:count])
-            addresses.update(zip(carried, results[count:]))
+        results = [Value(RESOURCE, op, 0) for _ in carried]
+        op.set_operands([*op.operands, *initial])
+        op.set_results([*op.results, *results])
+        addresses.update(zip(carried, results))
 
     def _address(self, storage: Storage, builder: Builder, addresses: _Addresses) -> Value:
         parts = []

@@ -25,13 +25,14 @@ from befit.ir import (
     DenseElementsAttr,
     Operation,
     Region,
+    StringAttr,
     SymbolRefAttr,
     TensorType,
     Type,
     Value,
 )
 from befit.ir.dtypes import tensor_bytes
-from befit.passes.indices import Indices
+from befit.passes.iree.indices import Indices
 from befit.runtime.convention import Buffer
 
 _POOLED_SPLAT_BYTES = 4096
@@ -89,7 +90,7 @@ class _Bufferizer:
         self, source: Operation, name: str, callees: Mapping[str, Function], weights: Pool, derived: Pool
     ) -> None:
         self.source, self.callees, self.weights, self.derived = source, callees, weights, derived
-        op = func.create(name, [RESOURCE] * len(Buffer), private=True, location=source.location)
+        op = func.create(name, [RESOURCE] * len(Buffer), location=source.location)
         self.function = Function(op, Indices(op.body))
         self.index, self.sizes = self.function.indices.constant, self.function.sizes
         self.builder = Builder(op.body, location=source.location)
@@ -109,6 +110,7 @@ class _Bufferizer:
             if is_entry or _in_memory(value.type):
                 function.outputs[index] = self._parameter(_bytes(value))
         if not is_entry:
+            function.op.attributes["sym_visibility"] = StringAttr("private")
             self.registers |= {
                 value: function.op.body.add_argument(value.type) for value in _registers(block.arguments)
             }

@@ -114,7 +114,7 @@ class Timeline:
         return {buffer: None for buffer in touched if buffer.block is not block}
 
     def _trace(self, block: Block, needed: dict[Value, int]) -> dict[Value, int]:
-        """Walk backwards. `needed` maps each live buffer to the end of its current span; what is live on entry remains."""
+        """Walk backwards. `needed` maps each live buffer to the end of its span, and ends as on entry."""
         for op in reversed(self.extents[block].steps):
             if op in self.commands:
                 self._trace_command(self.commands[op], needed)

@@ -14,7 +14,7 @@ from befit.compiler.stream.liveness import Command, Timeline
 from befit.compiler.stream.storage import Assignment, Elision, Storage
 from befit.dialects.stream import Access, Range
 from befit.ir import Operation, Value
-from befit.passes.indices import known
+from befit.passes.iree.indices import known
 
 _MOST_TOUCHES = 512
 """A part that waits through more touches of the whole is copied, which keeps the time to plan linear."""
@@ -87,7 +87,7 @@ def _is_free(touches: list[_Touch], start: int, stop: int, first: int, copied: i
 
 
 def _hoist(value: Value, before: Operation, timeline: Timeline) -> bool:
-    """Make a value available ahead of an op of its block, unless it depends on memory, a loop or a branch after that."""
+    """Make a value available ahead of an op, unless it depends on a later command, loop or branch."""
     late: dict[Operation, None] = {}
     pending = [value]
     while pending:

@@ -10,32 +10,32 @@ def known(value: Value) -> int | None:
     return number.value if isinstance(number, IntegerAttr) else None
 
 
+def constant(builder: Builder, number: int) -> Value:
+    return builder.create("arith.constant", (), [INDEX], {"value": IntegerAttr.wrapping(number, INDEX)}).result
+
+
+def folded_sum(builder: Builder, left: Value, right: Value) -> Value | None:
+    first, second = known(left), known(right)
+    if first == 0 or second == 0:
+        return right if first == 0 else left
+    return None if first is None or second is None else constant(builder, first + second)
+
+
+def add(builder: Builder, left: Value, right: Value) -> Value:
+    return folded_sum(builder, left, right) or builder.create("arith.addi", [left, right], [INDEX]).result
+
+
 class Indices:
     """Keeps one of each constant at the head of a function, where it dominates every use."""
 
     def __init__(self, entry: Block) -> None:
         self._entry = entry
         self._constants: dict[int, Value] = {}
-        for op in entry:
-            if op.name != "arith.constant":
-                break
-            if op.result.type is INDEX and (number := known(op.result)) is not None:
-                self._constants[number] = op.result
 
     def constant(self, number: int) -> Value:
         if number not in self._constants:
-            value = IntegerAttr.wrapping(number, INDEX)
-            head = Builder(self._entry, self._entry.first)
-            self._constants[number] = head.create("arith.constant", (), [INDEX], {"value": value}).result
+            self._constants[number] = constant(Builder(self._entry, self._entry.first), number)
         return self._constants[number]
-
-    def add(self, builder: Builder, left: Value, right: Value) -> Value:
-        first, second = known(left), known(right)
-        if first == 0 or second == 0:
-            return right if first == 0 else left
-        if first is not None and second is not None:
-            return self.constant(first + second)
-        return builder.create("arith.addi", [left, right], [INDEX]).result
 
     def subview(self, builder: Builder, resource: Value, offset: int | Value, length: int) -> Value:
         size = builder.create("stream.resource.size", [resource], [INDEX]).result

@@ -1,0 +1,137 @@
+"""A module seen whole: its functions and globals, and everything that refers to them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from befit.dialects import registry
+from befit.ir import ArrayAttr, Attribute, DictionaryAttr, Operation, SymbolRefAttr, Trait
+from befit.ir.symbols import is_public
+
+_FUNCTIONS = ("func.func", "util.func")
+_CALLS = ("func.call", "util.call")
+_BLIND_TO_GLOBALS = ("stream.resource.", "util.optimization_barrier", "util.do_not_optimize")
+
+
+@dataclass
+class Uses:
+    calls: list[Operation] = field(default_factory=list)
+    loads: list[Operation] = field(default_factory=list)
+    stores: list[Operation] = field(default_factory=list)
+    others: list[Operation] = field(default_factory=list)
+    """Ops that take its address, or name it in some attribute."""
+
+    @property
+    def is_indirect(self) -> bool:
+        return any(op.name == "util.global.address" for op in self.others)
+
+
+class Program:
+    """A snapshot: make a new one after calls, accesses or symbols change. A nested module is a world of its own."""
+
+    def __init__(self, module: Operation) -> None:
+        self.module = module
+        self.functions = {op.string("sym_name"): op for op in module.body if op.name in _FUNCTIONS}
+        self.globals = {op.string("sym_name"): op for op in module.body if op.name == "util.global"}
+        self.initializers = [op for op in module.body if op.name == "util.initializer"]
+        self.bodies = [op for op in (*self.initializers, *self.functions.values()) if op.regions[0].blocks]
+        self.uses = {name: Uses() for name in self.functions | self.globals}
+        for op in (module, *(inner for top in module.body for inner in _within(top))):
+            for key, attribute in op.attributes.items():
+                for reference in _references(attribute):
+                    self._note(op, key, reference)
+
+    def _note(self, op: Operation, key: str, reference: SymbolRefAttr) -> None:
+        if (uses := self.uses.get((reference.root, *reference.nested)[-1])) is None:
+            return
+        direct = {"util.global.load": uses.loads, "util.global.store": uses.stores, **dict.fromkeys(_CALLS, uses.calls)}
+        is_direct = op.name in direct and key in ("global", "callee") and not reference.nested
+        (direct[op.name] if is_direct else uses.others).append(op)
+
+    def is_internal(self, name: str) -> bool:
+        """Whether this module holds both the body of a function and every way of calling it."""
+        function = self.functions[name]
+        return bool(function.regions[0].blocks) and not is_public(function) and not self.uses[name].others
+
+    def body_of(self, op: Operation) -> Operation:
+        """The function or initializer that holds an op."""
+        while op.parent_op and op.parent_op is not self.module:
+            op = op.parent_op
+        return op
+
+    def is_set_by_initializers(self, name: str) -> bool:
+        """Whether a global keeps its value once the initializers have run, as far as this module is concerned."""
+        uses = self.uses[name]
+        return not uses.is_indirect and all(self.body_of(op).name == "util.initializer" for op in uses.stores)
+
+    def initializing(self) -> set[Operation]:
+        """The initializers, and the functions that they may lead to."""
+        reached, pending = set(self.initializers), list(self.initializers)
+        while pending:
+            for op in pending.pop().walk():
+                references = (reference for value in op.attributes.values() for reference in _references(value))
+                callees = {
+                    self.functions[reference.root] for reference in references if reference.root in self.functions
+                }
+                pending += callees - reached
+                reached |= callees
+        return reached
+
+    def merge_globals(self, survivors: Mapping[str, str]) -> None:
+        """Erase each of these globals with its stores, and let another stand for it."""
+        for name in survivors:
+            uses = self.uses[name]
+            for op in (*uses.loads, *uses.others):
+                op.attributes = {key: _renamed(value, survivors) for key, value in op.attributes.items()}
+            for op in (*uses.stores, self.globals[name]):
+                op.erase()
+
+
+def global_of(access: Operation) -> str:
+    return access.get("global", SymbolRefAttr).root
+
+
+def is_access(op: Operation) -> bool:
+    return op.name in ("util.global.load", "util.global.store")
+
+
+def may_touch_globals(op: Operation) -> bool:
+    """True of calls and of ops that we do not know, and of any op that holds one of those or an access."""
+    harmless = Trait.PURE | Trait.TERMINATOR
+    definitions = ((inner.name, registry().operations.get(inner.name)) for inner in op.walk())
+    return not all(
+        name.startswith(_BLIND_TO_GLOBALS) or (known and known.traits & harmless) for name, known in definitions
+    )
+
+
+def erase_dead_ops(function: Operation) -> None:
+    for op in reversed(list(function.walk())):
+        if op.results and not any(result.users for result in op.results) and registry().is_pure(op):
+            op.erase()
+
+
+def _within(op: Operation) -> Iterator[Operation]:
+    return iter((op,)) if op.name == "builtin.module" else op.walk()
+
+
+def _references(attribute: Attribute) -> Iterator[SymbolRefAttr]:
+    if isinstance(attribute, SymbolRefAttr):
+        yield attribute
+    elif isinstance(attribute, ArrayAttr):
+        for value in attribute.values:
+            yield from _references(value)
+    elif isinstance(attribute, DictionaryAttr):
+        for _, value in attribute.entries:
+            yield from _references(value)
+
+
+def _renamed(attribute: Attribute, names: Mapping[str, str]) -> Attribute:
+    match attribute:
+        case SymbolRefAttr(root, ()):
+            return SymbolRefAttr(names.get(root, root))
+        case ArrayAttr(values):
+            return ArrayAttr(tuple(_renamed(value, names) for value in values))
+        case DictionaryAttr(entries):
+            return DictionaryAttr(tuple((key, _renamed(value, names)) for key, value in entries))
+    return attribute
