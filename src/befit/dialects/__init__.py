@@ -7,12 +7,17 @@ from befit.ir import Registry
 
 _MODULES = (
     "builtin",
+    "chlo",
     "flow",
     "func",
     "iree_input",
+    "quant.syntax",
+    "stablehlo.ops",
+    "sdy",
     "stream",
     "tfrt",
     "util",
+    "vhlo.dialect",
 )
 
 

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from befit.ir.arity import Arity
 from befit.ir.core import Operation
+from befit.ir.symbols import Symbols
 
 if TYPE_CHECKING:
     from befit.ir.encoding import Encoding
@@ -42,11 +44,27 @@ class OpDefinition:
     syntax: OpSyntax | None = None
     """The custom form. Without it, the op is read and printed in generic form only."""
     verify: Callable[[Operation], None] | None = None
+    verify_symbols: Callable[[Operation, Symbols], None] | None = None
+    """Checks the op against the symbols that it names, once all else has been verified."""
 
     @cached_property
     def inherent(self) -> dict[str, bool]:
         """Whether each inherent attribute is required, in the alphabetical order that bytecode stores them in."""
         return dict(sorted((name.rstrip("?"), not name.endswith("?")) for name in self.attributes.split()))
+
+    @cached_property
+    def arities(self) -> tuple[Arity, Arity, Arity]:
+        """Of the operands, the results and the regions."""
+        return Arity("operand", self.operands), Arity("result", self.results), Arity("region", self.regions)
+
+    def check_form(self, op: Operation) -> None:
+        """Raise unless the op has as many operands, results and regions as declared, and every required attribute."""
+        for arity, items in zip(self.arities, (op.operands, op.results, op.regions)):
+            if len(items) != arity.exact:
+                arity.sizes(op, len(items))
+        for name, is_required in self.inherent.items():
+            if is_required and name not in op.attributes:
+                raise op.error(f"needs the attribute '{name}'")
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,8 @@ class Parser(Protocol):
         """`%x: i32 loc(...)`, with a dictionary ahead of the location if `attributes` is there to take it."""
 
     def successor(self) -> Block: ...
-    def region(self, arguments: Sequence[Argument] = ()) -> Region: ...
+    def region(self, arguments: Sequence[Argument] = (), isolated: bool = False) -> Region:
+        """An isolated region sees no name from outside, and may define any of them again."""
 
 
 class Printer(Protocol):
@@ -149,7 +150,7 @@ class OpSyntax(Protocol):
 
     def parse(self, parser: Parser, state: OperationState, /) -> None: ...
     def print(self, printer: Printer, op: Operation, definition: OpDefinition, /) -> str:
-        """The text, with its leading space. An `Error` makes the printer use the generic form."""
+        """The text, with its leading space. If the op is malformed and this raises, the generic form is used."""
 
 
 @dataclass(frozen=True)

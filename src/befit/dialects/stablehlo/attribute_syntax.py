@@ -1,0 +1,216 @@
+"""The text of StableHLO's attributes and types."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from befit.dialects.stablehlo import attributes as hlo
+from befit.dialects.stablehlo import meshes
+from befit.ir import DYNAMIC, ArrayAttr, Attribute, IntegerType, Operation, TensorType, Type, Value
+from befit.ir.codecs import bracketed
+from befit.ir.syntax import DialectSyntax, Parser, Printer
+
+ENUMS = {
+    "comparison_direction": ("EQ", "NE", "GE", "GT", "LE", "LT"),
+    "comparison_type": ("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"),
+    "fft_type": ("FFT", "IFFT", "RFFT", "IRFFT"),
+    "precision": ("DEFAULT", "HIGH", "HIGHEST"),
+    "result_accuracy_mode": ("DEFAULT", "HIGHEST", "TOLERANCE"),
+    "rng_algorithm": ("DEFAULT", "THREE_FRY", "PHILOX"),
+    "rng_distribution": ("UNIFORM", "NORMAL"),
+    "transpose": ("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),
+}
+_NAMED_RESULTS = {
+    "stablehlo.batch_norm_grad": ("grad_operand", "grad_scale", "grad_offset"),
+    "stablehlo.batch_norm_training": ("output", "batch_mean", "batch_var"),
+    "stablehlo.rng_bit_generator": ("output_state", "output"),
+}
+
+
+def read_enum(parser: Parser, kind: str) -> hlo.EnumAttr:
+    start, value = parser.position, parser.keyword()
+    if value not in ENUMS[kind]:
+        raise parser.error(f"expected one of {', '.join(ENUMS[kind])}", start)
+    return hlo.EnumAttr(kind, value)
+
+
+def _read_boolean(parser: Parser) -> bool:
+    if parser.accept("true"):
+        return True
+    parser.expect("false")
+    return False
+
+
+def _read_sizes(parser: Parser, brackets: str = "[]") -> tuple[int, ...]:
+    return tuple(parser.enclosed(brackets, lambda: DYNAMIC if parser.accept("?") else parser.integer()))
+
+
+def _read_sub_axis(parser: Parser) -> meshes.SubAxisInfo:
+    parser.expect("(")
+    before = parser.integer()
+    parser.expect(")")
+    return meshes.SubAxisInfo(before, parser.integer())
+
+
+def _read_kind(parser: Parser, kind: type[Attribute], read: Callable[[], Attribute]) -> Attribute:
+    start = parser.position
+    if not isinstance(attribute := read(), kind):
+        raise parser.error(f"expected an attribute of kind {kind.__name__}", start)
+    return attribute
+
+
+_REQUIRED = object()
+
+
+class _Field(NamedTuple):
+    read: Callable[[Parser], Any]
+    write: Callable[[Printer, Any], str]
+    default: object = _REQUIRED
+    """A field that has this value is not printed."""
+
+
+_INTEGER = _Field(lambda parser: parser.integer(), lambda printer, value: str(value))
+_INTEGERS = _Field(lambda parser: parser.integers(), lambda printer, values: bracketed(values))
+_OPTIONAL_INTEGER, _OPTIONAL_INTEGERS = _INTEGER._replace(default=0), _INTEGERS._replace(default=())
+_REAL = _Field(lambda parser: parser.real(), lambda printer, value: printer.real(value), 0.0)
+_BOOLEAN = _Field(_read_boolean, lambda printer, value: str(bool(value)).lower())
+_STRING = _Field(lambda parser: parser.string(), lambda printer, value: printer.string(value))
+_TYPE = _Field(lambda parser: parser.type(), lambda printer, value: printer.type(value))
+_ATTRIBUTE = _Field(lambda parser: parser.attribute(), lambda printer, value: printer.attribute(value))
+_ARRAY = _ATTRIBUTE._replace(read=lambda parser: _read_kind(parser, ArrayAttr, parser.attribute))
+_MODE = _ATTRIBUTE._replace(
+    read=lambda parser: _read_kind(
+        parser, hlo.EnumAttr, lambda: parser.dialect_attribute("stablehlo", "result_accuracy_mode")
+    )
+)
+_SUB_AXIS = _Field(_read_sub_axis, lambda printer, value: f"({value.pre_size}){value.size}", None)
+
+_STRUCTS: dict[str, tuple[type[Attribute], list[_Field]]] = {
+    "axis_ref": (meshes.AxisRef, [_STRING, _SUB_AXIS]),
+    "channel_handle": (hlo.ChannelHandle, [_INTEGER, _INTEGER]),
+    "dot": (hlo.DotDimensions, [_OPTIONAL_INTEGERS] * 4),
+    "dot_algorithm": (hlo.DotAlgorithm, [_TYPE] * 3 + [_INTEGER] * 3 + [_BOOLEAN]),
+    "gather": (hlo.GatherDimensions, [_OPTIONAL_INTEGERS] * 5 + [_OPTIONAL_INTEGER]),
+    "mesh": (meshes.Mesh, [_ARRAY, _ATTRIBUTE._replace(default=None)]),
+    "mesh_axis": (meshes.MeshAxis, [_STRING, _INTEGER]),
+    "output_operand_alias": (hlo.OutputOperandAlias, [_INTEGERS, _INTEGER, _INTEGERS]),
+    "replica_group_mesh_axes": (meshes.ReplicaGroupMeshAxes, [_ATTRIBUTE, _ARRAY]),
+    "result_accuracy": (hlo.ResultAccuracy, [_REAL, _REAL, _OPTIONAL_INTEGER, _MODE]),
+    "scatter": (hlo.ScatterDimensions, [_OPTIONAL_INTEGERS] * 5 + [_OPTIONAL_INTEGER]),
+}
+"""The attributes that are spelled `<name = value, ...>`, with how each field of the class is spelled."""
+
+
+def _read_fields(parser: Parser, kind: type[Attribute], spellings: list[_Field]) -> Attribute:
+    """Up to and with the closing bracket."""
+    start, fields = parser.position, dict(zip(kind.__match_args__, spellings))
+    values: dict[str, object] = {}
+
+    def entry() -> None:
+        at, name = parser.position, parser.keyword()
+        if name not in fields or name in values:
+            raise parser.error(f"expected one of {', '.join(name for name in fields if name not in values)}", at)
+        parser.expect("=")
+        values[name] = fields[name].read(parser)
+
+    while not parser.accept(">"):  # a comma may follow the last entry
+        entry()
+        if not parser.at(">"):
+            parser.expect(",")
+    for name, field in fields.items():
+        if values.setdefault(name, field.default) is _REQUIRED:
+            raise parser.error(f"the field '{name}' is missing", start)
+    return kind(**values)
+
+
+def _write_fields(printer: Printer, attribute: Attribute, spellings: list[_Field]) -> str:
+    fields = zip(attribute.fields().items(), spellings)
+    return ", ".join(f"{name} = {how.write(printer, value)}" for (name, value), how in fields if value != how.default)
+
+
+def read_convolution_dimensions(parser: Parser) -> hlo.ConvDimensions:
+    """`[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`"""
+
+    def layout(first: str, second: str) -> tuple[Any, ...]:
+        start = parser.position
+        roles = parser.enclosed(
+            "[]", lambda: next(filter(parser.accept, (first, second, "?")), None) or parser.integer()
+        )
+        spatial = range(len(roles) - roles.count("?") - 2)
+        positions = {role: position for position, role in enumerate(roles) if role != "?"}
+        if positions.keys() != {first, second, *spatial}:
+            raise parser.error(f"expected {first}, {second} and the spatial dimensions from 0, once each", start)
+        return positions[first], positions[second], tuple(positions[index] for index in spatial)
+
+    input = layout("b", "f")
+    parser.expect("x")
+    kernel = layout("i", "o")
+    parser.expect("->")
+    return hlo.ConvDimensions(*input, *kernel, *layout("b", "f"))
+
+
+def write_convolution_dimensions(dimensions: hlo.ConvDimensions) -> str | None:
+    """None if the dimensions are not a permutation, which only the raw form can show."""
+    fields, layouts = list(dimensions.fields().values()), []
+    for (first, second, spatial), letters in zip((fields[:3], fields[3:6], fields[6:]), ("bf", "io", "bf")):
+        roles = dict(zip((first, second, *spatial), (*letters, *range(len(spatial)))))
+        if sorted(roles) != list(range(len(spatial) + 2)):
+            return None
+        layouts.append(bracketed([roles[position] for position in sorted(roles)]))
+    return "{}x{}->{}".format(*layouts)
+
+
+_RAW_CONVOLUTION = [_INTEGER, _INTEGER, _INTEGERS] * 3
+
+
+class StablehloSyntax(DialectSyntax):
+    def parse_type(self, parser: Parser, mnemonic: str) -> Type | None:
+        return meshes.FutureType(tuple(parser.enclosed("<>", parser.type))) if mnemonic == "future" else None
+
+    def parse_attribute(self, parser: Parser, mnemonic: str) -> Attribute | None:
+        if mnemonic == "bounds":
+            return hlo.Bounds(_read_sizes(parser, "<>"))
+        if mnemonic in ENUMS and not parser.at("<"):
+            return read_enum(parser, mnemonic)
+        if mnemonic not in (*ENUMS, *_STRUCTS, "conv", "type_extensions", "sub_axis_info"):
+            return None
+        parser.expect("<")
+        if mnemonic in _STRUCTS:
+            return _read_fields(parser, *_STRUCTS[mnemonic])
+        if mnemonic == "conv" and parser.accept("raw"):
+            return _read_fields(parser, hlo.ConvDimensions, _RAW_CONVOLUTION)
+        attribute: Attribute
+        if mnemonic == "conv":
+            attribute = read_convolution_dimensions(parser)
+        elif mnemonic == "type_extensions":
+            parser.expect("bounds", "=")
+            attribute = hlo.Bounds(_read_sizes(parser))
+        else:
+            attribute = _read_sub_axis(parser) if mnemonic == "sub_axis_info" else read_enum(parser, mnemonic)
+        parser.expect(">")
+        return attribute
+
+    def print_body(self, printer: Printer, item: Type | Attribute) -> str | None:
+        match item:
+            case hlo.EnumAttr(kind, value):
+                return f"{kind}<{value}>" if kind == "result_accuracy_mode" else f"{kind} {value}"
+            case hlo.ConvDimensions():
+                layouts = write_convolution_dimensions(item)
+                return f"conv<{layouts or 'raw ' + _write_fields(printer, item, _RAW_CONVOLUTION)}>"
+            case hlo.Bounds(bounds):
+                return f"bounds<{', '.join('?' if bound == DYNAMIC else str(bound) for bound in bounds)}>"
+            case meshes.SubAxisInfo():
+                return f"sub_axis_info<{_SUB_AXIS.write(printer, item)}>"
+            case meshes.FutureType(types):
+                return f"future<{printer.types(types)}>"
+        for mnemonic, (struct, spellings) in _STRUCTS.items():
+            if isinstance(item, struct):
+                return f"{mnemonic}<{_write_fields(printer, item, spellings)}>"
+        return None
+
+    def name_hint(self, op: Operation, value: Value) -> str | None:
+        if value.owner is not op:
+            return "iterArg" if op.name == "stablehlo.while" else None
+        if op.name == "stablehlo.constant":
+            return "c" if isinstance(value.type, TensorType) and isinstance(value.element, IntegerType) else "cst"
+        names = _NAMED_RESULTS.get(op.name, ())
+        return names[value.index] if len(names) == len(op.results) else None
