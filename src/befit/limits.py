@@ -77,3 +77,6 @@ GRAPH_NODES = 500_000
 
 DYNAMIC_CALL_DEPTH = 100
 """Functions with dynamic shapes that call one another."""
+
+DIMENSION_LIST = 1024
+"""The integers in an attribute of a VHLO op that lists dimensions, sizes or strides."""

@@ -1,1 +1,43 @@
-"""Turn what a framework exports into one module of StableHLO functions."""
+"""From a model as a framework saves it to one module of StableHLO functions, with a path on every argument and result."""
+
+import os
+
+from befit.errors import Error
+from befit.files import PathLike, map_file
+from befit.formats import bytecode, text
+from befit.importers import jax_export, saved_model, stablehlo
+from befit.ir import Module
+
+_KINDS = "a serialized jax.export, StableHLO as text or bytecode, or a SavedModel folder"
+
+
+def import_model(source: object) -> Module:
+    """`source` is a path, bytes, a `jax.export.Exported` or a `Module`, which is not changed. Content decides."""
+    if isinstance(source, Module):
+        return stablehlo.import_module(source.clone(), "the module")
+    if isinstance(source, bytes | bytearray | memoryview):
+        # Weights stay views of the data, so it must be data that cannot change.
+        return _import_data(memoryview(bytes(source)), "<bytes>")
+    if isinstance(source, str | os.PathLike):
+        return _import_path(source)
+    if jax_export.is_exported(source):
+        return jax_export.import_exported(source)
+    raise Error(f"a model is a path, bytes, a jax.export.Exported or a Module, not a {type(source).__name__}")
+
+
+def _import_path(path: PathLike) -> Module:
+    if saved_model.is_saved_model(path):
+        return saved_model.import_saved_model(path)
+    return _import_data(map_file(path), os.fspath(path))
+
+
+def _import_data(data: memoryview, name: str) -> Module:
+    if not data:
+        raise Error(f"{name} is empty; expected {_KINDS}")
+    if bytecode.is_bytecode(data):
+        return stablehlo.import_module(bytecode.read_bytecode(data, name), name)
+    if jax_export.is_export(data):
+        return jax_export.import_export(data, name)
+    if b"\0" in bytes(data[:1024]):
+        raise Error(f"{name} is not a model that befit knows; expected {_KINDS}")
+    return stablehlo.import_module(text.parse(data, name), name)

@@ -1,0 +1,60 @@
+"""Importing what `jax.export` serializes. JAX is not needed."""
+
+from typing import Any
+
+from befit.dialects import func
+from befit.errors import Error
+from befit.formats.bytecode import read_bytecode
+from befit.importers import stablehlo
+from befit.importers.jax_export import convention, symbols
+from befit.importers.jax_export.flatbuffer import Export, is_export, read_export
+from befit.importers.sharding import refuse_several_devices
+from befit.ir import Module
+
+__all__ = ["import_export", "import_exported", "is_export", "is_exported"]
+
+_OLDEST_CONVENTION, _NEWEST_CONVENTION = 9, 10
+
+
+def is_exported(source: object) -> bool:
+    return hasattr(source, "mlir_module_serialized") and hasattr(source, "serialize")
+
+
+def import_exported(exported: Any) -> Module:
+    try:
+        data = exported.serialize()
+    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
+        raise Error(f"JAX cannot serialize the export of '{exported.fun_name}': {error}") from None
+    return import_export(memoryview(data).toreadonly(), f"the export of '{exported.fun_name}'")
+
+
+def import_export(data: memoryview, name: str) -> Module:
+    """The function is exported as "main", and its vjp, if one was stored, as "vjp"."""
+    export = read_export(data, name)
+    module = _import_function(export, "main", name)
+    if export.vjp:
+        symbols.merge(module, _import_function(export.vjp, "vjp", name))
+    return module
+
+
+def _import_function(export: Export, exported_name: str, name: str) -> Module:
+    if "cpu" not in export.platforms:
+        raise Error(
+            f"{name} was exported for {' and '.join(export.platforms) or 'no platform'}, but befit runs on the CPU; "
+            'export it with jax.export.export(..., platforms=["cpu"])'
+        )
+    refuse_several_devices(export.device_count, name)
+    if not _OLDEST_CONVENTION <= export.convention <= _NEWEST_CONVENTION:
+        raise Error(
+            f"{name} uses version {export.convention} of JAX's calling convention, "
+            f"but befit knows {_OLDEST_CONVENTION} to {_NEWEST_CONVENTION}"
+        )
+    module = read_bytecode(export.module, f"the module in {name}")
+    stablehlo.normalize(module, name)
+    main = next((function for function in func.functions(module) if func.name_of(function) == "main"), None)
+    if main is None or not main.regions[0].blocks:
+        raise Error(f"{name} has no function 'main'")
+    convention.select_platform(module, export.platforms.index("cpu"))
+    convention.restore_signature(main, export, exported_name)
+    symbols.remove_unreachable(module, main)
+    return module

@@ -1,0 +1,54 @@
+"""Importing a plain StableHLO module, and the clean-up that a JAX export shares with it."""
+
+from befit.dialects import func
+from befit.dialects.encodings.elements import dense_from_resource
+from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
+from befit.errors import Error
+from befit.importers.sharding import remove_sharding
+from befit.ir import ArrayAttr, Attribute, IntegerAttr, Module, Operation, StringAttr
+from befit.ir.encoding import OpaqueProperties
+from befit.ir.rare_attributes import DenseResourceAttr
+from befit.ir.symbols import is_public
+
+
+def import_module(module: Module, name: str) -> Module:
+    """Export the public functions under their own names, unless the module already says what it exports."""
+    normalize(module, name)
+    functions = [function for function in func.functions(module) if function.regions[0].blocks]
+    if not any(EXPORTED_NAMES in function.attributes or ABI in function.attributes for function in functions):
+        public = list(filter(is_public, functions))
+        if not public:
+            raise Error(f"{name} has no public function to compile")
+        for function in public:
+            _export_flat(function)
+    return module
+
+
+def normalize(module: Module, name: str) -> None:
+    """Leave only what the compiler knows, with its weights as dense constants."""
+    remove_sharding(module, name)
+    for op in module.walk():
+        if isinstance(op.properties, OpaqueProperties):
+            raise op.error("is not supported: befit does not know how its attributes are stored")
+        if isinstance(value := op.attributes.get("value"), DenseResourceAttr):
+            op.attributes["value"] = dense_from_resource(value)
+    module.metadata.clear()
+
+
+def path(*steps: int | str) -> ArrayAttr:
+    return ArrayAttr(tuple(StringAttr(step) if isinstance(step, str) else IntegerAttr(step) for step in steps))
+
+
+def export(function: Operation, name: str, argument_paths: list[ArrayAttr], result_paths: list[ArrayAttr]) -> None:
+    def with_paths(paths: list[ArrayAttr]) -> list[dict[str, Attribute]]:
+        return [{INDEX_PATH: path} for path in paths]
+
+    function.attributes[EXPORTED_NAMES] = ArrayAttr((StringAttr(name),))
+    func.set_argument_attributes(function, with_paths(argument_paths))
+    func.set_result_attributes(function, with_paths(result_paths))
+
+
+def _export_flat(function: Operation) -> None:
+    type = func.type_of(function)
+    results = [path()] if len(type.results) == 1 else list(map(path, range(len(type.results))))
+    export(function, func.name_of(function), list(map(path, range(len(type.inputs)))), results)
