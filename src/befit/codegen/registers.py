@@ -14,6 +14,7 @@ from befit.codegen.arithmetic import (
     ELEMENTWISE,
     apply,
     clamped_index,
+    commutative_op,
     constant,
     convert,
     emit_block,
@@ -25,10 +26,8 @@ from befit.codegen.llvm import Function, Register, concatenate
 from befit.codegen.target import Target
 from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.elements import bit_width
-from befit.ir import F32, Block, DenseElementsAttr, Operation, Value
+from befit.ir import F32, DenseElementsAttr, Operation, Value
 from befit.ir.dtypes import Array, dtype_of
-
-_COMMUTATIVE = frozenset(f"stablehlo.{name}" for name in ("add", "multiply", "maximum", "minimum", "and", "or", "xor"))
 
 _Row = list[Register]
 """One register for each input of a reduction."""
@@ -179,13 +178,6 @@ def _tree(registers: _Row, rows: Array, combine: _Combine, keeps_order: bool = F
     return _tree(combine(first, second), _lanes_in((half, width)), combine, keeps_order)
 
 
-def _commutative_op(body: Block) -> str | None:
-    """The name of the body's one op, if the order in which it meets the elements does not matter."""
-    op = body.terminator.operands[0].producer
-    is_plain = op is not None and set(op.operands) == set(body.arguments)
-    return op.name if op is not None and is_plain and op.name in _COMMUTATIVE else None
-
-
 def _is_zero(value: Value) -> bool:
     op = value.producer
     return op is not None and op.name == "stablehlo.constant" and not any(op.get("value", DenseElementsAttr).data)
@@ -202,7 +194,7 @@ def _reduce(op: Operation, operands: Sequence[Register], target: Target) -> list
     def combine(first: _Row, second: _Row) -> _Row:
         return emit_block(op.body, [*first, *second], target)
 
-    name = _commutative_op(op.body)
+    name = commutative_op(op.body)
     if count == 1 and name is None:  # it may not even be associative, and then users expect a plain loop
         return functools.reduce(combine, ([_pick(inputs[0], row)] for row in rows), initial)
     total = _tree(inputs, rows, combine, keeps_order=name is None)

@@ -60,7 +60,8 @@ def assert_identical(actual, expected, label=""):
     if actual.dtype.kind in "iub":
         np.testing.assert_array_equal(actual, expected, label)
         return
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(invalid="ignore"):  # signalling NaN
+        actual, expected = actual.astype(np.float64), expected.astype(np.float64)
     np.testing.assert_array_equal(actual, expected, label)
     np.testing.assert_array_equal(np.signbit(actual[actual == 0]), np.signbit(expected[actual == 0]), label)
 

@@ -45,7 +45,7 @@ def test_results_do_not_depend_on_the_number_of_lanes(dtype):
 def test_functions_reach_their_limits_and_never_pass_them(dtype):
     x = np.concatenate([np.linspace(-30, 30, 200_001), [-np.inf, -1e30, 1e30, np.inf]]).astype(dtype)
     ranges = {"tanh": (-1, 1), "chlo.erf": (-1, 1), "chlo.erfc": (0, 2), "logistic": (0, 1)}
-    for (name, limits), y in zip(ranges.items(), run(lambda hlo, x: [hlo.apply(name, x) for name in ranges], x)):
+    for (name, limits), y in zip(ranges.items(), run(lambda hlo, x: [hlo.apply(op, x) for op in ranges], x)):
         assert (y.min(), y.max()) == limits, name
         assert set(y[-4:]) == set(limits), name
 

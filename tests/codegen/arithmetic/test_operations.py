@@ -182,7 +182,7 @@ def test_integers_convert(source):
         assert_identical(actual, x.astype(dtype))
 
 
-@pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float16", "bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float8_e5m2", "float16", "bfloat16", "float32", "float64"])
 def test_reduce_precision(dtype):
     rng = np.random.default_rng(0)
     x = np.concatenate([special_values(np.float32), rng.normal(size=999) * 2 ** rng.uniform(-20, 20, 999)])
@@ -193,6 +193,13 @@ def test_reduce_precision(dtype):
         (expected,) = reference.evaluate(hlo.apply("reduce_precision", hlo.constant(x), **fields).producer, [x])
         (actual,) = run(lambda hlo, x, fields=fields: hlo.apply("reduce_precision", x, **fields), x)
         assert_identical(actual, expected, str(fields))
+
+
+def test_reduce_precision_in_a_format_without_infinity():
+    x = np.array([1.25, 1.75, -0.375, 384, 448], "float8_e4m3fn")
+    fields = {"exponent_bits": IntegerAttr(4), "mantissa_bits": IntegerAttr(1)}
+    (actual,) = run(lambda hlo, x: hlo.apply("reduce_precision", x, **fields), x)
+    assert_identical(actual, np.array([1, 2, -0.375, 384, np.nan], x.dtype))
 
 
 @pytest.mark.skipif(not HOST.has_fma, reason="needs a CPU with FMA")

@@ -6,13 +6,14 @@ neighbours nor on how many they are, so a loop's body and its tail agree.
 
 from befit.codegen.arithmetic.conversion import clamped_index, convert
 from befit.codegen.arithmetic.elements import constant, from_memory, memory_scalar, register_scalar, to_memory
-from befit.codegen.arithmetic.operations import apply, compare, emit_block, emit_elementwise
+from befit.codegen.arithmetic.operations import apply, commutative_op, compare, emit_block, emit_elementwise
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 
 __all__ = [
     "ELEMENTWISE",
     "apply",
     "clamped_index",
+    "commutative_op",
     "compare",
     "constant",
     "convert",

@@ -60,6 +60,7 @@ _INTEGER_BY_SIGN: _Rules = {
     "remainder": integers.remainder,
     "sign": integers.sign,
 }
+_COMMUTATIVE = frozenset(f"stablehlo.{name}" for name in ("add", "multiply", "maximum", "minimum", "and", "or", "xor"))
 _DEFAULT_ORDER = EnumAttr("comparison_type", "NOTYPE")
 _SAME_LANES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 
@@ -107,11 +108,16 @@ def compare(
     if is_small_float(element):
         a, b = (convert(x, element, F32, target) for x in (a, b))
     if a.is_float and total_order:
-        a, b = _total_order_key(a), _total_order_key(b)
+        a, b = total_order_key(a), total_order_key(b)
     return a.compare(predicate if is_signed(element) or direction in ("EQ", "NE") else f"u{predicate}", b)
 
 
-def _total_order_key(x: Register) -> Register:
+def is_total_order(comparison: Operation) -> bool:
+    return comparison.get("compare_type", EnumAttr, _DEFAULT_ORDER).value == "TOTALORDER"
+
+
+def total_order_key(x: Register) -> Register:
+    """A signed integer that rises from -NaN through -0 and +0 to NaN."""
     bits = floats.as_integer(x)
     return bits ^ (bits >> x.bits - 1).lshr(1)
 
@@ -129,8 +135,8 @@ def emit_elementwise(op: Operation, operands: Sequence[Register], target: Target
                 raise op.error("changes the width of its elements, so it is not elementwise")
             return from_memory(to_memory(x, element).bitcast(memory_scalar(op.result.element)), op.result.element)
         case "stablehlo.compare":
-            total_order = op.get("compare_type", EnumAttr, _DEFAULT_ORDER).value == "TOTALORDER"
-            return compare(op.get("comparison_direction", EnumAttr).value, element, x, operands[1], target, total_order)
+            direction = op.get("comparison_direction", EnumAttr).value
+            return compare(direction, element, x, operands[1], target, is_total_order(op))
         case "stablehlo.is_finite":
             return floats.is_finite(x if x.is_float else convert(x, element, F32, target))
         case "stablehlo.reduce_precision":
@@ -170,8 +176,20 @@ def _reduce_precision(op: Operation, x: Register, element: Type, target: Target)
     return convert(reduced.bitcast("float"), F32, element, target)
 
 
-def emit_block(block: Block, arguments: Sequence[Register], target: Target) -> list[Register]:
-    """Runs a region of rank-0 ops, such as a reducer or a comparator, on every lane. It may capture constants."""
+def commutative_op(reducer: Block) -> str | None:
+    """The name of a reducer's one op, if the order in which it meets the elements does not matter."""
+    op = reducer.terminator.operands[0].producer
+    is_plain = op is not None and set(op.operands) == set(reducer.arguments)
+    return op.name if op is not None and is_plain and op.name in _COMMUTATIVE else None
+
+
+def emit_block(
+    block: Block, arguments: Sequence[Register], target: Target, wanted: Sequence[Value] | None = None
+) -> list[Register]:
+    """Runs a region of rank-0 ops, such as a reducer or a comparator, on every lane. It may capture constants.
+
+    Gives what the region returns, unless other values of it are `wanted`.
+    """
     code, lanes = arguments[0].code, max(argument.lanes for argument in arguments)
     registers: dict[Value, Register] = dict(zip(block.arguments, arguments, strict=True))
 
@@ -186,7 +204,7 @@ def emit_block(block: Block, arguments: Sequence[Register], target: Target) -> l
             raise op.error("is not supported in the body of a reduction, a sort or a scatter")
         operands = [read(operand, op) for operand in op.operands]
         registers[op.result] = operands[0] if op.name in _SAME_LANES else emit_elementwise(op, operands, target)
-    return [read(value, block.terminator).splat(lanes) for value in block.terminator.operands]
+    return [read(value, block.terminator).splat(lanes) for value in wanted or block.terminator.operands]
 
 
 def _scalar_constant(code: Function, value: Value, user: Operation) -> Register:

@@ -9,7 +9,7 @@ from befit.codegen.llvm import Register
 def corrected(
     result: Register, rare: Register, name: str, careful: Callable[..., Register], operands: Sequence[Register]
 ) -> Register:
-    """`result`, but `careful(*operands)` in the `rare` lanes. That runs out of line, and only if there is such a lane."""
+    """`result`, but `careful(*operands)` in the `rare` lanes. That runs out of line, and only when needed."""
     code, symbol = result.code, f"befit.careful_{name}.{result.suffix}"
     if symbol not in code.unit.functions:
         body = code.unit.function(symbol, [x.type for x in operands], result.type, attributes="noinline cold")

@@ -1,0 +1,126 @@
+"""Running sums, products and extremes in linear time. JAX writes them as a `reduce_window` as long as the axis."""
+
+from collections.abc import Callable, Sequence
+
+from befit.codegen.arithmetic import apply, commutative_op, convert, emit_block
+from befit.codegen.arithmetic.elements import is_small_float
+from befit.codegen.kernels.library.job import Job, Offset, Worker, around, runs
+from befit.codegen.llvm import Register, Variable
+from befit.dialects.stablehlo.windows import window_of
+from befit.ir import F32, DenseElementsAttr, FloatType, Operation, Type
+
+_Row = list[Register]
+"""One register for each input."""
+
+_IDENTITIES = {"stablehlo.add": 0, "stablehlo.xor": 0, "stablehlo.multiply": 1}
+_SHORT = 256
+"""A longer run of floats is summed in two levels, so that its error grows only as its square root."""
+
+
+def _direction(op: Operation) -> tuple[int, bool] | None:
+    """The axis, and whether it is run through from the end."""
+    window, shape = window_of(op), op.operands[0].shape
+    axes = [axis for axis, pair in enumerate(zip(window.dimensions, window.padding)) if pair != (1, (0, 0))]
+    if len(axes) != 1 or {*window.strides, *window.base_dilations, *window.window_dilations} != {1}:
+        return None
+    (axis,) = axes
+    if window.dimensions[axis] != shape[axis] or sorted(window.padding[axis]) != [0, shape[axis] - 1]:
+        return None
+    return axis, window.padding[axis][0] == 0
+
+
+def is_cumulative(op: Operation) -> bool:
+    """The padding holds the initial value. The specification wants an identity there, but a sum may have any."""
+    if _direction(op) is None:
+        return False
+    if (identity := _IDENTITIES.get(commutative_op(op.body) or "")) is None:
+        return True
+    initial = op.operands[1].producer
+    if initial is None or initial.name != "stablehlo.constant":
+        return False
+    return bool(initial.get("value", DenseElementsAttr).array.item() == identity)
+
+
+def emit_cumulative(job: Job) -> None:
+    direction = _direction(job.op)
+    assert direction
+    outer, length, inner = around(job.op.operands[0].shape, direction[0])
+    # Wide rows are cut into strips for the threads. Not dividing evenly would cost a second copy of the code.
+    strip = next((size for size in (64, 32, 16) if inner % size == 0), inner)
+    strips = inner // strip
+    with job.each(outer * strips, length * strip / 2) as (worker, item):
+        origin = item.binary("udiv", strips) * (length * inner) + item.binary("urem", strips) * strip
+        lanes = worker.lanes(*(result.element for result in worker.results))
+        for column, width in runs(worker.code, 0, strip, 2 * lanes):
+            steps = max(lanes // inner, 1) if width == inner else 1
+            _Scan(worker, origin + column, length, inner, width, backwards=direction[1]).emit(steps)
+
+
+class _Scan:
+    """Runs down `width` neighbouring columns. Where rows are narrow, one vector holds several steps."""
+
+    def __init__(self, worker: Worker, origin: Offset, length: int, stride: int, width: int, backwards: bool) -> None:
+        self.worker, self.origin, self.length, self.stride = worker, origin, length, stride
+        self.width, self.backwards = width, backwards
+        self.name = commutative_op(worker.op.body)
+        stored = [result.element for result in worker.results]
+        self.elements: list[Type] = [F32] if self.name and is_small_float(stored[0]) else stored
+
+    def emit(self, steps: int) -> None:
+        code, count = self.worker.code, len(self.elements)
+        initial = self._widened([buffer.load(0).splat(self.width) for buffer in self.worker.operands[count:]])
+        if self.length <= _SHORT or not isinstance(self.elements[0], FloatType):
+            self._run(0, self.length, steps, initial, lambda row: row)
+            return
+        totals = [code.variable(register) for register in initial]
+        for start, size in runs(code, 0, self.length, steps << (self.length // steps).bit_length() // 2):
+            before = _values(totals)
+            total = self._run(start, size, steps, initial, lambda row, before=before: self._after(before, row))
+            _assign(totals, self._after(before, total))
+
+    def _run(self, start: Offset, size: int, steps: int, initial: _Row, finish: Callable[..., _Row]) -> _Row:
+        """Stores `finish` of each running value, and gives the last of them."""
+        worker, width = self.worker, self.width
+        carry = [worker.code.variable(register) for register in initial]
+        for step, count in runs(worker.code, 0, size, steps):
+            first = self.length - count - (start + step) if self.backwards else start + step
+            offset, lanes = self.origin + first * self.stride, count * width
+            order = [lane % width + (count - 1 - lane // width) * width for lane in range(lanes)]
+            order = order if self.backwards else sorted(order)
+            loaded = [buffer.load(offset, lanes).shuffle(order) for buffer in worker.operands[: len(carry)]]
+            local, before = self._within(self._widened(loaded)), _values(carry)
+            _assign(carry, self._after(before, [register.shuffle(range(lanes - width, lanes)) for register in local]))
+            for result, element, register in zip(worker.results, self.elements, finish(self._after(before, local))):
+                result.store(offset, convert(register, element, result.element, worker.target).shuffle(order))
+        return _values(carry)
+
+    def _within(self, row: _Row) -> _Row:
+        """The running values of one vector. Each round joins the halves of blocks that are twice as long."""
+        lanes, width = range(row[0].lanes), self.width
+        for level in range((len(lanes) // width - 1).bit_length()):
+            late = [lane // width >> level & 1 for lane in lanes]
+            ends = [((lane // width >> level << level) - 1) * width + lane % width for lane in lanes]
+            earlier = [register.shuffle([ends[lane] if late[lane] else lane for lane in lanes]) for register in row]
+            picks = [lane + len(lanes) * late[lane] for lane in lanes]
+            row = [old.shuffle(picks, new) for old, new in zip(row, self._after(earlier, row))]
+        return row
+
+    def _after(self, earlier: _Row, later: _Row) -> _Row:
+        earlier = [register.shuffle([lane % register.lanes for lane in range(later[0].lanes)]) for register in earlier]
+        arguments = later + earlier if self.backwards else earlier + later
+        if self.name:
+            return [apply(self.name, self.elements[0], arguments, self.worker.target)]
+        return emit_block(self.worker.op.body, arguments, self.worker.target)
+
+    def _widened(self, row: _Row) -> _Row:
+        triples = zip(row, self.worker.results, self.elements)
+        return [convert(register, result.element, element, self.worker.target) for register, result, element in triples]
+
+
+def _values(variables: Sequence[Variable]) -> _Row:
+    return [variable.get() for variable in variables]
+
+
+def _assign(variables: Sequence[Variable], row: _Row) -> None:
+    for variable, register in zip(variables, row):
+        variable.set(register)

@@ -1,0 +1,227 @@
+"""Stable sorts, and `top_k`. Each finds the order of a row as a list of positions, and then moves the elements once.
+
+Where the comparator compares keys, a short row counts each element's predecessors in vectors, and a long one is
+sorted by radix. Any other comparator gets a merge sort.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+from befit.codegen.arithmetic import emit_block
+from befit.codegen.arithmetic.floats import any_lane
+from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, around, counting, runs
+from befit.codegen.kernels.library.sort_keys import Key, keys_of, ordinal
+from befit.codegen.llvm import Register, Variable
+from befit.ir import I32, I64, Type
+from befit.ir.dtypes import element_bytes
+
+_SHORT_ROW = 256
+_RANKED_LANES = 16
+_DIGIT_BITS = 8
+_MOST_SELECTED = 128
+
+_Ordinals = Callable[[Offset, int], Register]
+"""Gives the ordinals of so many elements from a position on."""
+
+
+def emit_sort(job: Job) -> None:
+    op = job.op
+    outer, length, stride = around(op.operands[0].shape, op.integer("dimension", -1))
+    keys = keys_of(op.body)
+    with job.each(outer * stride, length * (20 if keys else 20 * math.log2(length + 1))) as (worker, item):
+        origin = item.binary("udiv", stride) * (length * stride) + item.binary("urem", stride)
+        inputs = [operand.at(origin) for operand in worker.operands]
+
+        def ordinals(key: Key, position: Offset, lanes: int) -> Register:
+            twice = [register for buffer in inputs for register in [buffer.load(position * stride, lanes)] * 2]
+            (value,) = emit_block(op.body, twice, worker.target, [key.value])
+            return ordinal(value, key.value.element, key.descending, key.total_order, worker.target)
+
+        def precedes(first: Register, second: Register) -> Register:
+            pairs = [buffer.load(position * stride) for buffer in inputs for position in (first, second)]
+            return emit_block(op.body, pairs, worker.target)[0]
+
+        order = _Order(worker, length)
+        if keys is None:
+            order.merge_sort(precedes)
+        for key in reversed(keys or []):
+            order.sort_by(functools.partial(ordinals, key), _ordinal_type(key.value.element), contiguous=stride == 1)
+        for place in counting(worker.code, 0, length):
+            position = order.position(place)
+            for buffer, result in zip(inputs, worker.results):
+                result.store(origin + place * stride, buffer.load(position * stride))
+
+
+def emit_top_k(job: Job) -> None:
+    (rows, length, _), count = around(job.op.operands[0].shape, -1), job.op.results[0].shape[-1]
+    selects = count <= min(_MOST_SELECTED, length // 16)
+    with job.each(rows, length * (1 if selects else 20)) as (worker, row):
+        source, (values, positions) = worker.operands[0].at(row * length), worker.results
+
+        def ordinals(position: Offset, lanes: int) -> Register:
+            return ordinal(source.load(position, lanes), source.element, True, True, worker.target)
+
+        order = _Order(worker, count if selects else length)
+        if selects:
+            order.select(ordinals, _ordinal_type(source.element), length)
+        else:
+            order.sort_by(ordinals, _ordinal_type(source.element), contiguous=True)
+        for place in counting(worker.code, 0, count):
+            position = order.position(place)
+            values.store(row * count + place, source.load(position))
+            positions.store(row * count + place, position.resize("i32"))
+
+
+def _ordinal_type(element: Type) -> Type:
+    return I64 if element_bytes(element) > 4 else I32
+
+
+class _Pair:
+    """Two buffers: each pass reads one and writes the other."""
+
+    def __init__(self, worker: Worker, element: Type, count: int) -> None:
+        self._element = element
+        self._pointers = [worker.code.variable(worker.scratch(element, count).pointer) for _ in range(2)]
+
+    @property
+    def old(self) -> Buffer:
+        return Buffer(self._pointers[0].get(), self._element)
+
+    @property
+    def new(self) -> Buffer:
+        return Buffer(self._pointers[1].get(), self._element)
+
+    def swap(self) -> None:
+        for variable, buffer in zip(self._pointers, (self.new, self.old)):
+            variable.set(buffer.pointer)
+
+
+class _Order:
+    """A permutation of a row's positions, which begins as the identity. No comparator can make it anything else."""
+
+    def __init__(self, worker: Worker, length: int) -> None:
+        if length >= 2**31:
+            raise worker.op.error(f"cannot sort {length} elements in one row: the limit is 2**31 - 1")
+        self.worker, self.code, self.length = worker, worker.code, length
+        self.positions = _Pair(worker, I32, length)
+        self.is_identity = True
+        for start, lanes in runs(self.code, 0, length, worker.lanes(I32)):
+            self.positions.old.store(start, self.code.constants("i32", range(lanes)) + self._narrow(start))
+
+    def position(self, place: Offset) -> Register:
+        return _wide(self.positions.old.load(place))
+
+    def _narrow(self, offset: Offset) -> Register:
+        return self.code.index(offset).resize("i32")
+
+    def sort_by(self, ordinals: _Ordinals, element: Type, contiguous: bool) -> None:
+        keys = _Pair(self.worker, element, self.length)
+        lanes = self.worker.lanes(element) if contiguous and self.is_identity else 1
+        for place, width in runs(self.code, 0, self.length, lanes):
+            keys.old.store(place, ordinals(place if self.is_identity else self.position(place), width))
+        self.is_identity = False
+        if self.length <= _SHORT_ROW:
+            self._rank(keys.old)
+        else:
+            self._radix_sort(keys, 8 * element_bytes(element))
+
+    def _rank(self, keys: Buffer) -> None:
+        """An element's place is the number of those that are smaller, or equal and earlier."""
+        code, ranks = self.code, self.worker.scratch(I32, self.length)
+        for start, lanes in runs(code, 0, self.length, _RANKED_LANES):
+            own = keys.load(start, lanes)
+            rank = code.variable(own.like(0))
+            for other in counting(code, 0, start):
+                _count(rank, keys.load(other) <= own)
+            for lane in counting(code, 0, lanes):
+                key, later = keys.load(start + lane), code.constants(own.scalar, range(lanes))
+                _count(rank, (key < own) | key.compare("eq", own) & (later > code.index(lane).resize(own.scalar)))
+            for other in counting(code, start + lanes, self.length):
+                _count(rank, keys.load(other) < own)
+            ranks.store(start, rank.get().resize("i32"))
+        for place in counting(code, 0, self.length):
+            self.positions.new.store(_wide(ranks.load(place)), self.positions.old.load(place))
+        self.positions.swap()
+
+    def _radix_sort(self, keys: _Pair, bits: int) -> None:
+        code, buckets = self.code, 1 << _DIGIT_BITS
+        counts = self.worker.scratch(I32, buckets)
+        with code.loop(0, bits, _DIGIT_BITS) as shift:
+
+            def digit(key: Register) -> Register:
+                return _wide(key ^ 1 << bits - 1).lshr(shift) & buckets - 1
+
+            counts.clear(buckets)
+            for place in counting(code, 0, self.length):
+                _post_increment(counts, digit(keys.old.load(place)))
+            with code.when(counts.load(digit(keys.old.load(0))) < self.length):  # else all share this digit
+                total = code.variable(code.constant("i32", 0))
+                for bucket in counting(code, 0, buckets):
+                    start = total.get()
+                    total.set(start + counts.load(bucket))
+                    counts.store(bucket, start)
+                for place in counting(code, 0, self.length):
+                    key, position = keys.old.load(place), self.positions.old.load(place)
+                    destination = _wide(_post_increment(counts, digit(key)))
+                    keys.new.store(destination, key)
+                    self.positions.new.store(destination, position)
+                keys.swap()
+                self.positions.swap()
+
+    def merge_sort(self, precedes: Callable[[Register, Register], Register]) -> None:
+        code, length = self.code, self.length
+        for level in counting(code, 0, (length - 1).bit_length()):
+            size = code.index(1) << level
+            for pair in counting(code, 0, (length - 1 + size * 2).lshr(level + 1)):
+                start = pair * 2 * size
+                middle, end = ((start + size * halves).intrinsic("smin", length) for halves in (1, 2))
+                left, right = code.variable(start), code.variable(middle)
+                for place in counting(code, start, end):
+                    i, j = left.get(), right.get()
+                    first, second = (self.position(head.intrinsic("smin", length - 1)) for head in (i, j))
+                    takes_second = (j < end) & ((i >= middle) | precedes(second, first))
+                    self.positions.new.store(place, takes_second.select(second, first).resize("i32"))
+                    _count(right, takes_second)
+                    _count(left, ~takes_second)
+            self.positions.swap()
+
+    def select(self, ordinals: _Ordinals, element: Type, total: int) -> None:
+        """Finds the first few of `total` elements. Most vectors hold none that beats the worst of those kept so far."""
+        code, last = self.code, self.length - 1
+        kept = self.worker.scratch(element, self.length)
+        for position in counting(code, 0, self.length):
+            self._insert(kept, ordinals(position, 1), position, position)
+        for start, lanes in runs(code, self.length, total, 2 * self.worker.lanes(element)):
+            with code.when(any_lane(ordinals(start, lanes) < kept.load(last))):
+                for position in counting(code, start, start + lanes):
+                    key = ordinals(position, 1)
+                    with code.when(key < kept.load(last)):
+                        self._insert(kept, key, position, last)
+
+    def _insert(self, kept: Buffer, key: Register, position: Offset, vacant: Offset) -> None:
+        code, positions = self.code, self.positions.old
+        place = code.variable(code.index(vacant))
+        with code.forever() as found:
+            here = place.get()
+            code.exit_if(here.compare("eq", 0), found)
+            code.exit_if(kept.load(here - 1) <= key, found)
+            kept.store(here, kept.load(here - 1))
+            positions.store(here, positions.load(here - 1))
+            place.set(here - 1)
+        kept.store(place.get(), key)
+        positions.store(place.get(), self._narrow(position))
+
+
+def _wide(x: Register) -> Register:
+    return x.resize("i64", signed=False)
+
+
+def _count(counter: Variable, condition: Register) -> None:
+    counter.set(counter.get() + condition.resize(counter.scalar, signed=False))
+
+
+def _post_increment(counts: Buffer, bucket: Register) -> Register:
+    count = counts.load(bucket)
+    counts.store(bucket, count + 1)
+    return count
