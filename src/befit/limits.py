@@ -80,3 +80,6 @@ DYNAMIC_CALL_DEPTH = 100
 
 DIMENSION_LIST = 1024
 """The integers in an attribute of a VHLO op that lists dimensions, sizes or strides."""
+
+INLINED_OPS = 5_000_000
+"""Operations that inlining may add to a module."""

@@ -1,6 +1,7 @@
 """CHLO: the operations that frameworks use above StableHLO. Its attributes are kept by their spelling."""
 
 from befit.dialects.common import ConstantSyntax
+from befit.dialects.encodings.stablehlo import ChloEncoding
 from befit.dialects.stablehlo.inference import verify_types
 from befit.ir import Dialect, OpDefinition, Operation, Trait, Value
 from befit.ir.assembly import Format
@@ -66,4 +67,5 @@ DIALECT = Dialect(
         ),
     ],
     syntax=_Syntax(),
+    encoding=ChloEncoding(),
 )

@@ -26,10 +26,8 @@ from befit.ir import (
 )
 from befit.ir.assembly import Format
 from befit.ir.codecs import SYMBOL
-from befit.ir.symbols import Symbols
+from befit.ir.symbols import VISIBILITIES, Symbols
 from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, require
-
-_VISIBILITIES = ("public", "private", "nested")
 
 
 def create(
@@ -118,7 +116,7 @@ def _set_dictionaries(into: dict[str, Attribute], name: str, dictionaries: Itera
 
 def _read_function(parser: Parser, state: OperationState) -> None:
     attributes = state.attributes
-    if visibility := next(filter(parser.accept, _VISIBILITIES), None):
+    if visibility := next(filter(parser.accept, VISIBILITIES), None):
         attributes["sym_visibility"] = StringAttr(visibility)
     attributes["sym_name"] = StringAttr(parser.symbol())
     arguments: list[Argument] = []
@@ -153,7 +151,7 @@ def _write_function(printer: Printer, op: Operation) -> str:
     type, region, spelled = type_of(op), op.regions[0], ["sym_name", "function_type", "sym_visibility"]
     inputs, results = argument_attributes(op), result_attributes(op)
     spelled += [name for name, dictionaries in (("arg_attrs", inputs), ("res_attrs", results)) if any(dictionaries)]
-    require(op.string("sym_visibility", "public") in _VISIBILITIES)
+    require(op.string("sym_visibility", "public") in VISIBILITIES)
     text = f" {op.string('sym_visibility')}" if "sym_visibility" in op.attributes else ""
     if region.blocks:
         require(types_of(op.body.arguments) == type.inputs and op.body.first)

@@ -5,6 +5,8 @@ from collections.abc import Container
 from befit.ir.attributes import StringAttr, SymbolRefAttr
 from befit.ir.core import Operation
 
+VISIBILITIES = ("public", "private", "nested")
+
 
 def symbols_of(table: Operation) -> dict[str, Operation]:
     """The named operations directly inside a module."""

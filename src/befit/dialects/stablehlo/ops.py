@@ -12,6 +12,7 @@ from befit.ir.syntax import Custom, OpSyntax
 
 _EFFECTS, _PURE = Trait.NONE, Trait.PURE
 _ELEMENTWISE = Trait.PURE | Trait.ELEMENTWISE
+_CONTROL_FLOW = Trait.PURE | Trait.CONTROL_FLOW
 _CHANNEL = "replica_groups channel_handle?"
 _CONVOLUTION = (
     "dimension_numbers feature_group_count batch_group_count precision_config? "
@@ -213,9 +214,9 @@ _REGIONS_AND_CALLS = [
     ),
     _op("map", "inputs*", "dimensions", regions="computation"),
     _op("sort", "inputs*", "dimension? is_stable?", results="results*", regions="comparator"),
-    _op("if", "pred", results="results*", regions="true_branch false_branch"),
-    _op("case", "index", results="results*", regions="branches*"),
-    _op("while", "operands*", "", syntax.WHILE, results="results*", regions="cond body"),
+    _op("if", "pred", results="results*", regions="true_branch false_branch", traits=_CONTROL_FLOW),
+    _op("case", "index", results="results*", regions="branches*", traits=_CONTROL_FLOW),
+    _op("while", "operands*", "", syntax.WHILE, results="results*", regions="cond body", traits=_CONTROL_FLOW),
     _op(
         "return",
         "values*",
