@@ -104,7 +104,7 @@ def suspendable(
         if promised is None:
             promised = [Pending() for _ in range(result_count)]
         if request.subscribe(partial(suspendable, routine, result_count, promised)):
-            return promised
+            return list(promised)
         sent = request.value
     if promised:
         yield resolve_all(promised, results)

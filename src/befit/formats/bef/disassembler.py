@@ -165,7 +165,7 @@ class _Disassembler:
         return self._attributes[offset, code]
 
     def _references(self, kernel: Kernel, attributes: dict[str, Attribute]) -> dict[str, Attribute]:
-        """The named functions, as the op's definition calls them. On other ops, one is `callee` and several `callees`."""
+        """The named functions, as the op's definition calls them, or else as `callee` or an array `callees`."""
         callees = (self._file.functions[number] for number in kernel.functions)
         references = tuple(SymbolRefAttr(callee.name) for callee in callees if callee.name)
         names = control.references.split() if (control := tfrt.CONTROL_OPS.get(kernel.name)) else []

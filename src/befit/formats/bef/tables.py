@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from befit.dialects import func, tfrt
@@ -61,7 +62,7 @@ class Tables:
         self.functions: dict[Region, Function] = {}
         self._strip = strip
         self._symbols = Symbols(module)
-        self._unit_texts: dict[Operation, str] = {}
+        self._module = module
         names = set()
         for op in (op for region in module.regions for block in region.blocks for op in block):
             if op.name == "func.func":
@@ -187,9 +188,12 @@ class Tables:
         if not (symbol and symbol.parent_op and tfrt.is_compiled_module(symbol.parent_op)):
             spelled = "::@".join((reference.root, *reference.nested))
             raise Error(f"@{spelled} is not defined in a {tfrt.COMPILED} module")
-        if symbol.parent_op not in self._unit_texts:
-            self._unit_texts[symbol.parent_op] = text.print_module(symbol.parent_op, generic=True)
         return self._unit_texts[symbol.parent_op]
+
+    @cached_property
+    def _unit_texts(self) -> dict[Operation, str]:
+        modules = [op for op in self._module.walk() if tfrt.is_compiled_module(op) and op is not self._module]
+        return dict(zip(modules, text.print_excerpts(modules, generic=True)))
 
 
 def _types(values: Iterable[Value]) -> tuple[Type, ...]:

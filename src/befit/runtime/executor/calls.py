@@ -103,7 +103,7 @@ class RunningCall:
 
 
 def _as_type(value: Any, type: str) -> Any:
-    """A number as kernels hold it, or a `ValueError`. Values of other types are the user's own, and pass as they are."""
+    """A number as kernels hold it, or a `ValueError`. Values of the user's own types pass as they are."""
     integer = _INTEGER.fullmatch(type)
     if type == CHAIN and value is not None:
         raise ValueError

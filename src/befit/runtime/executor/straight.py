@@ -45,7 +45,7 @@ class Straight:
                 if not dying and not free:
                     free.append(slot_count)
                     slot_count += 1
-                slots[register] = (dying or free).pop()
+                slots[register] = dying.pop(0) if dying else free.pop()
             dying += [slots[register] for register in kernel.results if register not in last_uses]
             free += dying
             operands, results = (tuple([slots[each] for each in group]) for group in (kernel.operands, kernel.results))

@@ -46,7 +46,7 @@ def _operands_after(site: Site, *leading: str) -> Sequence[str]:
 
 def _call(site: Site) -> Control:
     (callee,) = _callees(site, 1, site.operand_types, site.result_types)
-    return Control(callee.call)
+    return Control(lambda execution, operands: callee.call(execution, operands))
 
 
 def _if(site: Site) -> Control:
@@ -94,8 +94,9 @@ def _repeat(site: Site) -> Control:
             if execution.is_cancelled:
                 return [CANCELLED] * len(values)
             if iteration % _ITERATIONS_AHEAD == 0:
-                for value in [value for value in values if type(value) is Pending]:
-                    yield value
+                for index in range(len(values)):
+                    if type(values[index]) is Pending:
+                        values[index] = yield values[index]
             values = yield from body.call(execution, values)
         return values
 

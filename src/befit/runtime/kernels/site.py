@@ -25,7 +25,7 @@ class Callee(Protocol):
     def function(self) -> Function: ...
     @property
     def call(self) -> Callable[[Execution, list[Any]], Routine]:
-        """Takes the arguments, and gives a list of results, which may be `Pending`."""
+        """Takes the arguments, and gives a list of results, which may be `Pending`. Not to be read during the load."""
 
 
 class Control(NamedTuple):
