@@ -140,7 +140,8 @@ def _reduce_precision(op: Operation, x: Array) -> Array:
         bias = 2 ** (exponent_bits - 1) - 1
         size = np.where(np.abs(wide) >= 2.0 ** (bias + 1), np.inf, np.where(np.abs(wide) < 2.0 ** (1 - bias), 0, wide))
         wide = np.copysign(size, wide)
-    return np.where(np.isnan(widen(x)), x, convert(np.asarray(wide), x.dtype))
+    not_a_number = x if mantissa_bits else convert(np.array(np.inf), x.dtype)  # a NaN needs a mantissa
+    return np.where(np.isnan(widen(x)), not_a_number, convert(np.asarray(wide), x.dtype))
 
 
 RULES = in_dialect(

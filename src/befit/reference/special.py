@@ -31,8 +31,14 @@ def _from_scipy(name: str) -> Function:
     return call
 
 
+def _odd(function: Function) -> Function:
+    return lambda x: np.copysign(function(x), x)
+
+
 def _digamma(x: Array) -> Array:
-    return np.where((x <= 0) & (x == np.floor(x)), np.nan, _from_scipy("digamma")(x))
+    """SciPy's own reflection loses digits near the poles."""
+    reflected = _from_scipy("digamma")(1 - x) - np.pi / np.tan(np.pi * (x - np.rint(x)))
+    return np.where(x > 0, _from_scipy("digamma")(x), np.where(x == np.floor(x), np.nan, reflected))
 
 
 def _polygamma(n: Array, x: Array) -> Array:
@@ -95,12 +101,12 @@ LANEWISE = in_dialect(
         "asinh": widened(np.arcsinh),
         "atan": widened(np.arctan),
         "atanh": widened(np.arctanh),
-        "bessel_i1e": widened(_from_scipy("i1e")),
+        "bessel_i1e": widened(_odd(_from_scipy("i1e"))),
         "conj": widened(np.conj),
         "cosh": widened(np.cosh),
         "digamma": widened(_digamma),
         "erf": widened(_each(math.erf)),
-        "erf_inv": widened(_from_scipy("erfinv")),
+        "erf_inv": widened(_odd(_from_scipy("erfinv"))),
         "erfc": widened(_each(math.erfc)),
         "is_inf": widened(np.isinf),
         "is_neg_inf": widened(np.isneginf),

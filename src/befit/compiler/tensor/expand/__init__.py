@@ -14,7 +14,7 @@ from befit.compiler.tensor.expand import (
 from befit.compiler.tensor.expand.core import is_interface, require_core
 from befit.dialects import func, registry
 from befit.dialects.stablehlo.builder import Hlo
-from befit.ir import Operation
+from befit.ir import UNKNOWN, Location, Operation
 from befit.ir.symbols import Symbols
 
 _RULES = quantized.RULES | control.RULES | legacy.RULES | complex_ops.RULES | parts.RULES | products.RULES | chlo.RULES
@@ -27,8 +27,8 @@ def expand(module: Operation) -> None:
     """
     symbols, functions = Symbols(module), func.functions(module)
     rules = calls.rules(symbols) | random.rules() | _RULES
-    reached = dict.fromkeys(filter(is_interface, functions))
-    pending = list(reached)
+    called_at: dict[Operation, Location] = dict.fromkeys(filter(is_interface, functions), UNKNOWN)
+    pending = list(called_at)
     while pending:
         function = pending.pop()
         if not function.regions[0].blocks:
@@ -39,13 +39,13 @@ def expand(module: Operation) -> None:
             rules.apply(function, Hlo, _is_pure)
             if any(op.name in complex_ops.GLUE for op in function.walk()):
                 complex_ops.AT_BOUNDARIES.apply(function, Hlo, _is_pure)
-            require_core(function)
-        for callee in (symbols.callee(op) for op in function.walk() if op.name == "func.call"):
-            if callee not in reached:
-                reached[callee] = None
+            require_core(function, called_at[function])
+        for op in function.walk():
+            if op.name == "func.call" and (callee := symbols.callee(op)) not in called_at:
+                called_at[callee] = op.location
                 pending.append(callee)
     for function in functions:
-        if function not in reached:
+        if function not in called_at:
             function.erase()
 
 

@@ -4,7 +4,7 @@ import re
 
 from befit.dialects import flow
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import ComplexType, Operation, TensorType
+from befit.ir import UNKNOWN, CallSiteLocation, ComplexType, Location, Operation, TensorType
 from befit.ir.locations import error_at
 from befit.ir.symbols import is_public
 
@@ -42,9 +42,11 @@ def is_interface(function: Operation) -> bool:
     return is_public(function) or flow.ENTRY in function.attributes
 
 
-def require_core(function: Operation) -> None:
+def require_core(function: Operation, called_at: Location) -> None:
     ops = list(function.walk())[1:]
     for op in ops:
+        if op.name not in ELEMENTWISE and called_at is not UNKNOWN and not op.location.source():
+            op.location = CallSiteLocation(op.location, called_at)  # library code knows no line of the user's
         is_custom = op.name == "stablehlo.custom_call"
         name = op.string("call_target_name") if is_custom else op.name
         is_core = _LAPACK.fullmatch(name) if is_custom else name in CORE
