@@ -10,7 +10,7 @@ KERNELS = "kernels"
 ENTRY = "befit.entry"
 """Marks a function that a wrapper calls, which becomes an entry point of the native code."""
 
-ANCHORS = frozenset({"flow.product", "stablehlo.dynamic_update_slice"})
+ANCHORS = frozenset({"flow.product", "flow.winograd_input", "flow.winograd_output", "stablehlo.dynamic_update_slice"})
 """The ops that bring loops of their own to a stage."""
 
 
@@ -41,5 +41,8 @@ DIALECT = Dialect(
         OpDefinition("flow.insert", "target update", "result", "starts", traits=Trait.PURE),
         # result[o..., n] = sum over k... of left[o..., k...] * right[o..., k..., n]; `right` may have size 1 in any o.
         OpDefinition("flow.product", "left right", "result", traits=Trait.PURE),
+        # From [image, y, x, channel] to [image, tile y, tile x, point, point, channel], and back: see winograd.py.
+        OpDefinition("flow.winograd_input", "padded", "result", traits=Trait.PURE),
+        OpDefinition("flow.winograd_output", "sums padded kernel", "result", traits=Trait.PURE),
     ],
 )

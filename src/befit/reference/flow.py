@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from befit.dialects.winograd import TAPS, matrices
 from befit.ir import Operation
 from befit.ir.dtypes import Array, tensor_bytes
 from befit.reference.numbers import convert, widen
@@ -44,6 +45,20 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     return convert(np.asarray(total), result_dtype(op))
 
 
+def _winograd_input(op: Operation, padded: Array) -> Array:
+    points = op.result.shape[3]
+    side = points - TAPS + 1
+    tiles = np.lib.stride_tricks.sliding_window_view(widen(padded), (points, points), (1, 2))[:, ::side, ::side]
+    return convert(np.einsum("ip,jq,nyxcpq->nyxijc", *[matrices(side).input] * 2, tiles, optimize=True), padded.dtype)
+
+
+def _winograd_output(op: Operation, sums: Array, padded: Array, kernel: Array) -> Array:
+    """The direct sum, which is what the transforms and the products between them must come to."""
+    _, height, width, _ = op.result.shape
+    patches = np.lib.stride_tricks.sliding_window_view(widen(padded), (TAPS, TAPS), (1, 2))[:, :height, :width]
+    return convert(np.einsum("nyxcpq,pqco->nyxo", patches, widen(kernel), optimize=True), padded.dtype)
+
+
 RULES = in_dialect(
     "flow",
     {
@@ -54,5 +69,7 @@ RULES = in_dialect(
         "tensor.slice": _slice_bytes,
         "tensor.update": _update_bytes,
         "windows": _windows,
+        "winograd_input": _winograd_input,
+        "winograd_output": _winograd_output,
     },
 )

@@ -2,11 +2,12 @@
 
 from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.indices import ZERO, Index
-from befit.codegen.kernels.library import emit_library_op
+from befit.codegen.kernels.library import emit_library_op, is_tiny_library_op
 from befit.codegen.kernels.maps import emit_map, emit_update_in_place
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.products import Product
 from befit.codegen.kernels.stages import Stage
+from befit.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
 from befit.codegen.llvm import Unit
 from befit.codegen.target import Target
 from befit.dialects.flow import tied_operands
@@ -22,8 +23,9 @@ def _stages(kernel: Operation) -> list[Stage]:
 
 def is_tiny(kernel: Operation) -> bool:
     """Whether a call would cost as much as the work, so that the kernel is inlined into its callers."""
-    stages = _stages(kernel)
-    return bool(stages) and sum(stage.cycles for stage in stages) <= _TINY_CYCLES
+    if stages := _stages(kernel):
+        return sum(stage.cycles for stage in stages) <= _TINY_CYCLES
+    return kernel.body.first is not None and is_tiny_library_op(kernel.body.first)
 
 
 def emit_kernel(unit: Unit, target: Target, kernel: Operation, symbol: str, exported: bool) -> None:
@@ -60,5 +62,9 @@ def _emit_stage(frame: Frame, stage: Stage, tiles: int, tile: Index) -> None:
         emit_map(frame, stage, tiles, tile)
     elif anchor.name == "flow.product":
         Product(frame, stage, anchor, tiles, tile).emit(frame)
+    elif anchor.name == "flow.winograd_input":
+        emit_winograd_input(frame, stage, anchor)
+    elif anchor.name == "flow.winograd_output":
+        emit_winograd_output(frame, stage, anchor)
     else:
         emit_update_in_place(frame, stage, anchor)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
 from befit.codegen.kernels.indices import ZERO, Index, Position, ravel
-from befit.codegen.llvm import Register
+from befit.codegen.llvm import Register, concatenate
 from befit.ir import Type
 
 _SPAN_PER_LANE = 4
@@ -45,8 +45,8 @@ class Memory:
         lane_of = {place: lane for lane, place in enumerate(place for run in runs for place in run)}
         picks = [lane_of[place] for place in wanted]
         if _is_transposition(picks, parts):
-            return from_memory(join(_transposed(parts)), self.element)
-        return from_memory(join(parts).shuffle(picks), self.element)
+            return from_memory(concatenate(_transposed(parts)), self.element)
+        return from_memory(concatenate(parts).shuffle(picks), self.element)
 
     def store(self, position: Position, value: Register) -> None:
         offset, scalar = self.offset_of(position), memory_scalar(self.element)
@@ -54,20 +54,6 @@ class Memory:
         for run in _runs(offset.offsets):
             base.offset(run.start, scalar).store(stored.shuffle(range(lane, lane + len(run))))
             lane += len(run)
-
-
-def join(parts: Sequence[Register]) -> Register:
-    """The lanes of all parts, one after another."""
-    if len(parts) == 1:
-        return parts[0]
-    if all(part.lanes == 1 for part in parts):
-        joined = parts[0].code.undefined(parts[0].scalar, len(parts))
-        for lane, part in enumerate(parts):
-            joined = joined.with_lane(lane, part)
-        return joined
-    half = 1 << (len(parts) - 1).bit_length() - 1
-    left, right = join(parts[:half]), join(parts[half:])
-    return left.shuffle(range(left.lanes + right.lanes), right)
 
 
 def _runs(places: Sequence[int]) -> list[range]:

@@ -17,11 +17,11 @@ from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame, share
 from befit.codegen.kernels.indices import ZERO, Index, Position, ravel, strides_of, unravel
 from befit.codegen.kernels.maps import emit_copy
-from befit.codegen.kernels.memory import Memory, join
+from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.nests import Box, Loops, Nest
 from befit.codegen.kernels.probe import Probe
 from befit.codegen.kernels.stages import Stage
-from befit.codegen.llvm import Register, Variable
+from befit.codegen.llvm import Register, Variable, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation
 from befit.ir.dtypes import element_bytes
@@ -221,11 +221,9 @@ class Product:
         self, evaluator: Evaluator, origin: Sequence[Index], row: Index, columns: Index, sums: list[list[Variable]]
     ) -> None:
         def store(at: Index, totals: Register) -> None:
-            with evaluator.scope():
-                evaluator.bind(self.op.result, totals)
-                self.stage.store(evaluator, Position(self.op.result.shape, [*self._row(origin, at), columns]))
+            self.stage.finish(evaluator, self.op.result, [*self._row(origin, at), columns], totals)
 
-        totals = [join([total.get() for total in row_sums]) for row_sums in sums]
+        totals = [concatenate([total.get() for total in row_sums]) for row_sums in sums]
         epilogue = sum(vector_cycles(op) for op in self.stage.fused if op.name in ELEMENTWISE)
         if len(totals) == 1 or (epilogue <= 6 and self.depth < 128):
             for i, row_totals in enumerate(totals):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from befit.codegen.kernels import cost
 from befit.codegen.kernels.evaluator import Evaluator
-from befit.codegen.kernels.indices import Position
+from befit.codegen.kernels.indices import Index, Position
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.probe import Probe
+from befit.codegen.llvm import Register
 from befit.dialects.flow import ANCHORS
 from befit.ir import Operation, Value
 
@@ -46,6 +47,12 @@ class Stage:
         for root in self.op.operands:
             probe.value(root, position.reshaped(root.shape))
         return probe
+
+    def finish(self, evaluator: Evaluator, anchor: Value, at: list[Index], computed: Register) -> None:
+        """Run the epilogue on some elements of the anchor's result."""
+        with evaluator.scope():
+            evaluator.bind(anchor, computed)
+            self.store(evaluator, Position(anchor.shape, at))
 
     def store(self, evaluator: Evaluator, position: Position) -> None:
         """Compute and store the elements of every result at one position."""

@@ -1,0 +1,59 @@
+"""The tensor phase: from StableHLO as it was exported to dispatches of fused kernels."""
+
+from befit.compiler.tensor import algebra, control, layouts, movement, products, reductions, winograd
+from befit.compiler.tensor.calls import entries_of, inline_calls
+from befit.compiler.tensor.expand import expand
+from befit.compiler.tensor.folding import folding_rules
+from befit.compiler.tensor.fusion import Kernels, fuse
+from befit.compiler.tensor.shapes import specialize
+from befit.compiler.tensor.verifier import verify_dispatches
+from befit.compiler.tensor.weights import Origins, pack_right_operands
+from befit.dialects import flow, func
+from befit.dialects.stablehlo.builder import Hlo
+from befit.ir import UNIT, Module, Operation
+from befit.ir.rewriting import Rules
+from befit.passes.cse import cse
+
+_MOST_ROUNDS = 8
+
+
+def lower_to_dispatches(module: Module, exact: bool = False) -> None:
+    """Lower every function that a wrapper calls. `exact` forbids algorithms that round other than a plain sum."""
+    for entry in entries_of(module):
+        entry.attributes[flow.ENTRY] = UNIT
+        specialize(module, entry, func.type_of(entry).inputs)
+    expand(module)
+    inline_calls(module)
+
+    origins = Origins(module)
+    simplifying = folding_rules(origins) | algebra.RULES | movement.RULES | control.RULES
+    lowering = products.RULES | reductions.RULES if exact else winograd.RULES | products.RULES | reductions.RULES
+    functions = [function for function in func.functions(module) if "iree.abi" not in function.attributes]
+    kernels = Kernels(module)
+    for function in functions:
+        _rewrite(function, simplifying)
+        _rewrite(function, simplifying | layouts.RULES | lowering)
+        pack_right_operands(function, origins)
+        _erase_dead_ops(function)
+        control.sink_free_values(function)
+        fuse(function.body, kernels)
+        _erase_dead_ops(function)
+    verify_dispatches(functions)
+
+
+def _rewrite(function: Operation, rules: Rules[Hlo]) -> None:
+    """A simpler body may show that a loop carries less, and the reverse, so this goes round until nothing changes."""
+    for _ in range(_MOST_ROUNDS):
+        changes = rules.apply(function, Hlo, _has_no_effect)
+        control.hoist_invariants(function)
+        if not changes + cse(function):
+            break
+
+
+def _erase_dead_ops(function: Operation) -> None:
+    Rules[Hlo]().apply(function, Hlo, _has_no_effect)
+
+
+def _has_no_effect(op: Operation) -> bool:
+    """`expand` has refused every op that has one."""
+    return True

@@ -1,0 +1,131 @@
+"""Moving groups of stages into kernel functions, and leaving dispatches in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from befit.codegen.kernels.library import library_ties, library_workspace
+from befit.compiler.tensor.control import inputs_of
+from befit.compiler.tensor.fusion.groups import Group
+from befit.compiler.tensor.fusion.stages import Partition
+from befit.dialects import func
+from befit.dialects.flow import KERNELS
+from befit.ir import (
+    I8,
+    Block,
+    Builder,
+    DenseArrayAttr,
+    IntegerAttr,
+    Module,
+    Operation,
+    Region,
+    StringAttr,
+    SymbolRefAttr,
+    TensorType,
+    Value,
+)
+from befit.ir.symbols import symbols_of
+
+_NAMING = ("flow.winograd_output", "flow.winograd_input", "flow.product", "stablehlo.reduce", "stablehlo.gather")
+
+
+class Kernels:
+    """The nested module of kernels. Two kernels with the same ops and types are one."""
+
+    def __init__(self, module: Module) -> None:
+        if KERNELS in symbols_of(module):
+            raise symbols_of(module)[KERNELS].error(f"is named @{KERNELS}, which befit needs for its own use")
+        attributes = {"sym_name": StringAttr(KERNELS), "sym_visibility": StringAttr("private")}
+        self._table = module.body.append(
+            Operation("builtin.module", (), (), dict(attributes), [Region([Block()])])
+        ).body
+        self._known: dict[Hashable, SymbolRefAttr] = {}
+
+    def dispatch(self, groups: Sequence[Group], partition: Partition) -> None:
+        readers: dict[Value, set[Group | None]] = {root: set() for group in groups for root in group.roots}
+        for group in groups:
+            for value in (value for stage in group.stages for value in stage.reads):
+                readers.get(value, set()).add(group)
+        for root in readers:
+            if any(user not in partition.fused and user not in partition.stages for user in root.users):
+                readers[root].add(None)
+        replacements: dict[Value, Value] = {}
+        for group in groups:
+            results = [root for root in group.roots if readers[root] - {group}]
+            replacements.update(zip(results, self._outline(group, results).results))
+        for op in (*partition.stages, *partition.fused):
+            op.erase()
+        for root, result in replacements.items():
+            root.replace_uses(result)
+
+    def _outline(self, group: Group, results: list[Value]) -> Operation:
+        roots = set(group.roots)
+        operands = list(dict.fromkeys(x for stage in group.stages for x in stage.reads if x not in roots))
+        ops = [op for stage in group.stages for op in stage.ops]
+        main = next((op for name in _NAMING for op in ops if op.name == name), group.place)
+        kernel = func.create("", [operand.type for operand in operands], private=True, location=main.location)
+        builder = Builder(kernel.body, location=main.location)
+        stored: dict[Value, Value] = dict(zip(operands, kernel.body.arguments))
+        for nest in group.nests:
+            values = dict(stored)
+            for op in dict.fromkeys(op for stage in nest for op in stage.ops):
+                if op.name == "flow.stage":
+                    values[op.result] = values[op.operands[0]]
+                else:
+                    builder.insert(op.clone(values))
+            later = {x for stage in group.stages if stage not in nest for x in stage.reads}
+            kept = [root for stage in nest for root in stage.roots if root in results or root in later]
+            stage_op = builder.create("flow.stage", [values[root] for root in kept], [root.type for root in kept])
+            stored.update(zip(kept, stage_op.results))
+        func.return_(builder, [stored[root] for root in results])
+        if group.tiles > 1:
+            kernel.attributes["tiles"] = IntegerAttr(group.tiles)
+        is_update = group.place.name == "stablehlo.dynamic_update_slice"
+        ties = [operands.index(group.place.operands[0])] if is_update else [-1] * len(results)
+        return self._call(kernel, main, operands, ties, Builder(_block_of(group.place), group.place, main.location))
+
+    def dispatch_alone(self, op: Operation) -> None:
+        """A library op is a kernel by itself."""
+        if inputs_of(op) != list(op.operands):
+            raise op.error("has a region that uses a value from outside, which is not supported")
+        kernel = func.create("", [operand.type for operand in op.operands], private=True, location=op.location)
+        copy = kernel.body.append(op.clone())
+        copy.set_operands(kernel.body.arguments)
+        builder, results, ties = Builder(kernel.body, location=op.location), list(copy.results), library_ties(op)
+        if size := library_workspace(op):
+            results += builder.create("flow.tensor.empty", (), [TensorType((size,), I8)]).results
+            ties = [*ties, -1]
+        func.return_(builder, results)
+        op.replace(self._call(kernel, op, list(op.operands), ties, Builder.ahead_of(op)).results[: len(op.results)])
+
+    def _call(
+        self, kernel: Operation, main: Operation, operands: list[Value], ties: list[int], builder: Builder
+    ) -> Operation:
+        func.retype(kernel)
+        kernel.attributes["tied_operands"] = tied = DenseArrayAttr.of(ties)
+        key = _fingerprint(kernel, {})
+        if key not in self._known:
+            name = f"{main.name.partition('.')[2]}_{len(self._known)}"
+            self._known[key] = SymbolRefAttr(KERNELS, (name,))
+            kernel.attributes["sym_name"] = StringAttr(name)
+            self._table.append(kernel)
+        attributes = {"kernel": self._known[key], "tied_operands": tied}
+        return builder.create("flow.dispatch", operands, func.type_of(kernel).results, attributes)
+
+
+def _block_of(op: Operation) -> Block:
+    assert op.parent
+    return op.parent
+
+
+def _fingerprint(op: Operation, numbers: dict[Value, int]) -> Hashable:
+    """All of an op but its location."""
+
+    def defined(values: Sequence[Value]) -> Hashable:
+        return tuple((numbers.setdefault(value, len(numbers)), value.type) for value in values)
+
+    if any(operand not in numbers for operand in op.operands):
+        raise op.error("is in a reduction's body and uses a value from outside it, which is not supported")
+    blocks = (block for region in op.regions for block in region.blocks)
+    inside = tuple((defined(block.arguments), *(_fingerprint(inner, numbers) for inner in block)) for block in blocks)
+    return op.name, defined(op.operands), frozenset(op.attributes.items()), inside, defined(op.results)

@@ -1,0 +1,94 @@
+"""How a stage reaches a value through the ops that are fused into it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+
+from befit.compiler.tensor.matching import wide_dims
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.ir import Operation, Value
+
+
+@dataclass(eq=False)
+class Stage:
+    """One loop nest, which stores `roots`."""
+
+    roots: list[Value]
+    ops: list[Operation] = field(default_factory=list)
+    """What it computes, in program order once the partition is done."""
+    reads: dict[Value, list[Read]] = field(default_factory=dict)
+    """The stored values that it loads."""
+    anchor: Operation | None = None
+    """Its one reduction, product or update in place."""
+
+
+@dataclass(frozen=True)
+class Read:
+    stage: Stage
+    path: tuple[Operation, ...] = ()
+    """The ops on the way that change the position. With none, each element is read where the root's is written."""
+    is_repeated: bool = False
+    """Whether an element is read more than once."""
+    is_plain: bool = False
+    """Whether it is read in a product's innermost loop, which has no time for more than an affine address."""
+    rows: int = 0
+    """Cut into this many equal runs, a run of the root needs only that run of the value. 0 is any number."""
+    depth: int = 0
+
+    def through(self, op: Operation, operand: Value, number: int) -> Read:
+        """The read of an operand that this read of the op's result leads to."""
+        if op.name == "stablehlo.reshape" or (keeps_positions(op) and operand.shape == op.results[0].shape):
+            return replace(self, depth=self.depth + 1)
+        is_plain = (op.name == "flow.product" and number == 0) or op.name.startswith("flow.winograd")
+        return Read(
+            self.stage,
+            (*self.path, op),
+            self.is_repeated or _repeats(op, operand, number),
+            self.is_plain or is_plain,
+            math.gcd(self.rows, _shared_rows(op, operand, number)),
+            self.depth + 1,
+        )
+
+
+def keeps_positions(op: Operation) -> bool:
+    return op.name in ELEMENTWISE or op.name in ("stablehlo.bitcast_convert", "flow.stage")
+
+
+def _repeats(op: Operation, operand: Value, number: int) -> bool:
+    match op.name:
+        case "flow.product":
+            return number == 0
+        case "stablehlo.gather" | "flow.winograd_input" | "flow.winograd_output":
+            return True
+        case "stablehlo.broadcast_in_dim" | "flow.windows":
+            return op.result.tensor.size > operand.tensor.size
+    return not operand.shape
+
+
+def _shared_rows(op: Operation, operand: Value, number: int) -> int:
+    """The product of the leading dimensions that the op hands through untouched."""
+    result = op.results[0].shape
+    same = {dim: dim for dim, (before, after) in enumerate(zip(operand.shape, result)) if before == after}
+    match op.name.partition(".")[2]:
+        case "broadcast_in_dim":
+            source_of = {dim: source for source, dim in enumerate(op.integers("broadcast_dimensions"))}
+        case "transpose":
+            source_of = dict(enumerate(op.integers("permutation")))
+        case "reduce":
+            source_of = dict(enumerate(d for d in range(len(operand.shape)) if d not in op.integers("dimensions")))
+        case "product":
+            source_of = {dim: dim for dim in same if dim < len(result) - 1}
+        case "slice" | "concatenate" | "insert" | "windows":
+            source_of = same
+        case "pad":
+            shifts = zip(op.integers("edge_padding_low"), op.integers("interior_padding"))
+            source_of = {dim: dim for dim, shift in enumerate(shifts) if dim in same and not any(shift)}
+        case _:
+            source_of = {}
+    rows = 1
+    for dim, source in zip(wide_dims(result), wide_dims(operand.shape)):
+        if source_of.get(dim) != source:
+            break
+        rows *= result[dim]
+    return rows

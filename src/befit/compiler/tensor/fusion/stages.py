@@ -1,0 +1,195 @@
+"""Deciding which values are stored, and which are computed again wherever they are read.
+
+The block is walked from its end. When an op is reached, all reads of its result are known. It is fused into its readers
+if that adds no work to speak of. Otherwise it becomes the root of a new stage.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections import defaultdict
+
+from befit.codegen.kernels.cost import vector_cycles
+from befit.codegen.kernels.library import is_library_op
+from befit.compiler.tensor.control import inputs_of
+from befit.compiler.tensor.fusion.reads import Read, Stage, keeps_positions
+from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
+from befit.compiler.tensor.matching import is_contiguous, is_spread, splat_of
+from befit.compiler.tensor.movement import known_starts
+from befit.dialects.flow import ANCHORS, in_registers
+from befit.dialects.stablehlo.builder import Hlo
+from befit.ir import Block, DenseArrayAttr, Operation, Value
+
+CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call")
+
+_AFFINE_VIEWS = {
+    "stablehlo.broadcast_in_dim", "stablehlo.transpose", "stablehlo.slice", "stablehlo.reverse",
+    "stablehlo.dynamic_slice", "flow.windows",
+}  # fmt: skip
+_GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
+_DEEPEST = 64
+_MOST_READS = 16
+_MOST_PIECES = 8
+
+
+def prepare_updates(block: Block) -> None:
+    """An update that replaces most of its target is cheaper as a new tensor, which any expression may feed."""
+    for op in block:
+        if op.name == "stablehlo.dynamic_update_slice" and not in_registers(op.result.type):
+            target, update, *starts = op.operands
+            known = known_starts(starts, target.shape, update.shape)
+            if known is not None and 2 * update.tensor.size >= target.tensor.size:
+                attributes = {"starts": DenseArrayAttr.of(known)}
+                op.replace(
+                    Hlo.ahead_of(op).create("flow.insert", [target, update], [target.type], dict(attributes)).results
+                )
+            elif not is_contiguous(update.shape, target.shape):
+                stored = [_staged(op, update) if _may_read(update, target) else update, *starts]
+                op.set_operands([_staged(op, target) if is_spread(target) else target, *stored])
+
+
+def _staged(user: Operation, value: Value) -> Value:
+    return Hlo.ahead_of(user).create("flow.stage", [value], [value.type]).result
+
+
+def _may_read(value: Value, target: Value) -> bool:
+    """Whether the expression for `value` might still be loading `target` while that is overwritten."""
+    level, seen = {value}, set[Value]()
+    for _ in range(_DEEPEST + _MOST_READS):
+        seen |= level
+        ops = {x.producer for x in level if x.block is value.block and not in_registers(x.type)}
+        level = {x for op in ops if op and op.name not in CONTROL_FLOW for x in op.operands} - seen
+    return target in seen
+
+
+class Partition:
+    """Sorts the ops of a block. Those in no list, control flow and register ops, stay as they are."""
+
+    def __init__(self, block: Block) -> None:
+        self.stages: dict[Operation, Stage] = {}
+        """By the op whose place they take."""
+        self.library: list[Operation] = []
+        self.views: list[Operation] = []
+        self.fused: set[Operation] = set()
+        self._reads: defaultdict[Value, list[Read]] = defaultdict(list)
+        self._stored: set[Value] = set()
+        for op in reversed(block):
+            self._place(op, is_end=op is block.last)
+        for value, reads in self._reads.items():
+            for read in reads:
+                read.stage.reads.setdefault(value, []).append(read)
+        for stage in self.stages.values():
+            stage.ops.reverse()
+        self._lift_slices(block)
+
+    def _place(self, op: Operation, is_end: bool) -> None:
+        is_stored = any(result in self._stored for result in op.results)
+        reads = self._distinct_reads(op)
+        if not is_end and not is_stored and not reads:
+            self.fused.add(op)  # dead, and so erased with the fused ops
+        elif is_end or op.name in CONTROL_FLOW:
+            self._stored.update(inputs_of(op))
+        elif is_library_op(op):
+            self.library.append(op)
+            self._stored.update(op.operands)
+        elif op.name == "stablehlo.constant":
+            if splat_of(op.result) is not None:
+                self._fuse(op, reads)
+        elif _is_register_op(op):
+            self._stored.update(op.operands)
+        elif is_spread(op.results[0]):
+            self._fuse(op, reads)
+            self._keep(op) if is_stored else self.fused.add(op)
+        elif not is_stored and self._can_fuse(op, reads):
+            self._fuse(op, reads)
+            self.fused.add(op)
+        else:
+            self._keep(op)
+
+    def _distinct_reads(self, op: Operation) -> list[Read]:
+        distinct: dict[tuple[Stage, tuple[Operation, ...]], Read] = {}
+        for read in itertools.chain.from_iterable(self._reads.get(result, ()) for result in op.results):
+            key = read.stage, read.path
+            distinct[key] = max(
+                read, distinct.get(key, read), key=lambda read: (read.is_plain, read.is_repeated, read.depth)
+            )
+        return list(distinct.values())
+
+    def _keep(self, op: Operation) -> None:
+        if is_byte_range(op):
+            self.views.append(op)
+            self._stored.update(op.operands)
+            return
+        stage = self.stages[op] = Stage(list(op.results))
+        if op.name == "stablehlo.dynamic_update_slice":
+            self._stored.add(op.operands[0])
+        self._enter(op, [Read(stage)])
+
+    def _fuse(self, op: Operation, reads: list[Read]) -> None:
+        for result in op.results:
+            self._reads.pop(result, None)
+        self._enter(op, reads)
+
+    def _enter(self, op: Operation, reads: list[Read]) -> None:
+        for stage in dict.fromkeys(read.stage for read in reads):
+            stage.ops.append(op)
+            if _is_anchor(op):
+                stage.anchor = op
+        for (number, operand), read in itertools.product(enumerate(op.operands), reads):
+            self._reads[operand].append(read.through(op, operand, number))
+
+    def _can_fuse(self, op: Operation, reads: list[Read]) -> bool:
+        if len(reads) > _MOST_READS or any(read.depth > _DEEPEST for read in reads):
+            return False
+        is_plain, is_repeated = any(read.is_plain for read in reads), any(read.is_repeated for read in reads)
+        if op.name in _AFFINE_VIEWS:
+            return True
+        if op.name == "stablehlo.reshape":
+            return not is_plain or _only_splits(op)
+        if op.name in _GUARDED_VIEWS:
+            return not is_plain and len(reads) <= 2 and len(op.operands) <= _MOST_PIECES
+        if is_repeated or op.name in ("flow.stage", "stablehlo.dynamic_update_slice") or is_byte_range(op):
+            return False
+        if _is_anchor(op):
+            return len(reads) == 1 and not reads[0].path and reads[0].stage.anchor is None
+        return len(reads) == 1 or (len(reads) == 2 and _is_cheap_to_repeat(op))
+
+    def _lift_slices(self, block: Block) -> None:
+        """A contiguous slice of a stored value becomes an operand, so that kernels which differ only there are one."""
+        lifted = {op for op in self.fused if is_contiguous_slice(op) and op.operands[0].producer not in self.fused}
+        lifted = {op for op in lifted if not is_spread(op.operands[0])}
+        for op in block:
+            if op in lifted and op.result.users:
+                self.fused.remove(op)
+                self.views.append(op)
+        for stage in self.stages.values():
+            if not lifted.isdisjoint(stage.ops):
+                slices = [op for op in stage.ops if op in lifted]
+                stage.ops = [op for op in stage.ops if op not in lifted]
+                used = {operand for op in stage.ops for operand in op.operands}
+                stage.reads = {value: reads for value, reads in stage.reads.items() if value in used}
+                stage.reads |= {op.result: [Read(stage, (op,), rows=1)] for op in slices}
+
+
+def _is_anchor(op: Operation) -> bool:
+    return op.name in ANCHORS or op.name == "stablehlo.reduce"
+
+
+def _is_register_op(op: Operation) -> bool:
+    is_known = op.name != "stablehlo.gather" and not op.name.startswith("flow.")
+    return is_known and all(in_registers(value.type) for value in (*op.operands, *op.results))
+
+
+def _only_splits(reshape: Operation) -> bool:
+    before, after = (
+        set(itertools.accumulate(x.shape, operator.mul, initial=1)) for x in (*reshape.operands, reshape.result)
+    )
+    return before <= after
+
+
+def _is_cheap_to_repeat(op: Operation) -> bool:
+    """One instruction on one tensor that will be stored anyway, as `x - mean` is."""
+    large = {operand for operand in op.operands if operand.shape and not is_spread(operand)}
+    is_stored_anyway = all(operand.producer is None or len(operand.users) > 1 for operand in large)
+    return keeps_positions(op) and vector_cycles(op) == 1 and len(large) <= 1 and is_stored_anyway

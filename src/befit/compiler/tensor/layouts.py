@@ -1,0 +1,62 @@
+"""Moving transpositions towards the results, where they meet and cancel.
+
+Convolutions run with channels last. A model written with channels first so has a pair of transpositions around each
+one. Once they have sunk through the activations, pools and sums in between, only the outermost two are left.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from befit.compiler.tensor.matching import constant_of, inverse, is_spread, made_by
+from befit.dialects.flow import in_registers
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.dialects.stablehlo.reducers import identity_of
+from befit.ir import Attribute, DenseArrayAttr, DenseElementsAttr, IntegerAttr, Operation, Value
+from befit.ir.rewriting import Rules
+
+RULES: Rules[Hlo] = Rules()
+
+_ONE_FOR_EACH_DIMENSION = {
+    "start_indices", "limit_indices", "strides", "edge_padding_low", "edge_padding_high", "interior_padding",
+    "window_dimensions", "window_strides", "base_dilations", "window_dilations",
+}  # fmt: skip
+
+
+def _common_order(operands: Sequence[Value]) -> tuple[int, ...] | None:
+    """The permutation that all operands have been through, but for those that take any layout for free."""
+    bound = [x for x in operands if x.shape and not is_spread(x) and not constant_of(x)]
+    transposes = [made_by(operand, "stablehlo.transpose") for operand in bound]
+    orders = {op.integers("permutation") if op else None for op in transposes}
+    return orders.pop() if len(orders) == 1 and not in_registers(bound[0].type) else None
+
+
+@RULES.on(*ELEMENTWISE, "stablehlo.slice", "stablehlo.pad", "stablehlo.concatenate", "stablehlo.reduce_window")
+def sink_transposes(hlo: Hlo, op: Operation) -> list[Value] | None:
+    order = _common_order(op.operands)
+    if order is None:
+        return None
+    undo = inverse(order)
+    moved: dict[str, Attribute] = {}
+    for name, attribute in op.attributes.items():
+        if name in _ONE_FOR_EACH_DIMENSION:
+            moved[name] = DenseArrayAttr.of(np.take(op.integers(name), undo))
+        elif name == "padding" and isinstance(attribute, DenseElementsAttr):
+            moved[name] = DenseElementsAttr.of(attribute.array[undo])
+        elif name == "dimension":
+            moved[name] = IntegerAttr(order[op.integer(name)])
+    operands = [hlo.transpose(operand, undo) if operand.shape else operand for operand in op.operands]
+    return [hlo.transpose(result, order) for result in hlo.like(op, operands, **moved)]
+
+
+@RULES.on("stablehlo.reduce")
+def reduce_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
+    order = _common_order(op.operands[:1])
+    if order is None or identity_of(op.body) is None:
+        return None
+    dims = [order[dim] for dim in op.integers("dimensions")]
+    operands = [hlo.transpose(op.operands[0], inverse(order)), op.operands[1]]
+    (result,) = hlo.like(op, operands, dimensions=DenseArrayAttr.of(sorted(dims)))
+    kept = [dim for dim in order if dim not in dims]
+    return hlo.transpose(result, map(sorted(kept).index, kept))

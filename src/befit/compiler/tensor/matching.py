@@ -1,0 +1,58 @@
+"""Small questions that rewrite rules ask about values."""
+
+from collections.abc import Sequence
+
+from befit.ir import DenseElementsAttr, Operation, Value
+from befit.ir.dtypes import Array
+
+
+def made_by(value: Value, *names: str) -> Operation | None:
+    op = value.producer
+    return op if op and op.name in names else None
+
+
+def constant_of(value: Value) -> DenseElementsAttr | None:
+    op = made_by(value, "stablehlo.constant")
+    return op.get("value", DenseElementsAttr) if op else None
+
+
+def splat_of(value: Value) -> Array | None:
+    """The one element of a constant whose elements are all the same."""
+    constant = constant_of(value)
+    return (
+        constant.array[(0,) * len(value.shape) + (...,)]
+        if constant and constant.is_splat and value.tensor.size
+        else None
+    )
+
+
+def is_spread(value: Value) -> bool:
+    """Whether a value is cheaper to make again than to read: a splat, a broadcast or an iota."""
+    return splat_of(value) is not None or made_by(value, "stablehlo.broadcast_in_dim", "stablehlo.iota") is not None
+
+
+def wide_dims(shape: Sequence[int]) -> list[int]:
+    return [dim for dim, size in enumerate(shape) if size != 1]
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def is_contiguous(part: Sequence[int], whole: Sequence[int]) -> bool:
+    """Whether a box of this size is one run of a row-major tensor, wherever it starts."""
+    first = next(iter(wide_dims(part)), len(part))
+    return tuple(part[first + 1 :]) == tuple(whole[first + 1 :])
+
+
+def is_outside_loop(value: Value, user: Operation) -> bool:
+    """Whether a loop lies between the value and its user, so that work on the value is paid for only once."""
+    op: Operation | None = user
+    while op and op.parent is not value.block:
+        if (op := op.parent_op) and op.name == "stablehlo.while":
+            return True
+    return False

@@ -1,0 +1,187 @@
+"""Lowering `dot_general` and `convolution` to one op, `flow.product`, on views of their operands."""
+
+import math
+from collections.abc import Hashable, Sequence
+
+from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
+from befit.compiler.tensor.reductions import windows_of
+from befit.dialects.flow import in_registers
+from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.windows import Window, group_counts, window_of
+from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, TensorType, Type, Value
+from befit.ir.rewriting import Rules
+
+RULES: Rules[Hlo] = Rules()
+
+_FEWEST_COLUMNS = 4
+"""With fewer columns than this, vectors are better laid along another dimension."""
+
+Labels = Sequence[Hashable]
+"""A name for each dimension of a tensor, as in einsum."""
+
+
+def summing_type(op: Operation) -> Type:
+    """Sums are kept in at least 32 bits. Narrow integers wrap to the same result, and narrow floats round once."""
+    elements = [value.element for value in (*op.operands, op.result)]
+    if any(isinstance(element, FloatType) for element in elements):
+        return F64 if F64 in elements else F32
+    return I64 if any(isinstance(element, IntegerType) and element.width > 32 for element in elements) else I32
+
+
+def product(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
+    shape = (*left.shape[:outer_rank], right.shape[-1])
+    return hlo.create("flow.product", [left, right], [TensorType(shape, left.element)]).result
+
+
+def multiply_and_sum(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
+    """What `product` gives, as a plain reduction, whose vectors can run along any dimension."""
+    rank = len(left.shape)
+    shape = (*left.shape[:outer_rank], right.shape[-1], *left.shape[outer_rank:])
+    lefts = hlo.broadcast_in_dim(left, shape, [dim + (dim >= outer_rank) for dim in range(rank)])
+    rights = hlo.broadcast_in_dim(right, shape, [*(dim + (dim >= outer_rank) for dim in range(rank)), outer_rank])
+    return hlo.sum(hlo.multiply(lefts, rights), range(outer_rank + 1, rank + 1))
+
+
+def _arranged(hlo: Hlo, value: Value, labels: Labels, wanted: Labels) -> Value:
+    """The dimensions in the wanted order, with size 1 for those that the value lacks."""
+    ordered = hlo.transpose(value, [labels.index(label) for label in wanted if label in labels])
+    return hlo.reshape(ordered, [value.shape[labels.index(label)] if label in labels else 1 for label in wanted])
+
+
+def _is_stationary(value: Value, user: Operation) -> bool:
+    """Whether the value can be packed once for many uses."""
+    while (op := made_by(value, "stablehlo.convert")) is not None:
+        value = op.operands[0]
+    return constant_of(value) is not None or is_outside_loop(value, user)
+
+
+@RULES.on("stablehlo.dot_general")
+def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
+    if all(in_registers(value.type) for value in (*op.operands, op.result)):
+        return None
+    numbers = op.get("dot_dimension_numbers", DotDimensions)
+    sides = [
+        (op.operands[0], numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions),
+        (op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
+    ]
+    labels = [
+        [
+            ("batch", batch.index(dim))
+            if dim in batch
+            else ("sum", summed.index(dim))
+            if dim in summed
+            else (side, dim)
+            for dim in range(len(value.shape))
+        ]
+        for side, (value, batch, summed) in zip(("left", "right"), sides)
+    ]
+    size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
+    free = [[label for label in names if label[0] in ("left", "right")] for names in labels]
+    natural = [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free[0], *free[1]]
+    order, columns = _choose_columns(op, natural, free, size)
+    outer = [label for label in order if label not in columns]
+    right_side = int(not columns or columns[0][0] == "right")
+    depth = [label for label in labels[1 - right_side] if label[0] == "sum"]
+
+    element = summing_type(op)
+    left = _arranged(hlo, op.operands[1 - right_side], labels[1 - right_side], [*outer, *depth])
+    left = hlo.broadcast_to(hlo.convert(left, element), [size[label] for label in (*outer, *depth)])
+    right = _arranged(hlo, op.operands[right_side], labels[right_side], [*outer, *depth, *columns])
+    right = hlo.convert(hlo.reshape(right, (*right.shape[: len(outer) + len(depth)], -1)), element)
+
+    rows = math.prod(size[label] for label in free[1 - right_side])
+    is_reused = rows > 1 or _is_stationary(op.operands[right_side], op)
+    is_tiled = is_reused and right.shape[-1] >= _FEWEST_COLUMNS and math.prod(size[label] for label in depth) > 1
+    sums = (product if is_tiled else multiply_and_sum)(hlo, left, right, len(outer))
+    sums = hlo.reshape(hlo.convert(sums, op.result.element), [size[label] for label in (*outer, *columns)])
+    return _arranged(hlo, sums, [*outer, *columns], natural)
+
+
+Label = tuple[str, int]
+
+
+def _choose_columns(
+    op: Operation, natural: list[Label], free: list[list[Label]], size: dict[Label, int]
+) -> tuple[list[Label], list[Label]]:
+    """The order to compute the result's dimensions in, and those of its last ones that vectors run along.
+
+    A transposition that follows is best done by the product itself.
+    """
+    users = list(op.result.users)
+    orders = [natural, [*(label for label in natural if label not in free[0]), *free[0]]]
+    if len(users) == 1 and users[0].name == "stablehlo.transpose":
+        orders.insert(0, [natural[dim] for dim in users[0].integers("permutation")])
+
+    def columns_of(order: list[Label]) -> list[Label]:
+        wide = [label for label in order if size[label] != 1]
+        run = next((at for at, label in enumerate(reversed(wide)) if label[0] != wide[-1][0]), len(wide))
+        return wide[-run:] if wide and wide[-1][0] != "batch" else []
+
+    def width(order: list[Label]) -> int:
+        return min(math.prod(size[label] for label in columns_of(order)), 2 * _FEWEST_COLUMNS)
+
+    best = max(orders, key=width)
+    return best, columns_of(best)
+
+
+def channels_last(hlo: Hlo, op: Operation) -> tuple[Value, Value, int]:
+    """A convolution's input as [batch, space..., channel], its kernel as [space..., in, out], and its groups."""
+    numbers, (feature_groups, batch_groups) = op.get("dimension_numbers", ConvDimensions), group_counts(op)
+    order = [numbers.input_batch_dimension, *numbers.input_spatial_dimensions, numbers.input_feature_dimension]
+    source = hlo.transpose(op.operands[0], order)
+    if batch_groups > 1:  # the groups move from the batch to the channels
+        batch, *space, channels = source.shape
+        split = hlo.reshape(source, (batch_groups, batch // batch_groups, *space, channels))
+        moved = hlo.transpose(split, [*range(1, len(space) + 2), 0, len(space) + 2])
+        source = hlo.reshape(moved, (batch // batch_groups, *space, batch_groups * channels))
+    features = [numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension]
+    kernel = hlo.transpose(op.operands[1], [*numbers.kernel_spatial_dimensions, *features])
+    kernel = hlo.reverse(kernel, [dim for dim, is_reversed in enumerate(window_of(op).reversal) if is_reversed])
+    return source, kernel, feature_groups * batch_groups
+
+
+def patches_of(hlo: Hlo, source: Value, group_channels: int, window: Window) -> Value:
+    """[batch, space..., group, 1, taps..., channel]: a window that also steps over the channels, a group at a time."""
+    over_all = Window(
+        (1, *window.dimensions, group_channels),
+        (1, *window.strides, group_channels),
+        ((0, 0), *window.padding, (0, 0)),
+        (1, *window.base_dilations, 1),
+        (1, *window.window_dilations, 1),
+        (),
+    )
+    return windows_of(hlo, source, 0, over_all)
+
+
+def in_result_layout(hlo: Hlo, op: Operation, sums: Value) -> Value:
+    numbers = op.get("dimension_numbers", ConvDimensions)
+    order = [numbers.output_batch_dimension, *numbers.output_spatial_dimensions, numbers.output_feature_dimension]
+    last = hlo.reshape(hlo.convert(sums, op.result.element), [op.result.shape[dim] for dim in order])
+    return hlo.transpose(last, inverse(order))
+
+
+def grouped_kernel(hlo: Hlo, kernel: Value, groups: int) -> Value:
+    """The kernel as the right operand that goes with `patches_of`."""
+    *taps, outputs = kernel.shape
+    rank = len(taps)
+    by_group = hlo.transpose(hlo.reshape(kernel, (*taps, groups, outputs // groups)), [rank, *range(rank), rank + 1])
+    return hlo.reshape(by_group, (*[1] * rank, groups, 1, *taps, outputs // groups))
+
+
+@RULES.on("stablehlo.convolution")
+def lower_convolution(hlo: Hlo, op: Operation) -> Value:
+    source, kernel, groups = channels_last(hlo, op)
+    element, rank, (inputs, outputs) = summing_type(op), len(source.shape), kernel.shape[-2:]
+    patches = patches_of(hlo, hlo.convert(source, element), inputs, window_of(op))
+    if inputs == 1 and groups > 1:  # depthwise: vectors run along the channels, as the kernel is stored
+        taps, shape = kernel.shape[:-2], (*patches.shape[:rank], outputs // groups, *kernel.shape[:-2])
+        tap_dims = range(rank + 1, len(shape))
+        weights = hlo.reshape(hlo.convert(kernel, element), (*taps, groups, outputs // groups))
+        weights = hlo.broadcast_in_dim(weights, shape, [*tap_dims, rank - 1, rank])
+        values = hlo.broadcast_in_dim(hlo.reshape(patches, (*shape[:rank], *taps)), shape, [*range(rank), *tap_dims])
+        return in_result_layout(hlo, op, hlo.sum(hlo.multiply(values, weights), tap_dims))
+    lower = product if outputs // groups >= _FEWEST_COLUMNS else multiply_and_sum
+    return in_result_layout(
+        hlo, op, lower(hlo, patches, hlo.convert(grouped_kernel(hlo, kernel, groups), element), rank)
+    )

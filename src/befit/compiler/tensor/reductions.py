@@ -1,0 +1,131 @@
+"""Bringing reductions into the forms that vectorise and run on several threads."""
+
+import math
+
+import numpy as np
+
+from befit.codegen.kernels.library import is_library_op
+from befit.compiler.tensor.matching import constant_of, made_by, splat_of, wide_dims
+from befit.dialects.flow import in_registers
+from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.reducers import identity_of
+from befit.dialects.stablehlo.windows import Window, window_of
+from befit.ir import I32, I64, DenseArrayAttr, FloatType, Operation, TensorType, Value
+from befit.ir.dtypes import dtype_of
+from befit.ir.rewriting import Rules
+
+RULES: Rules[Hlo] = Rules()
+
+_RUN_ALONG_MEMORY, _RUN_ACROSS_MEMORY = 8192, 256
+"""How many elements one partial result of a long reduction takes in."""
+
+
+def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window) -> Value:
+    """Pad `source`, and view it as [positions..., taps...]."""
+    low, high = [pair[0] for pair in window.padding], [pair[1] for pair in window.padding]
+    padded = hlo.pad(source, filler, low, high, [dilation - 1 for dilation in window.base_dilations])
+    shape = (*window.positions(source.shape), *window.dimensions)
+    steps = {"strides": DenseArrayAttr.of(window.strides), "dilations": DenseArrayAttr.of(window.window_dilations)}
+    return hlo.create("flow.windows", [padded], [TensorType(shape, source.element)], dict(steps)).result
+
+
+@RULES.on("stablehlo.reduce_window")
+def reduce_over_windows(hlo: Hlo, op: Operation) -> list[Value] | None:
+    if is_library_op(op):
+        return None
+    count, rank = len(op.results), len(op.results[0].shape)
+    inputs, initials = op.operands[:count], op.operands[count:]
+    views = [windows_of(hlo, source, initial, window_of(op)) for source, initial in zip(inputs, initials)]
+    body = op.clone()
+    body.set_operands(())
+    types, taps = [result.type for result in op.results], DenseArrayAttr.of(range(rank, 2 * rank))
+    return hlo.emit("reduce", [*views, *initials], types, body.regions, dimensions=taps)
+
+
+@RULES.on("stablehlo.reduce")
+def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
+    """Partial results let threads share one long reduction, and keep the rounding error of a long sum small."""
+    identity, dims = identity_of(op.body), op.integers("dimensions")
+    if identity is None or in_registers(op.operands[0].type) or not dims:
+        return None
+    source, initial = op.operands
+    run = _RUN_ALONG_MEMORY if wide_dims(source.shape)[-1] in dims else _RUN_ACROSS_MEMORY
+    count = math.prod(source.shape[dim] for dim in dims)
+    if count < 4 * run:
+        return None
+    # Cut the outermost reduced dimension that is needed to fill a run; those further out wait for the second step.
+    inner, within = 1, list[int]()
+    for dim in sorted(dims, reverse=True):
+        within.insert(0, dim)
+        if inner * source.shape[dim] >= run:
+            break
+        inner *= source.shape[dim]
+    dim, size = within[0], source.shape[within[0]]
+    wanted = max(1, run // inner)
+    length = next((n for n in range(min(size, 2 * wanted), wanted // 2, -1) if size % n == 0), wanted)
+    body, tail = (
+        hlo.slice_along(source, dim, 0, size - size % length),
+        hlo.slice_along(source, dim, size - size % length, None),
+    )
+    runs = hlo.reshape(body, (*source.shape[:dim], size // length, length, *source.shape[dim + 1 :]))
+    (partial,) = hlo.like(op, [runs, hlo.constant(identity)], dimensions=DenseArrayAttr.of(d + 1 for d in within))
+    (total,) = hlo.like(op, [partial, initial], dimensions=DenseArrayAttr.of(sorted(d for d in dims if d <= dim)))
+    if not size % length:
+        return total
+    assert op.body.first
+    return hlo.apply(op.body.first.name, total, hlo.like(op, [tail, hlo.constant(identity)])[0])
+
+
+def _spelled(value: Value) -> str:
+    """A reducer's expression as text, with its arguments named by letter."""
+    op = value.producer
+    if op is None:
+        return "aibj"[value.index]
+    if op.name == "stablehlo.compare":
+        is_usual = op.get("compare_type", EnumAttr, EnumAttr("", "")).value != "TOTALORDER"
+        name = op.get("comparison_direction", EnumAttr).value if is_usual else "?"
+    else:
+        name = op.name.removeprefix("stablehlo.")
+    return f"{name}({','.join(map(_spelled, op.operands))})"
+
+
+def _first_extreme(order: str, wins: str) -> list[str]:
+    wins = wins.format(order)
+    return [f"select({wins},a,b)", f"select(or({wins},and(EQ(a,b),LT(i,j))),i,j)"]
+
+
+@RULES.on("stablehlo.reduce")
+def split_argmax(hlo: Hlo, op: Operation) -> list[Value] | None:
+    """JAX's argmax and argmin, as two reductions whose order is free: the extreme, then the first place that has it."""
+    dims = op.integers("dimensions")
+    if len(op.results) != 2 or len(dims) != 1 or op.results[0].users or len(list(op.body)) > 12 or op.captures():
+        return None
+    values, places, first_value, first_place = op.operands
+    spelled = list(map(_spelled, op.body.terminator.operands))
+    order = next((order for order in ("GT", "LT") if spelled == _first_extreme(order, "or({}(a,b),NE(a,a))")), None)
+    start, neutral = splat_of(first_place), splat_of(first_value)
+    if (
+        order is None
+        or start != 0
+        or neutral is None
+        or places.element not in (I32, I64)
+        or not _counts_along(places, dims[0])
+    ):
+        return None
+    kept = [dim for dim in range(len(values.shape)) if dim != dims[0]]
+    (extreme,) = hlo.reduce([values], [first_value], dims, Hlo.maximum if order == "GT" else Hlo.minimum)
+    is_found = hlo.compare("EQ", values, hlo.broadcast_in_dim(extreme, values.shape, kept))
+    if isinstance(values.element, FloatType):
+        is_found = hlo.or_(is_found, hlo.compare("NE", values, values))
+    nowhere = int(np.iinfo(dtype_of(places.element)).max)
+    (place,) = hlo.reduce([hlo.select(is_found, places, nowhere)], [nowhere], dims, Hlo.minimum)
+    initial_wins = hlo.or_(hlo.compare("EQ", extreme, first_value), bool(neutral != neutral))
+    return [extreme, hlo.select(initial_wins, 0, place)]
+
+
+def _counts_along(value: Value, dim: int) -> bool:
+    if iota := made_by(value, "stablehlo.iota"):
+        return iota.integer("iota_dimension") == dim
+    constant = constant_of(value)
+    return constant is not None and np.array_equal(constant.array, np.indices(value.shape)[dim])
