@@ -4,6 +4,7 @@ from befit.dialects import func
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
+from befit.importers.old_lapack import upgrade_lapack_calls
 from befit.importers.sharding import remove_sharding
 from befit.ir import ArrayAttr, Attribute, IntegerAttr, Module, Operation, StringAttr
 from befit.ir.encoding import OpaqueProperties
@@ -27,6 +28,7 @@ def import_module(module: Module, name: str) -> Module:
 def normalize(module: Module, name: str) -> None:
     """Leave only what the compiler knows, with its weights as dense constants."""
     remove_sharding(module, name)
+    upgrade_lapack_calls(module)
     for op in module.walk():
         if isinstance(op.properties, OpaqueProperties):
             raise op.error("is not supported: befit does not know how its attributes are stored")
