@@ -6,13 +6,28 @@ from typing import TYPE_CHECKING
 from befit.errors import Error as Error
 
 if TYPE_CHECKING:
-    pass
+    from befit.api.modules import read as read
+    from befit.api.modules import write as write
+    from befit.api.programs import compile as compile
+    from befit.api.programs import load as load
+    from befit.runtime.function import Function as Function
+    from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
+    from befit.runtime.model import RecompileWarning as RecompileWarning
+    from befit.runtime.program import Program as Program
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that running a model never pays for the compiler.
 _HOMES: dict[str, str] = {
     "Error": "befit.errors",
+    "Function": "befit.runtime.function",
+    "KernelRegistry": "befit.runtime.kernels.registry",
+    "Program": "befit.runtime.program",
+    "RecompileWarning": "befit.runtime.model",
+    "compile": "befit.api.programs",
+    "load": "befit.api.programs",
+    "read": "befit.api.modules",
+    "write": "befit.api.modules",
 }
 __all__ = list(_HOMES)
 

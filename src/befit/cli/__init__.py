@@ -11,7 +11,11 @@ import typer
 
 import befit
 
-COMMANDS: list[str] = []
+COMMANDS: list[str] = [
+    "compile",
+    "run",
+    "convert",
+]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -10,6 +10,7 @@ _MODULES = (
     "chlo",
     "flow",
     "func",
+    "host",
     "iree_input",
     "quant.syntax",
     "stablehlo.ops",

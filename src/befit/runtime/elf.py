@@ -41,7 +41,7 @@ class Relocation(NamedTuple):
 
 
 class ObjectFile:
-    def __init__(self, data: bytes | memoryview) -> None:
+    def __init__(self, data: bytes | bytearray | memoryview) -> None:
         self._data = data = bytes(data)
         if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64:
             raise Error("the machine code is not a 64-bit ELF object")

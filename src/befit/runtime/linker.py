@@ -23,7 +23,9 @@ class Library:
     A symbol that no object defines is sought in `externals`, and then in the process and its C library.
     """
 
-    def __init__(self, objects: Sequence[bytes | memoryview], externals: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, objects: Sequence[bytes | bytearray | memoryview], externals: Mapping[str, int] | None = None
+    ) -> None:
         self._objects = [elf.ObjectFile(data) for data in objects]
         self._externals = externals or {}
         self._starts: list[dict[int, int]] = [{} for _ in objects]
@@ -43,6 +45,9 @@ class Library:
             if _process().mprotect(ctypes.c_void_p(self._base + start), ctypes.c_size_t(end - start), protection):
                 raise Error("this system does not let the process make memory executable")
         self._objects.clear()
+
+    def defines(self, name: str) -> bool:
+        return name in self._symbols
 
     def address(self, name: str) -> int:
         if name not in self._symbols:

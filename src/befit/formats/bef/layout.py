@@ -64,11 +64,10 @@ class Section(NamedTuple):
     """Of the body's offset in the file. At most 128."""
 
 
-def frame(sections: Iterable[Section]) -> list[Chunk]:
-    """The pieces of a file with these sections. Their chunks are not copied."""
-    header = MAGIC + bytes([VERSION])
-    chunks: list[Chunk] = [header]
-    offset = len(header)
+def frame(sections: Iterable[Section], after: Sequence[Chunk] = (MAGIC + bytes([VERSION]),)) -> list[Chunk]:
+    """The pieces of a file with these sections, which may continue the file `after`. No chunk is copied."""
+    chunks = list(after)
+    offset = sum(memoryview(chunk).nbytes for chunk in chunks)
     for section in sections:
         length = sum(memoryview(chunk).nbytes for chunk in section.chunks)
         header = bytes([section.id]) + vbr(2 * length)

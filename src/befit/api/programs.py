@@ -1,0 +1,92 @@
+"""Compiling a model, and loading a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from befit.errors import Error
+from befit.files import PathLike
+from befit.formats.bef.layout import Chunk
+from befit.formats.bef.reader import BefFile, is_bef
+from befit.formats.model.layout import Build, Part, Scope
+from befit.formats.model.reader import ModelFile, is_sealed
+from befit.formats.model.storage import Storage
+from befit.runtime.function import CompiledProgram
+from befit.runtime.model import Model, thread_count
+from befit.runtime.program import Program
+
+if TYPE_CHECKING:
+    from befit.compiler.sizes import ShapeRequest
+    from befit.runtime.kernels.registry import KernelRegistry
+
+
+def compile(
+    source: Any,
+    cpu: str | Sequence[str] | None = None,
+    shapes: ShapeRequest | Sequence[ShapeRequest] | None = None,
+    exact: bool = False,
+) -> Program:
+    """Compile a model: a path, bytes, a `jax.export.Exported`, or a `Module`. Nothing from it is executed.
+
+    `cpu` names one or more CPUs to make code for, by default this machine's. `shapes` lists sizes to build ahead of
+    time for a model with open dimensions, such as `[{"b": 1}, {"b": 32}]`. `exact` forbids the rewrites that change
+    rounding by more than a fused multiply-add or a reordered sum does.
+    """
+    from befit.compiler.builds import Options, compile_model
+
+    cpus = [cpu] if isinstance(cpu, str) else list(cpu or ())
+    chunks = compile_model(source, Options(cpus, () if shapes is None else shapes, exact))
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "<compiled model>"
+    return compiled_program(chunks, name)
+
+
+def compiled_program(chunks: Sequence[Chunk], name: str, threads: int | None = None) -> Program:
+    """The program of a file that this process has just made."""
+    file = ModelFile(Storage.of(chunks, name), is_fresh=True)
+    return Program(CompiledProgram(Model(file, rebuild, threads, verify=True)))
+
+
+def load(
+    path: PathLike | bytes, threads: int | None = None, verify: bool = True, kernels: KernelRegistry | None = None
+) -> Program:
+    """Open a .bef file. Calling its functions runs the machine code in it, so load only what you trust.
+
+    `threads` is the most that one call uses, by default all the CPUs that the process may use. `verify=False` skips
+    the checksum of the weights, which is otherwise checked before the first call. `kernels` serves a plain BEF program.
+    """
+    if not isinstance(path, str | os.PathLike | bytes | bytearray | memoryview):
+        raise Error(f"befit.load takes a path or bytes, got {type(path).__name__}")
+    storage = Storage.open(path) if isinstance(path, str | os.PathLike) else Storage.of([path], "<bytes>")
+    if not is_sealed(storage.view):
+        return _plain_program(storage, kernels, thread_count(threads))
+    model = Model(ModelFile(storage), rebuild, threads, verify)
+    model.recompile_misfits()
+    return Program(CompiledProgram(model))
+
+
+def _plain_program(storage: Storage, kernels: KernelRegistry | None, threads: int) -> Program:
+    from befit.runtime.plain import PlainProgram
+
+    if not storage.view:
+        raise Error(f"{storage.name} is empty")
+    if not is_bef(storage.view):
+        raise Error(f"{storage.name} is not a BEF file; if it is a model, `befit compile` makes one of it")
+    file = BefFile(storage.view, storage.name)
+    if Part.MANIFEST in file.sections or "befit.launch" in file.kernel_names:
+        raise Error(f"{storage.name} is damaged: it begins as a compiled model, but its end is missing")
+    return Program(PlainProgram(bytes(storage.view), storage.name, kernels, threads))
+
+
+def rebuild(file: ModelFile, scope: Scope) -> Build:
+    """A build for this machine, from the cache or the compiler. Pickles refer to this function by name."""
+    from befit.api.cache import BuildCache
+
+    cache = BuildCache(file, scope)
+    if build := cache.get():
+        return build
+    from befit.compiler import builds
+
+    file.check()  # damaged weights must not be folded into code that others will use
+    return cache.put(builds.rebuild(file, scope))

@@ -1,0 +1,64 @@
+"""`befit compile`."""
+
+import enum
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from befit.cli.progress import progress
+from befit.cli.streams import source_of, write_output
+from befit.errors import Error
+
+
+class Phase(enum.StrEnum):
+    IMPORT = "import"
+    ABI = "abi"
+    TENSOR = "tensor"
+    STREAM = "stream"
+    HOST = "host"
+
+
+def command(
+    model: Annotated[str, typer.Argument(help="A JAX export, StableHLO in any form, a SavedModel folder, or -.")],
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is standard output.")
+    ] = None,
+    cpu: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Make code for this CPU instead of this machine's. May be repeated."),
+    ] = None,
+    shapes: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SIZES", help="Build open dimensions ahead of time: b=8,n=16 or 8x6,8. May be repeated."),
+    ] = None,
+    exact: Annotated[bool, typer.Option("--exact", help="Fold no scales into weights, and use no Winograd.")] = False,
+    stop_after: Annotated[Phase | None, typer.Option(help="Write the IR after this phase, as text.")] = None,
+) -> None:
+    """Compile a model to one .bef file.
+
+    \b
+    befit compile model.jaxexport -o model.bef
+    befit compile model.jaxexport -o model.bef --cpu x86-64-v3 --cpu x86-64-v4 --shapes b=1 --shapes b=32
+    befit compile model.jaxexport --stop-after tensor
+    """
+    from befit.compiler.builds import Options, compile_model, module_after
+    from befit.formats.bef.layout import Chunk, encode_text
+    from befit.formats.text import print_module
+
+    if output is None and not stop_after:
+        raise typer.BadParameter("give the file to write, as in -o model.bef", param_hint="--output")
+    if output == "-" and not stop_after and sys.stdout.isatty():
+        raise Error("a .bef file is not written to a terminal")
+    if output and os.path.isfile(model) and os.path.isfile(output) and os.path.samefile(model, output):
+        raise Error(f"{output} is the model itself, which would be lost: choose another output")
+    source = source_of(model)
+    with progress(model) as on_start:
+        options = Options(cpu or (), shapes or (), exact, on_start)
+        chunks: list[Chunk]
+        if stop_after:
+            chunks = [encode_text(print_module(module_after(stop_after, source, options)))]
+        else:
+            chunks = compile_model(source, options)
+    write_output(output, chunks)

@@ -1,0 +1,70 @@
+"""`befit run`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from befit.cli.streams import write_output
+from befit.errors import Error
+
+
+def command(
+    file: Annotated[str, typer.Argument(help="A .bef file, any model, or -.")],
+    function: Annotated[
+        str | None, typer.Option("--function", "-f", metavar="NAME", help="By default the only one, or main, or serve.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", "-i", metavar="FILE", help="An .npz with keys such as args/0, or one .npy an array."),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write an .npz instead of printing.")
+    ] = None,
+    random: Annotated[bool, typer.Option("--random", help="Make up the inputs.")] = False,
+    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")] = None,
+) -> None:
+    """Run a function, and print or save its results. Without inputs, say what it takes.
+
+    \b
+    befit run model.bef -i inputs.npz -o results.npz
+    befit run model.bef -f serve -i ids.npy -i mask.npy
+    befit run model.jaxexport --random
+    """
+    from befit.cli import arrays
+    from befit.cli.models import open_program
+
+    if random and inputs:
+        raise typer.BadParameter("it makes up the inputs, so give none", param_hint="--random")
+    if [file, *(inputs or ())].count("-") > 1:
+        raise typer.BadParameter("standard input can be read only once")
+    if output == "-" and sys.stdout.isatty():
+        raise Error("an .npz file is not written to a terminal")
+    program = open_program(file, threads)
+    chosen = program.default if function is None else program[function]
+    results = dict(arrays.results_by_key(_call(chosen, inputs or [], random)))
+    if output is not None:
+        write_output(output, [arrays.npz_bytes(results)])
+        return
+    for key, array in results.items():
+        print(f"{key}  {array.dtype}{list(array.shape)}", array, sep="\n" if array.ndim else "  ")
+
+
+def _call(function: Any, inputs: list[str], random: bool) -> Any:
+    from befit.cli import arrays
+    from befit.runtime.signature import Signature
+
+    given, signature = arrays.read_arrays(inputs), function.signature
+    if not isinstance(signature, Signature):  # a plain BEF program takes scalars by position
+        if isinstance(given, dict):
+            keys = [arrays.key_of("args", (position,)) for position in range(len(given))]
+            if given.keys() != set(keys):
+                raise Error(f"the inputs must have the keys {', '.join(keys)}, but have {', '.join(given)}")
+            given = [given[key] for key in keys]
+        return function(*given)
+    if signature.arguments and not inputs and not random:
+        raise Error(f"{arrays.what_it_takes(signature)}\nGive them with -i, or use --random.")
+    args, kwargs = arrays.nested(
+        signature, arrays.random_arrays(signature) if random else arrays.in_order(signature, given)
+    )
+    return function(*args, **kwargs)

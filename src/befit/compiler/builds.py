@@ -1,0 +1,138 @@
+"""Compiling a model into the contents of a file, and a file's lasting part into one more build."""
+
+import dataclasses
+import os
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from befit.codegen.target import Target
+from befit.compiler.lasting import pool_chunks, read_program, store_program, take_variables
+from befit.compiler.pipeline import PHASES, Pipeline
+from befit.compiler.scopes import declared_record, exported_functions, narrowed
+from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
+from befit.compiler.tensor.weights import in_stored_layouts
+from befit.errors import Error
+from befit.formats.bef.layout import Chunk
+from befit.formats.collection import collection_paused
+from befit.formats.model.layout import Build, Description, Scope
+from befit.formats.model.reader import ModelFile
+from befit.formats.model.writer import model_chunks
+from befit.ir import DictionaryAttr, Module, StringAttr
+from befit.runtime.signature import Signature
+
+# A child that was forked in the middle of a compile would find LLVM locked for ever, so a fork waits.
+_COMPILING = threading.RLock()
+os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    cpus: Sequence[str] = ()
+    """Without any, this machine's."""
+    shapes: ShapeRequest | Sequence[ShapeRequest] = ()
+    exact: bool = False
+    on_start: Callable[[str], None] = lambda step: None
+    """Is told of each step as it begins."""
+
+    def pipelines(self) -> list[Pipeline]:
+        targets = dict.fromkeys(map(Target.named, self.cpus or ["host"]))
+        return [Pipeline(target, self.exact, self.on_start) for target in targets]
+
+
+def compile_model(source: Any, options: Options) -> list[Chunk]:
+    """The pieces of the model's file."""
+    with _compiling():
+        return _compile(source, options, options.pipelines())
+
+
+def module_after(phase: str, source: Any, options: Options) -> Module:
+    """The first build as that phase leaves it."""
+    if phase not in PHASES:
+        raise Error(f"there is no phase '{phase}': choose from {', '.join(PHASES)}")
+
+    def stop(finished: str, module: Module) -> None:
+        if finished == phase:
+            raise _Stop(module)
+
+    try:
+        with _compiling():
+            _compile(source, options, [dataclasses.replace(options.pipelines()[0], on_end=stop)], keep_trials=True)
+    except _Stop as stopped:
+        return stopped.module
+    raise Error(f"the phase '{phase}' needs fixed shapes: give some")
+
+
+def rebuild(file: ModelFile, scope: Scope) -> Build:
+    """For this machine. The new code reads the file's weights where they lie."""
+    with _compiling():
+        model, weights = read_program(file)
+        pipeline, module = Pipeline(Target.host(), file.description.exact), _narrowed(model, scope)
+        pipeline.lower_tensors(module)
+        return pipeline.build(module, scope, weights)
+
+
+class _Stop(Exception):
+    def __init__(self, module: Module) -> None:
+        self.module = module
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    with _COMPILING, collection_paused():
+        yield
+
+
+def _compile(source: Any, options: Options, pipelines: list[Pipeline], keep_trials: bool = False) -> list[Chunk]:
+    first = pipelines[0]
+    model = first.import_model(source)
+    records = {name: declared_record(function) for name, function in exported_functions(model).items()}
+    signatures = [Signature(name, record) for name, record in records.items()]
+    if not signatures:
+        raise Error("the model has no public function to compile")
+    scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
+
+    jobs = [(pipeline, scope, _narrowed(model, scope)) for pipeline in pipelines for scope in scopes]
+    # A function that is not built ahead is tried at some shape: to refuse it early, and to learn its weights' layouts.
+    untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
+    trials = [(first, *trial) for each in untried if (trial := _trial(model, each))]
+    for pipeline, _, module in jobs + trials:
+        pipeline.lower_tensors(module)
+    for _, _, module in jobs + trials:
+        in_stored_layouts(model, module)
+
+    variables = take_variables(model)
+    program, weights = store_program(model)
+    builds = [pipeline.build(module, scope, weights) for pipeline, scope, module in jobs + trials * keep_trials]
+    if builds and builds[0].scope == Scope():
+        records |= builds[0].signatures
+    description = Description(records, _refusals(model), options.exact)
+    return model_chunks(description, program, builds, variables, pool_chunks(weights))
+
+
+def _narrowed(model: Module, scope: Scope) -> Module:
+    try:
+        return narrowed(model, scope)
+    except Error as error:
+        if scope.function is None:
+            raise
+        raise Error(f"{scope.function} cannot take the shapes {', '.join(map(str, scope.shapes))}: {error}") from None
+
+
+def _trial(model: Module, signature: Signature) -> tuple[Scope, Module] | None:
+    failure = None
+    for scope in trial_scopes(signature):
+        try:
+            return scope, _narrowed(model, scope)
+        except Error as error:
+            failure = failure or error
+    if failure:
+        warnings.warn(f"'{signature.name}' is unchecked until its first call: {failure}", stacklevel=2)
+    return None
+
+
+def _refusals(model: Module) -> dict[str, str]:
+    entries = model.get("befit.refused", DictionaryAttr, DictionaryAttr(())).entries
+    return {name: message.value for name, message in entries if isinstance(message, StringAttr)}

@@ -1,0 +1,77 @@
+"""The part of a file that outlives every compiler: the imported model as VHLO, with its weights kept beside it."""
+
+from befit.compiler.stream import Pool
+from befit.compiler.stream.constants import constant_bytes
+from befit.dialects import func
+from befit.errors import Error
+from befit.formats.bef.layout import Chunk
+from befit.formats.bytecode import read_bytecode, write_artifact
+from befit.formats.model.layout import Variable
+from befit.formats.model.reader import ModelFile
+from befit.ir import Builder, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr
+from befit.ir.dtypes import tensor_bytes
+
+_WEIGHT = "befit.weight"
+"""The target of a custom call that stands for the bytes of the weights from `befit.offset` on."""
+_OFFSET = "befit.offset"
+_SMALLEST_WEIGHT = 1024
+
+
+def take_variables(module: Module) -> dict[str, Variable]:
+    """The globals lose their values, which change with every save."""
+    variables = {}
+    for op in module.body:
+        if op.name == "util.global":
+            value = op.get("initial_value", DenseElementsAttr)
+            variables[func.name_of(op)] = Variable(str(value.type.element), value.type.shape, _spelled_out(value))
+            del op.attributes["initial_value"]
+    return variables
+
+
+def store_program(module: Module) -> tuple[bytes, Pool]:
+    """The module's large constants move to the pool."""
+    weights = Pool()
+    for op in module.walk():
+        value = op.attributes.get("value") if op.name == "stablehlo.constant" else None
+        if isinstance(value, DenseElementsAttr) and len(value.data) >= _SMALLEST_WEIGHT:
+            attributes = {"call_target_name": StringAttr(_WEIGHT), _OFFSET: IntegerAttr(weights.add(value))}
+            op.replace(Builder.ahead_of(op).create("stablehlo.custom_call", (), [op.result.type], attributes).results)
+    return b"".join(write_artifact(module, mixed=True)), weights
+
+
+def read_program(file: ModelFile) -> tuple[Module, Pool]:
+    """The weights come back as constants that are views of the file."""
+    module = read_bytecode(file.program, file.name)
+    places: dict[int, DenseElementsAttr] = {}
+    for op in module.walk():
+        if op.name == "stablehlo.custom_call" and op.string("call_target_name") == _WEIGHT:
+            value = _weight(op, file, places)
+            op.replace(
+                Builder.ahead_of(op).create("stablehlo.constant", (), [op.result.type], {"value": value}).results
+            )
+    weights = Pool()
+    if any(weights.add(value) != offset for offset, value in sorted(places.items())):
+        raise Error(f"{file.name} is damaged: its weights are not where its program expects them")
+    return module, weights
+
+
+def _weight(op: Operation, file: ModelFile, places: dict[int, DenseElementsAttr]) -> DenseElementsAttr:
+    offset, type = op.integer(_OFFSET), op.result.tensor
+    if not 0 <= offset <= len(file.weights) - tensor_bytes(type):
+        raise Error(f"{file.name} is damaged: its program refers to weights that it lacks")
+    if offset not in places:
+        places[offset] = DenseElementsAttr.from_bytes(type, file.weights[offset : offset + tensor_bytes(type)])
+    return DenseElementsAttr(type, places[offset].storage)
+
+
+def pool_chunks(pool: Pool) -> list[Chunk]:
+    chunks: list[Chunk] = []
+    end = 0
+    for offset, constant in pool.entries:
+        chunks += (bytes(offset - end), _spelled_out(constant))
+        end = offset + constant_bytes(constant)
+    return chunks
+
+
+def _spelled_out(constant: DenseElementsAttr) -> Chunk:
+    return bytes(constant.data) * constant.type.size if constant.is_splat else constant.data

@@ -1,0 +1,97 @@
+"""The way of a model, phase by phase.
+
+    import   one module of StableHLO functions; every argument and result carries its index path
+    abi      shapes are fixed, and index paths become a public wrapper over nested lists
+    tensor   inline, fold, simplify, choose layouts, fuse into dispatches
+    stream   tensors become byte ranges: constant pools, planned arenas, updates in place
+    host     a tfrt program whose kernels launch compiled modules
+
+Each phase ends in a verifier. `compiler/builds.py` takes a model through them once for each CPU and set of shapes.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from befit import dialects
+from befit.codegen.program import generate
+from befit.codegen.support import support_object
+from befit.codegen.target import Target
+from befit.compiler.abi import wrap_exported_functions
+from befit.compiler.host import lower_to_host, verify_host
+from befit.compiler.lasting import pool_chunks
+from befit.compiler.stream import Pool, derived_pool, lower_to_stream
+from befit.compiler.stream.report import plan_of
+from befit.compiler.tensor import lower_to_dispatches
+from befit.compiler.tensorflow import lower_tensorflow
+from befit.dialects import flow, func
+from befit.dialects.iree_input import ABI
+from befit.formats.bef.emitter import emit
+from befit.formats.model.layout import Build, Key, Scope
+from befit.importers import import_model
+from befit.ir import Module
+from befit.ir.verifier import verify
+from befit.runtime import convention
+
+PHASES = ("import", "abi", "tensor", "stream", "host")
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Every phase but the first changes its module in place."""
+
+    target: Target
+    exact: bool = False
+    on_start: Callable[[str], None] = lambda step: None
+    on_end: Callable[[str, Module], None] = lambda phase, module: None
+
+    def import_model(self, source: Any) -> Module:
+        self.on_start("import")
+        module = import_model(source)
+        module = module.clone() if module is source else module
+        lower_tensorflow(module)
+        self._end("import", module)
+        return module
+
+    def lower_tensors(self, module: Module) -> None:
+        """From a module of static shapes to dispatches. This much does not depend on where weights are stored."""
+        self.on_start("abi")
+        wrap_exported_functions(module)
+        self._end("abi", module)
+
+        self.on_start("tensor")
+        lower_to_dispatches(module, self.target.vector_bytes, self.exact)
+        self._end("tensor", module)
+
+    def build(self, module: Module, scope: Scope, weights: Pool) -> Build:
+        """From dispatches to machine code and a host program."""
+        self.on_start("stream")
+        lower_to_stream(module, weights)
+        self._end("stream", module)
+
+        self.on_start("machine code")
+        code, constants, functions = generate(module, self.target), derived_pool(module), func.functions(module)
+        signatures = {func.name_of(each): each.string(ABI) for each in functions if ABI in each.attributes}
+        plans = {func.name_of(each): plan_of(each) for each in functions if flow.ENTRY in each.attributes}
+
+        self.on_start("host")
+        lower_to_host(module)
+        verify_host(module)
+        self._end("host", module)
+
+        return Build(
+            scope,
+            Key(convention.ABI, self.target.architecture, self.target.cpu, tuple(sorted(self.target.features))),
+            signatures,
+            code.symbols,
+            {name: dataclasses.asdict(plan) for name, plan in plans.items()},
+            [emit(module)],
+            support_object(self.target.architecture),
+            code.objects,
+            pool_chunks(constants),
+        )
+
+    def _end(self, phase: str, module: Module) -> None:
+        verify(module, dialects.registry())
+        self.on_end(phase, module)

@@ -1,0 +1,16 @@
+"""The kernels of a compiled model's host program. `runtime/plan.py` gives them their meaning."""
+
+from befit.ir import Dialect, OpDefinition, Trait
+
+DIALECT = Dialect(
+    "befit",
+    [
+        OpDefinition("befit.list.get", "list", "item", "index", traits=Trait.PURE),
+        # `positions` has one for each item. The slots between them hold None.
+        OpDefinition("befit.list.make", "items*", "list", "positions", traits=Trait.PURE),
+        OpDefinition("befit.variable.load", "", "value", "name"),
+        OpDefinition("befit.variable.store", "value", "", "name"),
+        # Runs an entry point of a `tfrt.compiled` module, in an arena of its own.
+        OpDefinition("befit.launch", "arguments*", "results*", "arena_size entry has_loops"),
+    ],
+)

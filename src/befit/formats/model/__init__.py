@@ -1,0 +1,1 @@
+"""A compiled model: a BEF file with further sections. `docs/file-format.md` gives the layout."""

@@ -1,0 +1,88 @@
+"""The parts of a model file, and the seal at its end.
+
+sections 0-10  the host program of the first build, as in any BEF file
+11 PROGRAM     the model as VHLO, without its weights                      lasts
+12 BUILDS      host programs, object code and derived constants           can be made again
+13 VARIABLES   their values                                                lasts
+14 MANIFEST    JSON: signatures, and where each part lies in its section
+15 WEIGHTS                                                                 lasts
+16 SEAL        the last 48 bytes, whose layout no format version will change
+"""
+
+import enum
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from befit.formats.bef.layout import Chunk
+
+FORMAT_VERSION = 1
+FIRST_RELEASE = "0.1.0"
+"""The oldest befit that reads this format version."""
+
+ALIGNMENT = 64
+CHECKSUM_BLOCK = 16 << 20
+"""The weights have one CRC-32 for each block of this size."""
+
+SEAL_MAGIC = b"befit\0\r\n"
+SEAL = struct.Struct("<QQ16sI8s")
+"""Start and end of the weights, first release, format version, magic. A CRC-32 of all else in the file follows."""
+CHECKSUM = struct.Struct("<I")
+
+
+class Part(enum.IntEnum):
+    PROGRAM = 11
+    BUILDS = 12
+    VARIABLES = 13
+    MANIFEST = 14
+    WEIGHTS = 15
+    SEAL = 16
+
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Scope(NamedTuple):
+    """What a build holds: one function at these shapes of its arguments, or else all whose shapes are fixed."""
+
+    function: str | None = None
+    shapes: Shapes = ()
+
+
+class Key(NamedTuple):
+    """Where a build can run."""
+
+    abi: int
+    architecture: str
+    cpu: str
+    features: tuple[str, ...]
+
+
+class Build(NamedTuple):
+    scope: Scope
+    key: Key
+    signatures: Mapping[str, str]
+    """The `iree.abi` record of each function, with every shape fixed."""
+    symbols: Mapping[str, str]
+    """The symbol of each entry point in `objects`."""
+    statistics: Mapping[str, Any]
+    host: Sequence[Chunk]
+    """A BEF file."""
+    support: Chunk
+    objects: Sequence[Chunk]
+    constants: Sequence[Chunk]
+    """Here and in `host`, a file that has been read has exactly one chunk."""
+
+
+class Variable(NamedTuple):
+    element: str
+    shape: tuple[int, ...]
+    data: Chunk
+
+
+class Description(NamedTuple):
+    signatures: Mapping[str, str]
+    """The `iree.abi` record of each function as it was exported."""
+    refused: Mapping[str, str]
+    """Functions of the source that could not be compiled, and why."""
+    exact: bool

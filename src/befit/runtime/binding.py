@@ -1,0 +1,145 @@
+"""Matching a call's arguments to a signature in Python: the way of all that the native entry does not take as it is."""
+
+import reprlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from befit.errors import Error
+from befit.runtime.conversion import Mismatch, dense_array
+from befit.runtime.signature import Signature
+from befit.runtime.structures import Kind
+from befit.runtime.trees import Array, Constant, Container, Leaf, Tree
+
+
+def bind(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Array]:
+    """The arrays of `signature.arguments`, dense and of the declared dtypes."""
+    is_plain = not kwargs and len(args) == signature.positional == len(signature.keywords)
+    walk = _Walk(dense_array)
+    try:
+        walk.children(signature.parameters, args if is_plain else _by_parameter(signature, args, kwargs))
+    except Mismatch as mismatch:
+        first, *rest = mismatch.path
+        root = f"args[{first}]" if isinstance(first, int) else str(first)
+        raise Error(f"{signature.name}: the argument {_spelled(root, rest)} {mismatch.problem}") from None
+    return walk.arrays
+
+
+def bind_outputs(signature: Signature, out: Any) -> list[Array]:
+    """The arrays of `out`, which must be able to take `signature.results` as they are."""
+    walk = _Walk(_writable_array)
+    try:
+        walk.visit(signature.result, out)
+    except Mismatch as mismatch:
+        raise Error(f"{signature.name}: {_spelled('out', mismatch.path)} {mismatch.problem}") from None
+    return walk.arrays
+
+
+def _writable_array(value: Any, leaf: Leaf) -> Array:
+    if type(value) is not np.ndarray or value.dtype != leaf.dtype:
+        raise Mismatch(f"must be a NumPy array of {leaf}, got {getattr(value, 'dtype', '')} {type(value).__name__}")
+    if not (value.flags.c_contiguous and value.flags.writeable):
+        raise Mismatch("must be writable and C-contiguous")
+    return value
+
+
+def _spelled(root: str, path: Sequence[Any]) -> str:
+    return root + "".join(f"[{key!r}]" for key in path)
+
+
+def _by_parameter(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    def refusal(problem: str) -> Error:
+        return Error(f"{signature.name}: {problem}\n  it takes {_shortened(str(signature))}")
+
+    count = f"takes {signature.positional} positional argument{'s' * (signature.positional != 1)}, got {len(args)}"
+    if len(args) > signature.positional:
+        raise refusal(count)
+    for name in kwargs:
+        if name not in signature.keywords[len(args) :]:
+            raise refusal(
+                f"got {'two values for' if name in signature.keywords else 'the unexpected'} keyword {name!r}"
+            )
+    values = list(args)
+    for keyword, tree in list(zip(signature.keywords, signature.parameters.children))[len(args) :]:
+        if keyword is not None and keyword in kwargs:
+            values.append(kwargs[keyword])
+        elif isinstance(tree, Constant):
+            values.append(tree.value)
+        else:
+            raise refusal(count if keyword is None else f"the argument {keyword!r} is missing")
+    return values
+
+
+def _shortened(text: str, width: int = 400) -> str:
+    return text if len(text) <= width else f"{text[:width]}..."
+
+
+class _Walk:
+    def __init__(self, convert: Callable[[Any, Leaf], Array]) -> None:
+        self._convert = convert
+        self.arrays: list[Array] = []
+        self._sizes: dict[str, int] = {}
+
+    def visit(self, tree: Tree, value: Any) -> None:
+        if isinstance(tree, Leaf):
+            array = self._convert(value, tree)
+            if array.shape != tree.dims and tree.dims is not None:
+                self._check_shape(tree.dims, array.shape)
+            self.arrays.append(array)
+        elif isinstance(tree, Container):
+            self.children(tree, _items(tree, value) if tree.kind == Kind.DICT else _elements(tree, value))
+        elif not (isinstance(value, bool | int | float | str | bytes | np.generic | None) and value == tree.value):
+            raise Mismatch(f"must be {tree}, as when the function was exported, got {reprlib.repr(value)}")
+
+    def children(self, tree: Container, values: Sequence[Any]) -> None:
+        for key, child, value in zip(tree.keys, tree.children, values):
+            try:
+                self.visit(child, value)
+            except Mismatch as mismatch:
+                mismatch.path.insert(0, key)
+                raise
+
+    def _check_shape(self, dims: tuple[Any, ...], shape: tuple[int, ...]) -> None:
+        fits, note = len(dims) == len(shape), ""
+        for wanted, size in zip(dims, shape) if fits else ():
+            if isinstance(wanted, str) and self._sizes.setdefault(wanted, size) != size:
+                fits, note = False, f"; {wanted} is {self._sizes[wanted]} in an earlier dimension"
+            elif isinstance(wanted, int) and wanted != size:
+                fits = False
+        if not fits:
+            spelled = ", ".join("?" if size is None else str(size) for size in dims) + "," * (len(dims) == 1)
+            raise Mismatch(f"must have shape ({spelled}), got {shape}{note}")
+
+
+def _items(tree: Container, value: Any) -> list[Any]:
+    if not isinstance(value, Mapping):
+        raise Mismatch(f"must be a dict with the keys {_listed(tree.keys)}, got {type(value).__name__}")
+    if len(value) != len(tree.keys) or not all(key in value for key in tree.keys):
+        known = set(tree.keys)
+        missing, extra = [key for key in tree.keys if key not in value], [key for key in value if key not in known]
+        problems = [
+            f"{what} {_listed(keys)}" for what, keys in (("lacks", missing), ("has the unknown", extra)) if keys
+        ]
+        raise Mismatch(f"must have the keys {_listed(tree.keys)}, but {' and '.join(problems)}")
+    return [value[key] for key in tree.keys]
+
+
+def _elements(tree: Container, value: Any) -> Sequence[Any]:
+    if tree.kind == Kind.NAMED_TUPLE:
+        fields = getattr(value, "_fields", None)
+        if isinstance(value, Mapping) or (fields and isinstance(value, tuple)):
+            return _items(tree, value if fields is None else dict(zip(fields, value)))
+    elif tree.name and not isinstance(value, list | tuple) and "jax" in sys.modules:
+        if node := sys.modules["jax"].tree_util.default_registry.flatten_one_level(value):
+            value = list(node[0])
+    if not isinstance(value, list | tuple):
+        raise Mismatch(f"must be a list or tuple of length {len(tree.keys)}, got {type(value).__name__}")
+    if len(value) != len(tree.keys):
+        raise Mismatch(f"must have length {len(tree.keys)}, got {len(value)}")
+    return value
+
+
+def _listed(keys: Sequence[Any]) -> str:
+    return _shortened(", ".join(map(repr, keys)), 200) or "(none)"
