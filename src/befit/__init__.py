@@ -8,7 +8,7 @@ from befit.errors import Error as Error
 if TYPE_CHECKING:
     from befit.api.modules import read as read
     from befit.api.modules import write as write
-    from befit.api.programs import compile as compile
+    from befit.api.programs import compile as compile  # noqa: A004
     from befit.api.programs import load as load
     from befit.runtime.function import Function as Function
     from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry

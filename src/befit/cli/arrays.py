@@ -1,4 +1,4 @@
-"""Arguments and results as NumPy files. In an .npz, a key is `args/` or `results/` and the leaf's path joined by `/`."""
+"""Arguments and results as NumPy files. A key of an .npz is `args/` or `results/`, and a path joined by `/`."""
 
 import io
 import zipfile

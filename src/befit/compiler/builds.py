@@ -37,15 +37,14 @@ class Options:
     on_start: Callable[[str], None] = lambda step: None
     """Is told of each step as it begins."""
 
-    def pipelines(self) -> list[Pipeline]:
-        targets = dict.fromkeys(map(Target.named, self.cpus or ["host"]))
-        return [Pipeline(target, self.exact, self.on_start) for target in targets]
+    def pipeline(self) -> Pipeline:
+        return Pipeline([Target.named(name) for name in self.cpus or ["host"]], self.exact, self.on_start)
 
 
 def compile_model(source: Any, options: Options) -> list[Chunk]:
     """The pieces of the model's file."""
     with _compiling():
-        return _compile(source, options, options.pipelines())
+        return _compile(source, options, options.pipeline())
 
 
 def module_after(phase: str, source: Any, options: Options) -> Module:
@@ -59,7 +58,7 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
 
     try:
         with _compiling():
-            _compile(source, options, [dataclasses.replace(options.pipelines()[0], on_end=stop)], keep_trials=True)
+            _compile(source, options, dataclasses.replace(options.pipeline(), on_end=stop), keep_trials=True)
     except _Stop as stopped:
         return stopped.module
     raise Error(f"the phase '{phase}' needs fixed shapes: give some")
@@ -69,9 +68,9 @@ def rebuild(file: ModelFile, scope: Scope) -> Build:
     """For this machine. The new code reads the file's weights where they lie."""
     with _compiling():
         model, weights = read_program(file)
-        pipeline, module = Pipeline(Target.host(), file.description.exact), _narrowed(model, scope)
+        pipeline, module = Pipeline([Target.host()], file.description.exact), _narrowed(model, scope)
         pipeline.lower_tensors(module)
-        return pipeline.build(module, scope, weights)
+        return pipeline.build(module, scope, weights)[0]
 
 
 class _Stop(Exception):
@@ -85,27 +84,27 @@ def _compiling() -> Iterator[None]:
         yield
 
 
-def _compile(source: Any, options: Options, pipelines: list[Pipeline], keep_trials: bool = False) -> list[Chunk]:
-    first = pipelines[0]
-    model = first.import_model(source)
+def _compile(source: Any, options: Options, pipeline: Pipeline, keep_trials: bool = False) -> list[Chunk]:
+    model = pipeline.import_model(source)
     records = {name: declared_record(function) for name, function in exported_functions(model).items()}
     signatures = [Signature(name, record) for name, record in records.items()]
     if not signatures:
         raise Error("the model has no public function to compile")
     scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
 
-    jobs = [(pipeline, scope, _narrowed(model, scope)) for pipeline in pipelines for scope in scopes]
+    jobs = [(scope, _narrowed(model, scope)) for scope in scopes]
     # A function that is not built ahead is tried at some shape: to refuse it early, and to learn its weights' layouts.
     untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
-    trials = [(first, *trial) for each in untried if (trial := _trial(model, each))]
-    for pipeline, _, module in jobs + trials:
+    trials = [trial for each in untried if (trial := _trial(model, each))]
+    for _, module in jobs + trials:
         pipeline.lower_tensors(module)
-    for _, _, module in jobs + trials:
         in_stored_layouts(model, module)
 
     variables = take_variables(model)
     program, weights = store_program(model)
-    builds = [pipeline.build(module, scope, weights) for pipeline, scope, module in jobs + trials * keep_trials]
+    builds = [
+        build for scope, module in jobs + trials * keep_trials for build in pipeline.build(module, scope, weights)
+    ]
     if builds and builds[0].scope == Scope():
         records |= builds[0].signatures
     description = Description(records, _refusals(model), options.exact)

@@ -6,11 +6,10 @@
     stream   tensors become byte ranges: constant pools, planned arenas, updates in place
     host     a tfrt program whose kernels launch compiled modules
 
-Each phase ends in a verifier. `compiler/builds.py` takes a model through them once for each CPU and set of shapes.
+Each phase ends in a verifier. `compiler/builds.py` takes a model through them once for each set of shapes.
 """
 
-import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +40,7 @@ PHASES = ("import", "abi", "tensor", "stream", "host")
 class Pipeline:
     """Every phase but the first changes its module in place."""
 
-    target: Target
+    targets: Sequence[Target]
     exact: bool = False
     on_start: Callable[[str], None] = lambda step: None
     on_end: Callable[[str, Module], None] = lambda phase, module: None
@@ -61,37 +60,46 @@ class Pipeline:
         self._end("abi", module)
 
         self.on_start("tensor")
-        lower_to_dispatches(module, self.target.vector_bytes, self.exact)
+        lower_to_dispatches(module, self.exact)
         self._end("tensor", module)
 
-    def build(self, module: Module, scope: Scope, weights: Pool) -> Build:
-        """From dispatches to machine code and a host program."""
+    def build(self, module: Module, scope: Scope, weights: Pool) -> list[Build]:
+        """From dispatches to a host program, with machine code for each target."""
         self.on_start("stream")
         lower_to_stream(module, weights)
         self._end("stream", module)
 
         self.on_start("machine code")
-        code, constants, functions = generate(module, self.target), derived_pool(module), func.functions(module)
+        codes = {target: generate(module, target) for target in self.targets}
+        constants, functions = pool_chunks(derived_pool(module)), func.functions(module)
         signatures = {func.name_of(each): each.string(ABI) for each in functions if ABI in each.attributes}
-        plans = {func.name_of(each): plan_of(each) for each in functions if flow.ENTRY in each.attributes}
+        plans = {func.name_of(each): vars(plan_of(each)) for each in functions if flow.ENTRY in each.attributes}
 
         self.on_start("host")
         lower_to_host(module)
         verify_host(module)
         self._end("host", module)
 
-        return Build(
-            scope,
-            Key(convention.ABI, self.target.architecture, self.target.cpu, tuple(sorted(self.target.features))),
-            signatures,
-            code.symbols,
-            {name: dataclasses.asdict(plan) for name, plan in plans.items()},
-            [emit(module)],
-            support_object(self.target.architecture),
-            code.objects,
-            pool_chunks(constants),
-        )
+        host = [emit(module)]
+        return [
+            Build(
+                scope,
+                _key(target),
+                signatures,
+                code.symbols,
+                plans,
+                host,
+                support_object(target.architecture),
+                code.objects,
+                constants,
+            )
+            for target, code in codes.items()
+        ]
 
     def _end(self, phase: str, module: Module) -> None:
         verify(module, dialects.registry())
         self.on_end(phase, module)
+
+
+def _key(target: Target) -> Key:
+    return Key(convention.ABI, target.architecture, target.cpu, tuple(sorted(target.features)))

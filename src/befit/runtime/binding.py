@@ -132,8 +132,8 @@ def _elements(tree: Container, value: Any) -> Sequence[Any]:
         if isinstance(value, Mapping) or (fields and isinstance(value, tuple)):
             return _items(tree, value if fields is None else dict(zip(fields, value)))
     elif tree.name and not isinstance(value, list | tuple) and "jax" in sys.modules:
-        if node := sys.modules["jax"].tree_util.default_registry.flatten_one_level(value):
-            value = list(node[0])
+        node = sys.modules["jax"].tree_util.default_registry.flatten_one_level(value)
+        value = list(node[0]) if node else value
     if not isinstance(value, list | tuple):
         raise Mismatch(f"must be a list or tuple of length {len(tree.keys)}, got {type(value).__name__}")
     if len(value) != len(tree.keys):

@@ -11,7 +11,8 @@ sections 0-10  the host program of the first build, as in any BEF file
 
 import enum
 import struct
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from befit.formats.bef.layout import Chunk
@@ -28,6 +29,13 @@ SEAL_MAGIC = b"befit\0\r\n"
 SEAL = struct.Struct("<QQ16sI8s")
 """Start and end of the weights, first release, format version, magic. A CRC-32 of all else in the file follows."""
 CHECKSUM = struct.Struct("<I")
+
+
+def checksum(chunks: Iterable[Chunk]) -> int:
+    value = 0
+    for chunk in chunks:
+        value = zlib.crc32(chunk, value)
+    return value
 
 
 class Part(enum.IntEnum):

@@ -21,9 +21,9 @@ from befit.formats.model.layout import (
     Part,
     Scope,
     Variable,
+    checksum,
 )
 from befit.formats.model.storage import Storage
-from befit.formats.model.writer import checksum, model_chunks
 
 _SEAL_BYTES = SEAL.size + CHECKSUM.size
 
@@ -134,6 +134,8 @@ class ModelFile:
 
     def saved(self, variables: Mapping[str, Variable]) -> Iterator[Chunk]:
         """The file with other values of its variables."""
+        from befit.formats.model.writer import model_chunks  # which a program that only runs never needs
+
         parts = self.description, self.program, self.builds, variables, [self.weights], self.weight_checksums
         for chunk in model_chunks(*parts):
             yield from self.storage.pieces(self._weights_start, self._weights_end) if chunk is self.weights else [chunk]

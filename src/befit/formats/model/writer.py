@@ -1,8 +1,9 @@
 """Writing a model file. The same contents always give the same bytes."""
 
+import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from befit.formats.bef.layout import Chunk, Section, frame
@@ -18,6 +19,7 @@ from befit.formats.model.layout import (
     Description,
     Part,
     Variable,
+    checksum,
 )
 
 _NO_FUNCTIONS = frame(Section(id, [body]) for id, body in enumerate([b"", b"", b"\0", b"\0", b"\0", b""]))
@@ -54,13 +56,6 @@ def model_chunks(
     return [*chunks, seal, CHECKSUM.pack(checksum([*ahead, seal]))]
 
 
-def checksum(chunks: Iterable[Chunk]) -> int:
-    value = 0
-    for chunk in chunks:
-        value = zlib.crc32(chunk, value)
-    return value
-
-
 def _size(chunks: Sequence[Chunk]) -> int:
     return sum(memoryview(chunk).nbytes for chunk in chunks)
 
@@ -80,23 +75,23 @@ def _block_checksums(chunks: Sequence[Chunk]) -> Iterator[int]:
 
 
 class _Blobs:
-    """The body of a section: aligned runs of bytes, each known by its offset and size."""
+    """The body of a section: aligned runs of bytes, each known by its offset and size. Equal runs share a place."""
 
     def __init__(self) -> None:
         self.chunks: list[Chunk] = []
         self._size = 0
-        self._known: dict[bytes, tuple[int, int]] = {}
+        self._places: dict[bytes, tuple[int, int]] = {}
 
     def add(self, chunks: Sequence[Chunk]) -> tuple[int, int]:
-        gap, size = bytes(-self._size % ALIGNMENT), _size(chunks)
-        self.chunks += (gap, *chunks)
-        self._size += len(gap) + size
-        return self._size - size, size
-
-    def add_once(self, chunk: Chunk) -> tuple[int, int]:
-        if (data := bytes(chunk)) not in self._known:
-            self._known[data] = self.add([data])
-        return self._known[data]
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+        if (key := digest.digest()) not in self._places:
+            gap, size = bytes(-self._size % ALIGNMENT), _size(chunks)
+            self._places[key] = self._size + len(gap), size
+            self.chunks += (gap, *chunks)
+            self._size += len(gap) + size
+        return self._places[key]
 
 
 def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:
@@ -107,7 +102,7 @@ def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:
         "symbols": build.symbols,
         "statistics": build.statistics,
         "host": [0, _size(build.host)] if is_first else blobs.add(build.host),
-        "support": blobs.add_once(build.support),
+        "support": blobs.add([build.support]),
         "objects": [blobs.add([data]) for data in build.objects],
         "constants": blobs.add(build.constants),
     }
