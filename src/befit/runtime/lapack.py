@@ -37,6 +37,6 @@ def _pointers() -> ctypes.Array[ctypes.c_void_p]:
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address_of = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))
     capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-    set_threads = getattr(ctypes.CDLL(cython_lapack.__file__), "openblas_set_num_threads_local", None)
+    set_threads = getattr(ctypes.CDLL(cython_lapack.__file__), "openblas_set_num_threads_local", 0)
     routines = [address_of(capsules[name], name_of(capsules[name])) for name in _NAMES]
     return (ctypes.c_void_p * (1 + len(routines)))(ctypes.cast(set_threads, ctypes.c_void_p), *routines)

@@ -75,7 +75,7 @@ def test_an_inconsistent_comparator_loses_no_element(direction):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "int64", "uint8"])
-@pytest.mark.parametrize(("length", "count"), [(8, 2), (5, 5), (1003, 1), (1003, 40), (1003, 500)])
+@pytest.mark.parametrize(("length", "count"), [(8, 2), (5, 5), (1003, 1), (1003, 40), (1003, 500), (5000, 300)])
 def test_top_k(length, count, dtype):
     def build(hlo, x):
         types = [TensorType((3, count), element) for element in (x.element, I32)]

@@ -42,7 +42,7 @@ class Layout:
 @functools.cache
 def layout_of(element: Type) -> Layout:
     dtype = dtype_of(element)
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     specials = np.array([float(info.max), math.inf, math.nan]).astype(dtype)
     largest, overflow, nan = specials.view(f"u{dtype.itemsize}").tolist()
     return Layout(info.nmant, info.nexp, info.minexp, largest, overflow, nan, math.isinf(float(specials[1])))

@@ -1,6 +1,6 @@
 """Running sums, products and extremes in linear time. JAX writes them as a `reduce_window` as long as the axis."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from befit.codegen.arithmetic import apply, commutative_op, convert, emit_block
 from befit.codegen.arithmetic.elements import is_small_float
@@ -13,8 +13,8 @@ _Row = list[Register]
 """One register for each input."""
 
 _IDENTITIES = {"stablehlo.add": 0, "stablehlo.xor": 0, "stablehlo.multiply": 1}
-_SHORT = 256
-"""A longer run of floats is summed in two levels, so that its error grows only as its square root."""
+_BLOCK = 64
+"""Floats are summed in blocks of so many vectors, then blocks of blocks, so rounding errors grow as the logarithm."""
 
 
 def _direction(op: Operation) -> tuple[int, bool] | None:
@@ -67,19 +67,24 @@ class _Scan:
         self.elements: list[Type] = [F32] if self.name and is_small_float(stored[0]) else stored
 
     def emit(self, steps: int) -> None:
-        code, count = self.worker.code, len(self.elements)
-        initial = self._widened([buffer.load(0).splat(self.width) for buffer in self.worker.operands[count:]])
-        if self.length <= _SHORT or not isinstance(self.elements[0], FloatType):
-            self._run(0, self.length, steps, initial, lambda row: row)
-            return
-        totals = [code.variable(register) for register in initial]
-        for start, size in runs(code, 0, self.length, steps << (self.length // steps).bit_length() // 2):
-            before = _values(totals)
-            total = self._run(start, size, steps, initial, lambda row, before=before: self._after(before, row))
-            _assign(totals, self._after(before, total))
+        initial = [buffer.load(0).splat(self.width) for buffer in self.worker.operands[len(self.elements) :]]
+        self._blocks(0, self.length, steps, self._widened(initial), None)
 
-    def _run(self, start: Offset, size: int, steps: int, initial: _Row, finish: Callable[..., _Row]) -> _Row:
-        """Stores `finish` of each running value, and gives the last of them."""
+    def _blocks(self, start: Offset, size: int, steps: int, initial: _Row, outside: _Row | None) -> _Row:
+        """Stores the running values of a stretch, after `outside`, the total before it. Gives the stretch's total."""
+        if size <= steps * _BLOCK or not isinstance(self.elements[0], FloatType):
+            return self._vectors(start, size, steps, initial, outside)
+        block = steps * _BLOCK
+        while block * _BLOCK < size:
+            block *= _BLOCK
+        totals = [self.worker.code.variable(register) for register in initial]
+        for first, count in runs(self.worker.code, 0, size, block):
+            before = _values(totals)
+            total = self._blocks(start + first, count, steps, initial, self._after(outside, before))
+            _assign(totals, self._after(before, total))
+        return _values(totals)
+
+    def _vectors(self, start: Offset, size: int, steps: int, initial: _Row, outside: _Row | None) -> _Row:
         worker, width = self.worker, self.width
         carry = [worker.code.variable(register) for register in initial]
         for step, count in runs(worker.code, 0, size, steps):
@@ -90,7 +95,8 @@ class _Scan:
             loaded = [buffer.load(offset, lanes).shuffle(order) for buffer in worker.operands[: len(carry)]]
             local, before = self._within(self._widened(loaded)), _values(carry)
             _assign(carry, self._after(before, [register.shuffle(range(lanes - width, lanes)) for register in local]))
-            for result, element, register in zip(worker.results, self.elements, finish(self._after(before, local))):
+            running = self._after(self._after(outside, before), local)
+            for result, element, register in zip(worker.results, self.elements, running):
                 result.store(offset, convert(register, element, result.element, worker.target).shuffle(order))
         return _values(carry)
 
@@ -105,7 +111,9 @@ class _Scan:
             row = [old.shuffle(picks, new) for old, new in zip(row, self._after(earlier, row))]
         return row
 
-    def _after(self, earlier: _Row, later: _Row) -> _Row:
+    def _after(self, earlier: _Row | None, later: _Row) -> _Row:
+        if earlier is None:
+            return later
         earlier = [register.shuffle([lane % register.lanes for lane in range(later[0].lanes)]) for register in earlier]
         arguments = later + earlier if self.backwards else earlier + later
         if self.name:

@@ -35,7 +35,9 @@ def _loops(op: Operation, numbers: ScatterDimensions) -> tuple[list[_Loop], list
     index_dims = iter(dim for dim in range(len(indices)) if dim != numbers.index_vector_dim)
     batch_axes = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims))
     last_outer = max(set(range(len(updates))) - set(numbers.update_window_dims), default=-1)
-    independent, scattered, windows = [], [], []
+    independent: list[_Loop] = []
+    scattered: list[_Loop] = []
+    windows: list[_Loop] = []
     for dim, (size, stride) in enumerate(zip(updates, strides_of(updates))):
         if dim in numbers.update_window_dims:
             axis = next(window_axes)

@@ -9,17 +9,16 @@ import math
 from collections.abc import Callable
 
 from befit.codegen.arithmetic import emit_block
-from befit.codegen.arithmetic.floats import any_lane
 from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, around, counting, runs
 from befit.codegen.kernels.library.sort_keys import Key, keys_of, ordinal
 from befit.codegen.llvm import Register, Variable
 from befit.ir import I32, I64, Type
 from befit.ir.dtypes import element_bytes
 
-_SHORT_ROW = 256
+_SHORT_ROW = 192
 _RANKED_LANES = 16
+_GROUPED_LANES = 8
 _DIGIT_BITS = 8
-_MOST_SELECTED = 128
 
 _Ordinals = Callable[[Offset, int], Register]
 """Gives the ordinals of so many elements from a position on."""
@@ -55,22 +54,36 @@ def emit_sort(job: Job) -> None:
 
 def emit_top_k(job: Job) -> None:
     (rows, length, _), count = around(job.op.operands[0].shape, -1), job.op.results[0].shape[-1]
-    selects = count <= min(_MOST_SELECTED, length // 16)
-    with job.each(rows, length * (1 if selects else 20)) as (worker, row):
+    groups = count + -count % _GROUPED_LANES
+    with job.each(rows, length + 20 * min(length, 8 * groups)) as (worker, row):
         source, (values, positions) = worker.operands[0].at(row * length), worker.results
 
         def ordinals(position: Offset, lanes: int) -> Register:
             return ordinal(source.load(position, lanes), source.element, True, True, worker.target)
 
-        order = _Order(worker, count if selects else length)
-        if selects:
-            order.select(ordinals, _ordinal_type(source.element), length)
-        else:
-            order.sort_by(ordinals, _ordinal_type(source.element), contiguous=True)
+        order, element = _Order(worker, length), _ordinal_type(source.element)
+        if length > 6 * groups:
+            order.keep_up_to(_bound(worker, ordinals, element, length, groups), ordinals)
+        order.sort_by(ordinals, element, contiguous=True)
         for place in counting(worker.code, 0, count):
             position = order.position(place)
             values.store(row * count + place, source.load(position))
             positions.store(row * count + place, position.resize("i32"))
+
+
+def _bound(worker: Worker, ordinals: _Ordinals, element: Type, length: int, groups: int) -> Register:
+    """An ordinal that at least `groups` elements do not exceed, and that most others do.
+
+    The row is dealt into that many groups, and the bound is the greatest of their least ordinals.
+    """
+    code, lanes = worker.code, _GROUPED_LANES
+    bound = code.variable(ordinals(0, lanes).like(-1 << 8 * element_bytes(element) - 1))
+    for first in counting(code, 0, groups // lanes):
+        least = code.variable(ordinals(first * lanes, lanes))
+        for deal in counting(code, 1, length // groups):
+            least.set(least.get().intrinsic("smin", ordinals(deal * groups + first * lanes, lanes)))
+        bound.set(bound.get().intrinsic("smax", least.get()))
+    return code.call(f"llvm.vector.reduce.smax.{bound.get().suffix}", [bound.get()], bound.scalar)
 
 
 def _ordinal_type(element: Type) -> Type:
@@ -98,16 +111,15 @@ class _Pair:
 
 
 class _Order:
-    """A permutation of a row's positions, which begins as the identity. No comparator can make it anything else."""
+    """A list of a row's positions, each at most once whatever the comparator does. It begins with all, in order."""
 
     def __init__(self, worker: Worker, length: int) -> None:
         if length >= 2**31:
             raise worker.op.error(f"cannot sort {length} elements in one row: the limit is 2**31 - 1")
         self.worker, self.code, self.length = worker, worker.code, length
+        self.count: Offset = length
         self.positions = _Pair(worker, I32, length)
-        self.is_identity = True
-        for start, lanes in runs(self.code, 0, length, worker.lanes(I32)):
-            self.positions.old.store(start, self.code.constants("i32", range(lanes)) + self._narrow(start))
+        self.is_untouched = True
 
     def position(self, place: Offset) -> Register:
         return _wide(self.positions.old.load(place))
@@ -115,32 +127,55 @@ class _Order:
     def _narrow(self, offset: Offset) -> Register:
         return self.code.index(offset).resize("i32")
 
+    def _list_all(self) -> None:
+        for start, lanes in runs(self.code, 0, self.length, self.worker.lanes(I32)):
+            self.positions.old.store(start, self.code.constants("i32", range(lanes)) + self._narrow(start))
+
+    def keep_up_to(self, bound: Register, ordinals: _Ordinals) -> None:
+        code = self.code
+        count = code.variable(code.index(0))
+        for start, lanes in runs(code, 0, self.length, 32):
+            pending = code.variable((ordinals(start, lanes) <= bound).bitcast(f"i{lanes}").resize("i32", signed=False))
+            with code.forever() as done:
+                bits = pending.get()
+                code.exit_if(bits.compare("eq", 0), done)
+                lane = code.call("llvm.cttz.i32", [bits, code.constant("i1", 1)], "i32")
+                self.positions.old.store(count.get(), lane + self._narrow(start))
+                count.set(count.get() + 1)
+                pending.set(bits & bits - 1)
+        self.count, self.is_untouched = count.get(), False
+
     def sort_by(self, ordinals: _Ordinals, element: Type, contiguous: bool) -> None:
-        keys = _Pair(self.worker, element, self.length)
-        lanes = self.worker.lanes(element) if contiguous and self.is_identity else 1
-        for place, width in runs(self.code, 0, self.length, lanes):
-            keys.old.store(place, ordinals(place if self.is_identity else self.position(place), width))
-        self.is_identity = False
-        if self.length <= _SHORT_ROW:
-            self._rank(keys.old)
+        code, keys = self.code, _Pair(self.worker, element, self.length + _RANKED_LANES)
+        if self.is_untouched:
+            self._list_all()
+            for start, lanes in runs(code, 0, self.length, self.worker.lanes(element) if contiguous else 1):
+                keys.old.store(start, ordinals(start, lanes))
         else:
+            for place in counting(code, 0, self.count):
+                keys.old.store(place, ordinals(self.position(place), 1))
+        self.is_untouched = False
+        with code.when(code.index(self.count) <= _SHORT_ROW):
+            self._rank(keys.old)
+        with code.when(code.index(self.count) > _SHORT_ROW):
             self._radix_sort(keys, 8 * element_bytes(element))
 
     def _rank(self, keys: Buffer) -> None:
         """An element's place is the number of those that are smaller, or equal and earlier."""
-        code, ranks = self.code, self.worker.scratch(I32, self.length)
-        for start, lanes in runs(code, 0, self.length, _RANKED_LANES):
-            own = keys.load(start, lanes)
-            rank = code.variable(own.like(0))
-            for other in counting(code, 0, start):
+        code, ranks = self.code, self.worker.scratch(I32, _SHORT_ROW + _RANKED_LANES)
+        lanes = min(1 << (self.length - 1).bit_length(), _RANKED_LANES)
+        with code.loop(0, self.count, lanes) as start:
+            own, end = keys.load(start, lanes), (start + lanes).intrinsic("smin", self.count)
+            rank, numbers = code.variable(own.like(0)), code.constants(own.scalar, range(lanes))
+            with code.loop(0, start) as other:
                 _count(rank, keys.load(other) <= own)
-            for lane in counting(code, 0, lanes):
-                key, later = keys.load(start + lane), code.constants(own.scalar, range(lanes))
-                _count(rank, (key < own) | key.compare("eq", own) & (later > code.index(lane).resize(own.scalar)))
-            for other in counting(code, start + lanes, self.length):
+            with code.loop(start, end) as other:
+                key, is_earlier = keys.load(other), (other - start).resize(own.scalar) < numbers
+                _count(rank, (key < own) | key.compare("eq", own) & is_earlier)
+            with code.loop(end, self.count) as other:
                 _count(rank, keys.load(other) < own)
             ranks.store(start, rank.get().resize("i32"))
-        for place in counting(code, 0, self.length):
+        for place in counting(code, 0, self.count):
             self.positions.new.store(_wide(ranks.load(place)), self.positions.old.load(place))
         self.positions.swap()
 
@@ -153,15 +188,17 @@ class _Order:
                 return _wide(key ^ 1 << bits - 1).lshr(shift) & buckets - 1
 
             counts.clear(buckets)
-            for place in counting(code, 0, self.length):
+            for place in counting(code, 0, self.count):
                 _post_increment(counts, digit(keys.old.load(place)))
-            with code.when(counts.load(digit(keys.old.load(0))) < self.length):  # else all share this digit
+            with code.when(
+                counts.load(digit(keys.old.load(0))) < self._narrow(self.count)
+            ):  # else all share this digit
                 total = code.variable(code.constant("i32", 0))
                 for bucket in counting(code, 0, buckets):
                     start = total.get()
                     total.set(start + counts.load(bucket))
                     counts.store(bucket, start)
-                for place in counting(code, 0, self.length):
+                for place in counting(code, 0, self.count):
                     key, position = keys.old.load(place), self.positions.old.load(place)
                     destination = _wide(_post_increment(counts, digit(key)))
                     keys.new.store(destination, key)
@@ -171,6 +208,7 @@ class _Order:
 
     def merge_sort(self, precedes: Callable[[Register, Register], Register]) -> None:
         code, length = self.code, self.length
+        self._list_all()
         for level in counting(code, 0, (length - 1).bit_length()):
             size = code.index(1) << level
             for pair in counting(code, 0, (length - 1 + size * 2).lshr(level + 1)):
@@ -185,32 +223,6 @@ class _Order:
                     _count(right, takes_second)
                     _count(left, ~takes_second)
             self.positions.swap()
-
-    def select(self, ordinals: _Ordinals, element: Type, total: int) -> None:
-        """Finds the first few of `total` elements. Most vectors hold none that beats the worst of those kept so far."""
-        code, last = self.code, self.length - 1
-        kept = self.worker.scratch(element, self.length)
-        for position in counting(code, 0, self.length):
-            self._insert(kept, ordinals(position, 1), position, position)
-        for start, lanes in runs(code, self.length, total, 2 * self.worker.lanes(element)):
-            with code.when(any_lane(ordinals(start, lanes) < kept.load(last))):
-                for position in counting(code, start, start + lanes):
-                    key = ordinals(position, 1)
-                    with code.when(key < kept.load(last)):
-                        self._insert(kept, key, position, last)
-
-    def _insert(self, kept: Buffer, key: Register, position: Offset, vacant: Offset) -> None:
-        code, positions = self.code, self.positions.old
-        place = code.variable(code.index(vacant))
-        with code.forever() as found:
-            here = place.get()
-            code.exit_if(here.compare("eq", 0), found)
-            code.exit_if(kept.load(here - 1) <= key, found)
-            kept.store(here, kept.load(here - 1))
-            positions.store(here, positions.load(here - 1))
-            place.set(here - 1)
-        kept.store(place.get(), key)
-        positions.store(place.get(), self._narrow(position))
 
 
 def _wide(x: Register) -> Register:
