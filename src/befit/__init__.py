@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
     from befit.runtime.model import RecompileWarning as RecompileWarning
     from befit.runtime.program import Program as Program
+    from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that running a model never pays for the compiler.
 _HOMES: dict[str, str] = {
     "Error": "befit.errors",
+    "KernelRegistry": "befit.runtime.kernels.registry",
     "Function": "befit.runtime.function",
     "KernelRegistry": "befit.runtime.kernels.registry",
     "Program": "befit.runtime.program",
