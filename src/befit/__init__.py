@@ -8,19 +8,20 @@ from befit.errors import Error as Error
 if TYPE_CHECKING:
     from befit.api.modules import read as read
     from befit.api.modules import write as write
+    from befit.api.passes import run_passes as run_passes
     from befit.api.programs import compile as compile  # noqa: A004
     from befit.api.programs import load as load
     from befit.runtime.function import Function as Function
     from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
     from befit.runtime.model import RecompileWarning as RecompileWarning
     from befit.runtime.program import Program as Program
-    from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
 
 __version__ = "0.1.0"
 
 # Each name is imported on first use, so that running a model never pays for the compiler.
 _HOMES: dict[str, str] = {
     "Error": "befit.errors",
+    "run_passes": "befit.api.passes",
     "KernelRegistry": "befit.runtime.kernels.registry",
     "Function": "befit.runtime.function",
     "KernelRegistry": "befit.runtime.kernels.registry",

@@ -39,6 +39,9 @@ UNROLLED_ITERATIONS = 1024
 BYTECODE_ENTRY_DEPTH = 64
 """Attributes and types inside one another, in bytecode. Chains of locations may be of any length."""
 
+BYTECODE_EXPANSION = 1 << 24
+"""The items in one attribute or type of bytecode, counting a shared item each time that it appears."""
+
 RESOURCE_ALIGNMENT = 1 << 21
 """The alignment, in bytes, of a resource that is written as bytecode."""
 

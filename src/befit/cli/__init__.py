@@ -12,10 +12,10 @@ import typer
 import befit
 
 COMMANDS: list[str] = [
+    "check",
     "compile",
     "run",
-    "convert",
-]
+    "convert", "opt"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

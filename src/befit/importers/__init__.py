@@ -1,4 +1,4 @@
-"""From a model as a framework saves it to one module of StableHLO functions, with a path on every argument and result."""
+"""From a model as a framework saves it to StableHLO functions with a path on every argument and result."""
 
 import os
 

@@ -1,6 +1,6 @@
 """Importing a plain StableHLO module, and the clean-up that a JAX export shares with it."""
 
-from befit.dialects import func
+from befit.dialects import func, registry
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
@@ -10,6 +10,7 @@ from befit.ir import ArrayAttr, Attribute, IntegerAttr, Module, Operation, Strin
 from befit.ir.encoding import OpaqueProperties
 from befit.ir.rare_attributes import DenseResourceAttr
 from befit.ir.symbols import is_public
+from befit.ir.verifier import verify
 
 
 def import_module(module: Module, name: str) -> Module:
@@ -26,7 +27,7 @@ def import_module(module: Module, name: str) -> Module:
 
 
 def normalize(module: Module, name: str) -> None:
-    """Leave only what the compiler knows, with its weights as dense constants."""
+    """Leave only what the compiler knows, with its weights as dense constants, and verify that."""
     remove_sharding(module, name)
     upgrade_lapack_calls(module)
     for op in module.walk():
@@ -35,6 +36,7 @@ def normalize(module: Module, name: str) -> None:
         if isinstance(value := op.attributes.get("value"), DenseResourceAttr):
             op.attributes["value"] = dense_from_resource(value)
     module.metadata.clear()
+    verify(module, registry())
 
 
 def path(*steps: int | str) -> ArrayAttr:

@@ -86,7 +86,11 @@ def _read_unranked_memref(reader: Reader, space: Attribute | None = None) -> Unr
 
 def constant_readers(codes: dict[Type, int]) -> dict[int, Callable[[Reader], Type]]:
     """Readers for the types whose code says everything."""
-    return {code: (lambda reader, type=type: type) for type, code in codes.items()}  # type: ignore[misc]
+
+    def reader_of(type: Type) -> Callable[[Reader], Type]:
+        return lambda reader: type
+
+    return {code: reader_of(type) for type, code in codes.items()}
 
 
 READERS: dict[int, Callable[[Reader], Type]] = constant_readers(_PLAIN | _RECENT) | {

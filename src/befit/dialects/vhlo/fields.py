@@ -77,6 +77,7 @@ _DEFAULTS: Fields = {
     "result_accuracy": hlo.ResultAccuracy(0.0, 0.0, 0, hlo.EnumAttr("result_accuracy_mode", "DEFAULT")),
     "version": _ZERO,
 }
+_TYPED_FFI = IntegerAttr(4, I32)
 _NO_PAIRS: Fields = {"source_target_pairs": DenseElementsAttr.of(np.zeros(0, np.int64))}
 _OWN_DEFAULTS: dict[str, Fields] = {
     "stablehlo.cholesky": {"lower": FALSE},
@@ -96,6 +97,8 @@ def defaults_of(source: str, op: Operation, fields: Fields) -> Fields:
     """The value that each field has when today's op leaves it out."""
     if source in _OWN_DEFAULTS:
         return _DEFAULTS | _OWN_DEFAULTS[source]
+    if fields.get("api_version") is _TYPED_FFI:
+        return _DEFAULTS | {"backend_config": DictionaryAttr(())}
     if source not in _WINDOW_RANK:
         return _DEFAULTS
     window = fields.get(_WINDOW_RANK[source])

@@ -3,7 +3,8 @@
     file    = "ML\\xefR", format version, producer, NUL, section...
     section = id (+ 0x80 if aligned), length, [alignment, padding], bytes
 
-A number is a prefix varint: the trailing zeros of its first byte count the bytes that follow. 5 is `0b`, 300 is `b2 04`.
+A number is a prefix varint: the trailing zeros of its first byte count the bytes that follow.
+So 5 is `0b`, and 300 is `b2 04`.
 """
 
 from __future__ import annotations
@@ -148,8 +149,8 @@ class Cursor:
         return Cursor(self.data, start, self.position, self.file, table)
 
     def align(self, alignment: int) -> None:
-        if alignment.bit_count() != 1:
-            raise self.error(f"the alignment {alignment} is not a power of two")
+        if alignment.bit_count() != 1 or alignment >> 32:
+            raise self.error(f"the alignment {alignment} is not a power of two that fits in 32 bits")
         if bytes(self.take(-self.position % alignment)).strip(_PADDING):
             raise self.error("the padding is damaged")
 

@@ -35,7 +35,8 @@ class _Table:
         self.entries = entries
         self.values: list[Any] = [None] * len(entries)
         self.heights = bytearray(len(entries))
-        """How deeply each value nests. Locations add nothing, because chains of call sites are long."""
+        self.sizes = [1] * len(entries)
+        """How deeply each value nests, and how many items it holds. Locations add nothing, being printed by alias."""
 
 
 class _Needed(Exception):
@@ -83,6 +84,8 @@ class Entries:
             self._decode(table, index)
         except _Needed as needed:
             self._decode_chain({(table, index): None, needed.entry: None}, cursor)
+        except RecursionError:  # within the limit, but the regions around or the caller had used most of the stack
+            raise cursor.error("regions, attributes and types together nest too deeply") from None
         finally:
             self.depth -= 1
         return table.values[index]
@@ -115,10 +118,15 @@ class Entries:
                 self.has_opaque = True
             else:
                 reader.finish()
-        height = reader.height + (not isinstance(value, Location))
-        if height > limits.BYTECODE_ENTRY_DEPTH:
+        if isinstance(value, Location):
+            table.heights[index] = reader.height
+        elif reader.height >= limits.BYTECODE_ENTRY_DEPTH:
             raise _too_deep(reader)
-        table.values[index], table.heights[index] = value, height
+        elif reader.size > limits.BYTECODE_EXPANSION:
+            raise reader.error(f"{table.kind} {index} expands to over {limits.BYTECODE_EXPANSION} items")
+        else:
+            table.heights[index], table.sizes[index] = reader.height + 1, reader.size
+        table.values[index] = value
 
     def _parse(self, reader: Cursor, parse: Callable[[str, Registry], Attribute | Type]) -> Attribute | Type:
         source, closing, rest = bytes(reader.data[reader.position : reader.end]).partition(b"\0")
@@ -173,6 +181,7 @@ def _too_deep(cursor: Cursor) -> Error:
 
 class EntryReader(Cursor, Reader):
     height = 0
+    size = 1
     can_retry = False
 
     def __init__(self, entries: Entries, start: int, end: int, table: str) -> None:
@@ -216,4 +225,5 @@ class EntryReader(Cursor, Reader):
             value = self._entries.resolve(table, index, self)
         if table.heights[index] > self.height:
             self.height = table.heights[index]
+        self.size += table.sizes[index]
         return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Generic, TypeVar
 
 from befit import limits
@@ -42,6 +42,11 @@ class Indexed(dict[Key, int], Generic[Key]):
         self[key] = index = len(self.order)
         self.order.append(key)
         return index
+
+    def include(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            if key not in self:
+                self.__missing__(key)
 
 
 class Numbering:
@@ -84,20 +89,21 @@ class Numbering:
 
     def handle_of(self, resource: Resource) -> int:
         if resource not in self._handles:
+            name = unused_name(resource.name, self._resource_names)
             self._handles[resource] = len(self._resources)
-            self.add_resource(NamedResource("builtin", unused_name(resource.name, self._resource_names), resource))
+            self._resources.append(NamedResource("builtin", name, resource))
+            self._resource_names.add(name)
         return self._handles[resource]
 
-    def add_resource(self, named: NamedResource) -> None:
-        self._resources.append(named)
-        self._resource_names.add(named.name)
-
-    def write_sections(self, file: Output, ir: Output, external: list[NamedResource]) -> None:
+    def write_sections(
+        self, file: Output, ir: Output, external: list[NamedResource], of_dialects: list[NamedResource]
+    ) -> None:
         """Versions and entries come first, since encoding them may add to every other table."""
+        if not self.source:
+            self._resources += of_dialects
         versions: list[Output | None] = []
         attributes, types = self._kept_entries()
-        for name, _ in self.op_names.order:
-            self.dialects[name.partition(".")[0]]
+        self.dialects.include(name.partition(".")[0] for name, _ in self.op_names.order)
         while (len(attributes), len(types), len(versions)) != self._lengths():
             attributes += map(self._encode, self.attributes.order[len(attributes) :])
             types += map(self._encode, self.types.order[len(types) :])
@@ -119,8 +125,7 @@ class Numbering:
             file.section(Section.PROPERTIES, properties)
 
     def _lengths(self) -> tuple[int, int, int]:
-        for named in self._resources:
-            self.dialects[named.owner]
+        self.dialects.include(named.owner for named in self._resources)
         return len(self.attributes.order), len(self.types.order), len(self.dialects.order)
 
     def _kept_entries(self) -> tuple[list[_Encoded], list[_Encoded]]:
@@ -208,14 +213,16 @@ class Numbering:
     def _resource_sections(self, external: list[NamedResource]) -> tuple[Output, Output, int]:
         index, content, alignment = Output(), Output(), 1
         index.unsigned(len(list(groupby(named.owner for named in external))))
-        for resources, owners in (external, self.strings), (self._resources, self.dialects):
-            for named in _grouped(index, resources, lambda named, owners=owners: owners[named.owner]):  # type: ignore[misc]
-                start, kind = content.size, self._write_resource(named, content)
-                index.unsigned(self.strings[named.name])
-                index.unsigned(content.size - start)
-                index.byte(kind)
-                if isinstance(named.value, Resource):
-                    alignment = max(alignment, named.value.alignment)
+        for named in chain(
+            _grouped(index, external, lambda named: self.strings[named.owner]),
+            _grouped(index, self._resources, lambda named: self.dialects[named.owner]),
+        ):
+            start, kind = content.size, self._write_resource(named, content)
+            index.unsigned(self.strings[named.name])
+            index.unsigned(content.size - start)
+            index.byte(kind)
+            if isinstance(named.value, Resource):
+                alignment = max(alignment, named.value.alignment)
         return index, content, alignment
 
     def _write_resource(self, named: NamedResource, content: Output) -> ResourceKind:

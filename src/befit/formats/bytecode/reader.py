@@ -18,6 +18,7 @@ from befit.formats.bytecode import container
 from befit.formats.bytecode.container import Cursor, Section
 from befit.formats.bytecode.entries import Entries, Properties
 from befit.formats.bytecode.origin import Origin
+from befit.formats.bytecode.resources import keep_foreign_resources
 from befit.formats.bytecode.tables import Tables
 from befit.formats.bytecode.use_lists import UseListOrder, read_orders, uses_of
 from befit.formats.collection import collection_paused
@@ -122,6 +123,7 @@ class _Reader:
             raise cursor.error("a module must have one block")
         module.metadata = self._metadata
         self._origin.attach(module)
+        keep_foreign_resources(module, self._tables)
         self._note_opaque()
         return module
 

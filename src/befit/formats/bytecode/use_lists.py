@@ -1,4 +1,4 @@
-"""Use-list orders. They never change meaning, so befit only carries them from the file it reads to the one it writes."""
+"""Use-list orders. They never change meaning, so befit only carries them from file to file."""
 
 from __future__ import annotations
 

@@ -11,13 +11,14 @@ from befit.formats.bytecode.container import Chunk, Output, Section
 from befit.formats.bytecode.entries import Entries, encoding_of
 from befit.formats.bytecode.numbering import EntryWriter, NeedsSource, Numbering
 from befit.formats.bytecode.origin import origin_of
+from befit.formats.bytecode.resources import foreign_resources
 from befit.formats.bytecode.use_lists import UseListOrder, uses_of, write_orders
 from befit.formats.collection import collection_paused
 from befit.ir import UNKNOWN, Attribute, Block, DictionaryAttr, Module, Operation, Region, Registry, Value
 from befit.ir.encoding import OpaqueProperties
 
-# MLIR reads the properties of an op that it knows in that op's own layout, whatever the file's flag says. These dialects
-# are not defined here but are in the tools that will read the file, so their properties go where they keep their names.
+# MLIR reads the properties of an op that it knows in that op's own layout, whatever the file's flag says. The tools
+# that will read the file know these dialects, so the properties of their ops go into the dictionary, by name.
 _DEFINED_ELSEWHERE = frozenset(
     "acc affine amdgpu amx arith arm_neon arm_sme arm_sve async bufferization cf check chlo complex dlti emitc flow "  # noqa: SIM905
     "func gpu hal index irdl iree_codegen iree_linalg_ext linalg llvm math memref mhlo ml_program mpi nvgpu nvvm omp "
@@ -71,7 +72,7 @@ def _write(module: Module, version: int, registry: Registry, producer: str, sour
     file.raw(container.MAGIC)
     file.unsigned(version)
     file.raw(producer.encode() + b"\0")
-    numbering.write_sections(file, ir, origin.entries.tables.external_resources if origin else [])
+    numbering.write_sections(file, ir, *foreign_resources(module))
     return file.chunks
 
 
