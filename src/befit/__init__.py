@@ -24,7 +24,6 @@ _HOMES: dict[str, str] = {
     "run_passes": "befit.api.passes",
     "KernelRegistry": "befit.runtime.kernels.registry",
     "Function": "befit.runtime.function",
-    "KernelRegistry": "befit.runtime.kernels.registry",
     "Program": "befit.runtime.program",
     "RecompileWarning": "befit.runtime.model",
     "compile": "befit.api.programs",

@@ -15,7 +15,9 @@ COMMANDS: list[str] = [
     "check",
     "compile",
     "run",
-    "convert", "opt"]
+    "convert",
+    "opt",
+]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -6,15 +6,18 @@ import importlib
 from befit.ir import Registry
 
 _MODULES = (
+    "arith",
     "builtin",
+    "cf",
     "chlo",
     "flow",
     "func",
     "host",
     "iree_input",
     "quant.syntax",
-    "stablehlo.ops",
+    "scf",
     "sdy",
+    "stablehlo.ops",
     "stream",
     "tfrt",
     "util",

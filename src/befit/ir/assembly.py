@@ -108,7 +108,7 @@ class _Compiled:
             name: part.default for name, part in parts.items() if isinstance(part, Codec) and part.default
         }
         self._shared: list[list[str]] = []
-        self.elements = self._sequence(iter(_TOKEN.findall(format if format.startswith("(") else f" {format}")))
+        self.elements = self._sequence(iter(_TOKEN.findall(format if format.startswith(("(", "{(")) else f" {format}")))
 
     def complete(self, reading: _Reading) -> None:
         """Put what was read by name into the order of the definition."""
@@ -259,7 +259,7 @@ def _attribute(name: str, codec: Codec) -> _Element:
     return _Element(
         read,
         write,
-        is_next=lambda parser: parser.at(codec.opening),
+        is_next=lambda parser: any(map(parser.at, codec.openings)),
         is_present=lambda writing: writing.op.attributes.get(name, codec.default) is not codec.default,
     )
 

@@ -1,7 +1,7 @@
 """The ways in which a `Format` can spell one attribute."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from befit.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, TypeAttr
@@ -16,10 +16,13 @@ class Codec:
     write: Callable[[Printer, Any], str]
     fits: Callable[[Attribute], bool]
     """Whether reading what is written gives the attribute back. If not, the op is printed in generic form."""
-    opening: str = ""
-    """The first token, by which an optional group that starts with the attribute is recognised."""
+    openings: tuple[str, ...] = ()
+    """The possible first tokens, by which an optional group that starts with the attribute is recognised."""
     default: Attribute | None = None
     """What the op holds when the text leaves the attribute out."""
+
+    def defaulting_to(self, default: Attribute) -> "Codec":
+        return replace(self, default=default)
 
 
 def bracketed(values: Sequence[object]) -> str:
@@ -48,7 +51,10 @@ def enumeration(cases: Sequence[str], type: Type = I64) -> Codec:
     return Codec(
         read,
         lambda printer, attribute: cases[attribute.value],
-        lambda attribute: attribute in [IntegerAttr(index, type) for index in range(len(cases))],
+        lambda attribute: (
+            isinstance(attribute, IntegerAttr) and attribute.type is type and 0 <= attribute.value < len(cases)
+        ),
+        tuple(cases),
     )
 
 
@@ -60,20 +66,20 @@ INTEGERS = Codec(
     lambda parser: DenseArrayAttr(I64, parser.integers()),
     lambda printer, attribute: bracketed(attribute.values),
     lambda attribute: isinstance(attribute, DenseArrayAttr) and attribute.element is I64,
-    "[",
+    ("[",),
 )
 STRING = Codec(
     lambda parser: StringAttr(parser.string()),
     lambda printer, attribute: printer.string(attribute.value),
     lambda attribute: isinstance(attribute, StringAttr) and attribute.type is None,
-    '"',
+    ('"',),
 )
 SYMBOL_NAME = Codec(
     lambda parser: StringAttr(parser.symbol()),
     lambda printer, attribute: printer.symbol(attribute.value),
     STRING.fits,
-    "@",
+    ("@",),
 )
 """A string that is spelled `@name`."""
-SYMBOL = Codec(ANY.read, ANY.write, lambda attribute: isinstance(attribute, SymbolRefAttr), "@")
+SYMBOL = Codec(ANY.read, ANY.write, lambda attribute: isinstance(attribute, SymbolRefAttr), ("@",))
 TYPE = Codec(lambda parser: TypeAttr(parser.type()), ANY.write, lambda attribute: isinstance(attribute, TypeAttr))

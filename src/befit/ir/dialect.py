@@ -28,6 +28,8 @@ class Trait(enum.Flag):
     COMMUTATIVE = enum.auto()
     CONSTANT = enum.auto()
     ELEMENTWISE = enum.auto()
+    GRAPH = enum.auto()
+    """Its one block needs no terminator, and order does not matter there. A symbol table is one too."""
     CONTROL_FLOW = enum.auto()
     """Its regions are ordinary code, which may as well use a value from outside as compute it again."""
 

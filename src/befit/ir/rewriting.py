@@ -73,6 +73,8 @@ class Rules(Generic[B]):
         """Try each rule on one op. After a match, gives the ops that deserve another look, in program order."""
         block, previous, following = op.parent, op.previous, op.next
         assert block
+        if any(operand.owner is op for operand in op.operands):  # a cycle, in a graph region, which rules would chase
+            return None
         for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
             replacement = rule(builder.ahead_of(op), op)
             if replacement is None:

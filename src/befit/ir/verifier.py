@@ -82,7 +82,7 @@ class _Verifier:
         if is_table:
             self._symbol_users = []
         for region in op.regions:
-            is_graph = len(region.blocks) == 1 and (is_table or definition is None)
+            is_graph = len(region.blocks) == 1 and (is_table or Trait.GRAPH in traits or definition is None)
             if not is_graph:
                 self._check_edges(op, region)
             elif (last := region.blocks[0].last) and last.successors:

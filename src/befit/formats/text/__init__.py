@@ -18,12 +18,14 @@ __all__ = ["parse", "parse_attribute", "parse_type", "print_attribute", "print_e
 T = TypeVar("T")
 
 
-def parse(text: str | bytes | memoryview, name: str = "<text>", registry: Registry | None = None) -> Module:
-    """The module that a text holds, not yet verified. `name` goes into locations and errors."""
+def parse(
+    text: str | bytes | memoryview, name: str = "<text>", registry: Registry | None = None, first_line: int = 1
+) -> Module:
+    """The module that a text holds, not yet verified. `name` and `first_line` go into locations and errors."""
     text = text if isinstance(text, str) else str(text, "utf-8", "surrogateescape")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     with _bulk_work(name):
-        return OperationParser(text, name, registry or dialects.registry()).file()
+        return OperationParser(text, name, registry or dialects.registry(), first_line).file()
 
 
 def print_module(

@@ -49,8 +49,8 @@ _LOCATION_ALIAS = token(f"(#{SUFFIX})")
 
 
 class AttributeParser(TypeParser):
-    def __init__(self, text: str, name: str, registry: Registry) -> None:
-        super().__init__(text, name, registry)
+    def __init__(self, text: str, name: str, registry: Registry, first_line: int = 1) -> None:
+        super().__init__(text, name, registry, first_line)
         self.resources: dict[str, Resource] = {}
         self._distinct: dict[int, DistinctAttr] = {}
         self._known_dictionaries: dict[str, dict[str, Attribute]] = {}

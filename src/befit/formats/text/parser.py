@@ -63,12 +63,12 @@ class _LaterLocation(Location):
 
 
 class OperationParser(AttributeParser):
-    def __init__(self, text: str, name: str, registry: Registry) -> None:
-        super().__init__(text, name, registry)
+    def __init__(self, text: str, name: str, registry: Registry, first_line: int = 1) -> None:
+        super().__init__(text, name, registry, first_line)
         self._names = Names(self)
         self._templates: dict[tuple[str, ...], _Template] = {}
         self._later: dict[str, tuple[_LaterLocation, int]] = {}
-        self._line, self._line_start, self._counted = 1, 0, 0
+        self._line, self._line_start, self._counted = first_line, 0, 0
 
     def file(self) -> Module:
         """The ops at the top, inside a module unless they are one module."""

@@ -39,7 +39,8 @@ _SHOWN_COLUMNS = 60
 
 
 class Scanner:
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, first_line: int = 1) -> None:
+        self.first_line = first_line
         self.text = text
         self.name = name
         self.position = 0
@@ -51,7 +52,7 @@ class Scanner:
         before = text[max(start, at - _SHOWN_COLUMNS) : at]
         after = text[at : min(len(text) if end < 0 else end, at + _SHOWN_COLUMNS)]
         shown = "".join(character if character.isprintable() else " " for character in before + after)
-        line = text.count("\n", 0, start) + 1
+        line = text.count("\n", 0, start) + self.first_line
         return Error(f"{self.name}:{line}:{at - start + 1}: {message}\n{shown}\n{' ' * len(before)}^")
 
     def expected(self, what: str) -> Error:

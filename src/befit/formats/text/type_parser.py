@@ -58,8 +58,8 @@ class Alias(NamedTuple):
 
 
 class TypeParser(Scanner, ABC):
-    def __init__(self, text: str, name: str, registry: Registry) -> None:
-        super().__init__(text, name)
+    def __init__(self, text: str, name: str, registry: Registry, first_line: int = 1) -> None:
+        super().__init__(text, name, first_line)
         self.registry = registry
         self.aliases: dict[str, Alias] = {}
         self.depth = 0
