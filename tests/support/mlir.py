@@ -14,7 +14,6 @@ def parse_with_llvm23(source):
 
     context = mlir.make_ir_context()
     context.allow_unregistered_dialects = True
-    context.dialects["quant"]  # loads it
     return _parse(ir, source, context)
 
 

@@ -6,7 +6,7 @@ from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
 from befit.importers.old_lapack import upgrade_lapack_calls
 from befit.importers.sharding import remove_sharding
-from befit.ir import ArrayAttr, Attribute, IntegerAttr, Module, Operation, StringAttr
+from befit.ir import ArrayAttr, Attribute, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr
 from befit.ir.encoding import OpaqueProperties
 from befit.ir.rare_attributes import DenseResourceAttr
 from befit.ir.symbols import is_public
@@ -35,6 +35,8 @@ def normalize(module: Module, name: str) -> None:
             raise op.error("is not supported: befit does not know how its attributes are stored")
         if isinstance(value := op.attributes.get("value"), DenseResourceAttr):
             op.attributes["value"] = dense_from_resource(value)
+        if op.name == "arith.constant" and isinstance(op.attributes.get("value"), DenseElementsAttr):
+            op.name = "stablehlo.constant"  # torch-mlir leaves a few
     module.metadata.clear()
     verify(module, registry())
 

@@ -112,7 +112,9 @@ def test_use_list_orders_are_kept_until_the_uses_change():
 
 
 def test_lazy_loading_reads_a_body_only_when_it_is_used():
-    source = 'func.func @a() { "t.first"() : () -> ()\n return }\nfunc.func @b() { "t.x"() {k = 77 : i8} : () -> ()\n return }'
+    source = """
+      func.func @a() { "t.first"() : () -> ()  return }
+      func.func @b() { "t.second"() {k = 77 : i8} : () -> ()  return }"""
     data = written(text.parse(source))
     assert spelled(read_bytecode(data, lazy=True)) == spelled(read_bytecode(data))
     tables = Tables(memoryview(data), "")
@@ -156,7 +158,8 @@ def test_shardy_attributes_are_spelled_as_mlir_spells_them():
     real = parse_with_llvm23("""
       sdy.mesh @mesh = <["x"=8, "y"=2, "z"=2]>
       sdy.mesh @one = <[], device_ids=[3]>
-      func.func @f(%x: tensor<8x8xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"x":(2)2, ?}p1, {?}], replicated={"y"}>}) {
+      func.func @f(%x: tensor<8x8xf32>
+          {sdy.sharding = #sdy.sharding<@mesh, [{"x":(2)2, ?}p1, {?}], replicated={"y"}>}) {
         %0 = sdy.sharding_constraint %x <mesh<["a"=2]>, [{"a"}, {}]> : tensor<8x8xf32>
         %1 = stablehlo.custom_call @f(%0) {sdy.sharding_rule = #sdy.op_sharding_rule<([ij, k])->([ij, k])
           {i=2, j=4, k=8} need_replication={k}, custom>} : (tensor<8x8xf32>) -> tensor<8x8xf32>

@@ -38,7 +38,6 @@ func.func @main(%x: tensor<1x8x8x2xf32> {jax.name = "x"}, %k: tensor<3x3x2x4xf32
 }
 func.func private @helper(%x: tensor<4x4xf32>) -> tensor<4x4xf32> {
   %e = stablehlo.exponential %x : tensor<4x4xf32>
-  %q = stablehlo.uniform_quantize %e : (tensor<4x4xf32>) -> tensor<4x4x!quant.uniform<u8:f32, 0.5:3>>
   %y = stablehlo.custom_call @mine(%e) {called_computations = [@helper]} : (tensor<4x4xf32>) -> tensor<4x4xf32>
   return %y : tensor<4x4xf32>
 }
@@ -162,3 +161,18 @@ def test_large_constants_are_not_copied():
     module = text.parse("func.func @f() { %0 = stablehlo.constant dense<0.0> : tensor<65536xf32>\n return }")
     module.body.first.body.first.attributes["value"] = DenseElementsAttr.of(weights)
     assert any(np.shares_memory(np.frombuffer(chunk, np.uint8), weights) for chunk in write_artifact(module))
+
+
+def test_rare_types_and_attributes_pass_in_both_encodings():
+    module = text.parse("""
+      func.func private @f(
+        tensor<4x!quant.uniform<u8:f32, 0.5:3>>, tensor<2x!quant.uniform<i4<-7:7>:f16:0, {0.5:1, 2.0}>>,
+        tensor<?xcomplex<f64>, #stablehlo.bounds<9>>, tuple<!stablehlo.token, tensor<*xf8E8M0FNU>>, memref<2xui2>,
+        !stablehlo.future<tensor<f32>>
+      ) attributes {t.groups = #stablehlo.replica_group_mesh_axes<
+        mesh = #stablehlo.mesh<axes=[<name = "x", size = 4>], device_ids=dense<[3, 2, 1, 0]> : tensor<4xi64>>,
+        axes = [#stablehlo.axis_ref<name = "x", sub_axis_info = (1)2>]>}""")
+    for data in (artifact(module), written(module)):
+        assert b"uniform" not in data and b"#stablehlo" not in data
+        assert spelled(read_bytecode(data)) == spelled(module)
+        assert b"sub_axis_info" in vhlo_by_iree(data)
