@@ -106,12 +106,13 @@ def _choose_columns(
 ) -> tuple[list[Label], list[Label]]:
     """The order to compute the result's dimensions in, and those of its last ones that vectors run along.
 
-    A transposition that follows is best done by the product itself.
+    The product does what it can of a transposition that follows. The batch stays outermost, where tiles cut it.
     """
     users = list(op.result.users)
     orders = [natural, [*(label for label in natural if label not in free[0]), *free[0]]]
     if len(users) == 1 and users[0].name == "stablehlo.transpose":
-        orders.insert(0, [natural[dim] for dim in users[0].integers("permutation")])
+        wanted = [natural[dim] for dim in users[0].integers("permutation")]
+        orders.insert(0, sorted(wanted, key=lambda label: label[0] != "batch"))
 
     def columns_of(order: list[Label]) -> list[Label]:
         wide = [label for label in order if size[label] != 1]

@@ -31,6 +31,7 @@ _GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
 _DEEPEST = 64
 _MOST_READS = 16
 _MOST_PIECES = 8
+_LONGEST_EPILOGUE = 8
 
 
 def prepare_updates(block: Block) -> None:
@@ -153,6 +154,8 @@ class Partition:
             return False
         if _is_anchor(op):
             return len(reads) == 1 and not reads[0].path and reads[0].stage.anchor is None
+        if (reads[0].path or reads[0].stage.anchor) and _is_epilogue(op):
+            return False
         return len(reads) == 1 or (len(reads) == 2 and _is_cheap_to_repeat(op))
 
     def _lift_slices(self, block: Block) -> None:
@@ -186,6 +189,17 @@ def _only_splits(reshape: Operation) -> bool:
         set(itertools.accumulate(x.shape, operator.mul, initial=1)) for x in (*reshape.operands, reshape.result)
     )
     return before <= after
+
+
+def _is_epilogue(op: Operation) -> bool:
+    """Whether the op can be done to a product's sums while they are in registers, which is the best place for it."""
+    level = {op}
+    for _ in range(_LONGEST_EPILOGUE):
+        following = (step for step in level if keeps_positions(step) or step.name == "stablehlo.reshape")
+        level = {x.producer for step in following for x in step.operands if x.producer and len(x.users) == 1}
+        if any(step.name in ("flow.product", "flow.winograd_output") for step in level):
+            return True
+    return False
 
 
 def _is_cheap_to_repeat(op: Operation) -> bool:

@@ -1,0 +1,65 @@
+"""Runs random programs in befit and in XLA, and reports where they disagree.
+
+    python -m tests.fuzz.differential FIRST_SEED COUNT [CPU]
+
+Where the two differ, the reference interpreter, which follows the StableHLO specification, decides.
+"""
+
+import sys
+import traceback
+
+import jax
+import numpy as np
+
+import befit
+from befit import reference
+from befit.dialects import func
+from befit.importers import import_model
+from tests.fuzz.programs import program
+
+TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
+USUAL_TOLERANCE = 1e-4
+
+
+def agree(got, want):
+    if (got.shape, got.dtype) != (want.shape, want.dtype):
+        return False
+    if want.dtype.kind in "biu":
+        return np.array_equal(got, want)
+    tolerance, got, want = TOLERANCES.get(want.dtype.name, USUAL_TOLERANCE), got.astype(complex), want.astype(complex)
+    return np.allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1), equal_nan=True)
+
+
+def verdict(seed, cpu=None):
+    """ "agree", "XLA is wrong" or "befit is wrong"."""
+    with jax.enable_x64():
+        function, arguments = program(seed)
+        jitted = jax.jit(function)
+        exported = bytes(jax.export.export(jitted)(*arguments).serialize())
+        expected = [np.asarray(result) for result in jitted(*arguments)]
+    results = befit.compile(exported, cpu=cpu)(*arguments)
+    if all(map(agree, results, expected)):
+        return "agree"
+    module = import_model(exported)
+    main = next(op for op in func.functions(module) if "tf_saved_model.exported_names" in op.attributes)
+    specified = reference.run(module, func.name_of(main), arguments)
+    return "XLA is wrong" if all(map(agree, results, specified)) else "befit is wrong"
+
+
+def main(first, count, cpu=None):
+    faults = 0
+    for seed in range(int(first), int(first) + int(count)):
+        try:
+            outcome = verdict(seed, cpu)
+        except Exception:
+            outcome = traceback.format_exc(limit=-3)
+        if outcome != "agree":
+            print(f"seed {seed}: {outcome}", flush=True)
+        faults += outcome not in ("agree", "XLA is wrong")
+        jax.clear_caches()
+    print(f"{count} programs, {faults} faults")
+    return bool(faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
