@@ -121,14 +121,16 @@ def _narrowed(model: Module, scope: Scope) -> Module:
 
 
 def _trial(model: Module, signature: Signature) -> tuple[Scope, Module] | None:
-    failure = None
+    failures: list[str] = []
     for scope in trial_scopes(signature):
         try:
-            return scope, _narrowed(model, scope)
+            return scope, narrowed(model, scope)
         except Error as error:
-            failure = failure or error
-    if failure:
-        warnings.warn(f"'{signature.name}' is unchecked until its first call: {failure}", stacklevel=2)
+            failures.append(str(error))
+    if len(failures) > 1 and len(set(failures)) == 1:
+        raise Error(failures[0])  # it does not depend on the shapes
+    if failures:
+        warnings.warn(f"'{signature.name}' is unchecked until a call gives it shapes: {failures[0]}", stacklevel=2)
     return None
 
 

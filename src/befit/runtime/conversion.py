@@ -1,5 +1,6 @@
 """Turning what a caller passes for one array into a dense array of the declared dtype."""
 
+import functools
 import sys
 from typing import Any
 
@@ -25,22 +26,25 @@ def dense_array(value: Any, leaf: Leaf) -> Array:
 
 
 def _viewed(value: Any, leaf: Leaf) -> Array:
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, np.ndarray | np.generic | float | int):
         if type(value).__name__ == "MaskedArray" and np.ma.is_masked(value):
             raise Mismatch("has masked elements: fill them first")
         return np.asarray(value)
     if value is None or isinstance(value, dict | str | bytes):
         raise Mismatch(f"must be {leaf}, got {type(value).__name__}")
-    if (algorithm := str(getattr(value, "dtype", ""))).startswith("key<") and "jax" in sys.modules:
-        if leaf.key is None:
-            raise Mismatch(f"must be {leaf}, got a random {algorithm}")
-        value = sys.modules["jax"].random.key_data(value)
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype):
+        algorithm = str(jax.random.key_impl(value))
+        if leaf.key != algorithm:
+            raise Mismatch(f"must be {leaf}, got a random key of {algorithm}")
+        value = jax.random.key_data(value)
     elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         value = value.detach()
         if value.dtype == torch.bfloat16:  # which NumPy takes through neither protocol
             import ml_dtypes
 
-            return _viewed(value.view(torch.int16), leaf).view(ml_dtypes.bfloat16)
+            return np.asarray(_viewed(value.view(torch.int16), leaf).view(ml_dtypes.bfloat16))
     try:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         return np.from_dlpack(value) if only_dlpack else np.asarray(value)
@@ -48,6 +52,7 @@ def _viewed(value: Any, leaf: Leaf) -> Array:
         raise Mismatch(f"must be {leaf}, got a {type(value).__name__} that is no array: {error}") from None
 
 
+@functools.cache
 def _kind(dtype: np.dtype[Any]) -> str:
     """As `dtype.kind`, but also for the types of ml_dtypes. Empty for what is no number."""
     prefixes = {"bool": "b", "int": "i", "uint": "i", "float": "f", "bfloat": "f", "complex": "c"}
@@ -59,16 +64,18 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     given, wanted = _kind(array.dtype), _kind(dtype)
     if not given:
         raise Mismatch(f"must hold {dtype.name} numbers, got dtype {array.dtype}")
-    name, array = array.dtype.name, _widened(array)
+    original, array = array.dtype, _widened(array)
     with np.errstate(all="ignore"):
         converted = (array if wanted == "c" else array.real).astype(dtype, order="C")
-        if given in "fc" and wanted in "fc":
-            lost = array.imag != 0 if wanted == "f" and given == "c" else np.False_
+        if given + wanted in ("ff", "fc", "cc"):
+            return converted
+        if given + wanted == "cf":
+            lost = array.imag != 0
         else:
             kept = _widened(converted).real
             lost = (kept.astype(array.dtype) != array) | ((kept < 0) != (array.real < 0)) | np.isinf(kept)
     if lost.any():
-        raise Mismatch(f"must be {dtype.name}, got {name} with the value {array[lost].flat[0]}, which would be lost")
+        raise Mismatch(f"must be {dtype}, got {original} with the value {array[lost].flat[0]}, which would be lost")
     return converted
 
 

@@ -82,9 +82,12 @@ class Model:
 
     def entry(self, name: str, shapes: Shapes = ()) -> Entry:
         scope = (None, ()) if self.signatures[name].is_fixed else (name, shapes)
-        entries = self._linked.pop(scope, None) or self._link_once(Scope(*scope))
-        self._linked[scope] = entries  # now the most recently used
-        return entries[name]
+        try:
+            self._linked.move_to_end(scope)
+            return self._linked[scope][name]
+        except KeyError:
+            pass
+        return self._link_once(Scope(*scope))[name]
 
     def _link_once(self, scope: Scope) -> dict[str, Entry]:
         with self._linking.current():
