@@ -37,6 +37,17 @@ def verdict(case, results):
     return None
 
 
+def is_nearer_than_stored(case, results):
+    """Whether the worst relative error, against float64, is no larger than that of the stored values."""
+    exact = reference.run(_in_float64(case.module), "main", case.arguments)
+    with np.errstate(all="ignore"):
+        errors = [
+            [np.nanmax(np.abs(widen(x) - truth) / np.abs(truth)) for x in (result, check.expected)]
+            for result, check, truth in zip(results, case.checks, exact, strict=True)
+        ]
+    return all(own <= stored for own, stored in errors)
+
+
 def _parts(x):
     return np.stack([x.real, x.imag], -1) if kind(x.dtype) == "complex" else x[..., None]
 
@@ -75,7 +86,10 @@ def _rounded_no_worse(case, index, actual):
     error, stored_error = np.abs(widen(actual) - exact), np.abs(widen(stored) - exact)
     ulp = np.maximum(2.0 ** np.floor(np.log2(np.abs(exact))) * float(floats.eps), float(floats.smallest_subnormal))
     passes = error <= stored_error + (check.tolerance * ulp if check.kind == "close" else check.tolerance)
-    if _names(case) & {"add", "convolution", "dot_general"} and not _names(case) & {"compare", "fft", "multiply"}:
+    if transforms := [op for op in module.walk() if op.name == "stablehlo.fft"]:
+        levels, magnitude = np.log2(np.prod(transforms[0].integers("fft_length"))), np.abs(run(np.abs)).max()
+        passes |= error <= levels * float(floats.eps) / 2 * magnitude  # the bound of a pairwise sum
+    elif _names(case) & {"add", "convolution", "dot_general"} and not _names(case) & {"compare", "multiply"}:
         terms, magnitude = np.abs(run(np.ones_like)), np.abs(run(np.abs))
         passes |= error <= (terms * float(floats.eps) / 2 * magnitude)[..., None]
     return passes

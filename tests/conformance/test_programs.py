@@ -72,7 +72,10 @@ PROGRAMS = {
     "cumulative": (lambda x: (x.cumsum(1), lax.cummax(x, 0, reverse=True), lax.cumlogsumexp(x, 1)), real(4, 19)),
     "argmax": (lambda x: (x.argmax(0), x.argmin()), integers(3, 7, 5)),
     "stable sort": (lambda x, y: lax.sort((x, y), 0), integers(4, 37, 2), real(37, 2)),
-    "top k": (lambda x: (lax.top_k(x, 3), lax.top_k(-x.astype(np.float32), 20)), integers(9, 2, 50)),
+    "top k": (
+        lambda x: (lax.top_k(x, 3), lax.top_k(-x.astype(np.float32), 20), lax.approx_min_k(x * 1.5, 2)[0]),
+        integers(9, 2, 50),
+    ),
     "loop and branch": (
         lambda x: lax.fori_loop(0, 5, lambda i, y: lax.cond(i % 2, jnp.sin, lambda y: y * x, y), x),
         real(3),

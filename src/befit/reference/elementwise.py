@@ -80,14 +80,14 @@ def _round_away_from_zero(x: Array) -> Array:
 
 
 def _logistic(x: Array) -> Array:
-    return np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x)))
+    return np.asarray(np.where(x.real < 0, np.exp(x) / (1 + np.exp(x)), 1 / (1 + np.exp(-x))))
 
 
 def _log_plus_one(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.asarray(np.log1p(x))
     near_zero = complex_of(np.log1p(x.real * (2 + x.real) + x.imag**2) / 2, np.arctan2(x.imag, 1 + x.real))
-    return np.where(np.abs(x) < 0.5, near_zero, np.log(complex_of(1 + x.real, x.imag)))
+    return np.asarray(np.where(np.abs(x) < 0.5, near_zero, np.log(complex_of(1 + x.real, x.imag))))
 
 
 def _atan2(y: Array, x: Array) -> Array:
@@ -130,12 +130,13 @@ def _compare(op: Operation, x: Array, y: Array) -> Array:
 
 
 def _reduce_precision(op: Operation, x: Array) -> Array:
-    own, wide = ml_dtypes.finfo(x.dtype), widen(x)
+    own, wide = ml_dtypes.finfo(x.dtype), widen(x)  # type: ignore[no-untyped-call]
     exponent_bits, mantissa_bits = op.integer("exponent_bits"), op.integer("mantissa_bits")
     if (dropped := own.nmant - mantissa_bits) > 0:
         bits = bits_of(x)
         ties_to_even = ((bits >> np.uint64(dropped)) & np.uint64(1)) + np.uint64(2 ** (dropped - 1) - 1)
-        wide = widen(from_bits((bits + ties_to_even) >> np.uint64(dropped) << np.uint64(dropped), x.dtype))
+        rounded = widen(from_bits((bits + ties_to_even) >> np.uint64(dropped) << np.uint64(dropped), x.dtype))
+        wide = np.where(np.signbit(rounded) == np.signbit(wide), rounded, wide * np.inf)  # a carry is an overflow
     if exponent_bits < own.nexp:
         bias = 2 ** (exponent_bits - 1) - 1
         size = np.where(np.abs(wide) >= 2.0 ** (bias + 1), np.inf, np.where(np.abs(wide) < 2.0 ** (1 - bias), 0, wide))

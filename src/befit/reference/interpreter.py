@@ -10,7 +10,7 @@ import numpy as np
 
 from befit.dialects import func
 from befit.errors import Error
-from befit.ir import Block, Operation, SymbolRefAttr, TensorType, Value
+from befit.ir import ArrayAttr, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.symbols import Symbols
 from befit.reference import elementwise, flow, indexing, lapack, linear, movement, random, reductions, special
@@ -148,8 +148,30 @@ class Interpreter:
             case "stablehlo.optimization_barrier":
                 return operands
             case "stablehlo.custom_call":
-                return _custom_call(op, operands)
+                return self._custom_call(op, operands)
         raise op.error("cannot be run by the reference interpreter")
+
+    def _custom_call(self, op: Operation, operands: list[Array]) -> list[Array]:
+        target = op.string("call_target_name")
+        if lapack.knows(target):
+            return lapack.call(op, *operands)
+        if target in _ANNOTATIONS:
+            return operands
+        if target == "AllocateBuffer":
+            return [np.zeros(op.result.shape, storage_dtype(op.result.element))]
+        if target == "shape_assertion" and operands[0]:
+            return []
+        if target.endswith(("ApproxTopK", "approx_top_k")):
+            return self._top_k(op, operands[: len(op.results)])
+        raise op.error(f"cannot be run by the reference interpreter: it calls '{target}'")
+
+    def _top_k(self, op: Operation, inputs: list[Array]) -> list[Array]:
+        settings = dict(op.get("mhlo.backend_config", DictionaryAttr).entries)
+        match settings.get("reduction_dim"), op.attributes.get("called_computations"):
+            case IntegerAttr(axis), ArrayAttr((SymbolRefAttr() as name,)) if comparator := self._symbols.find(name):
+                ordered = reductions.sort(inputs, axis, functools.partial(self._on_lanes, comparator.body, {}))
+                return [np.take(x, range(result.shape[axis]), axis) for x, result in zip(ordered, op.results)]
+        raise op.error("needs a reduction dimension and a comparator")
 
     def _check_lanewise(self, block: Block) -> bool:
         for op, _ in self._schedule(block):
@@ -171,17 +193,6 @@ class Interpreter:
             for result, x in zip(results, self._run(block, [lane[(*index, ...)] for lane in lanes], scope)):
                 result[index] = x
         return results
-
-
-def _custom_call(op: Operation, operands: list[Array]) -> list[Array]:
-    target = op.string("call_target_name")
-    if lapack.knows(target):
-        return lapack.call(op, *operands)
-    if target in _ANNOTATIONS:
-        return operands
-    if target == "shape_assertion" and operands[0]:
-        return []
-    raise op.error(f"cannot be run by the reference interpreter: it calls '{target}'")
 
 
 def _schedule(block: Block) -> list[tuple[Operation, list[Value]]]:

@@ -46,7 +46,7 @@ def _convolution(op: Operation, lhs: Array, rhs: Array, padding: Array | None = 
     window = dataclasses.replace(window_of(op), dimensions=kernel.shape[2:])
     if padding is not None:
         window = dataclasses.replace(window, padding=tuple((int(low), int(high)) for low, high in padding))
-    kernel = np.flip(kernel, [2 + axis for axis, is_reversed in enumerate(window.reversal) if is_reversed])
+    kernel = np.flip(kernel, tuple(2 + axis for axis, is_reversed in enumerate(window.reversal) if is_reversed))
 
     feature_groups, batch_groups = group_counts(op)
     groups, batch, (inputs, outputs) = feature_groups * batch_groups, len(images) // batch_groups, kernel.shape[:2]

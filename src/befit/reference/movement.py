@@ -44,7 +44,7 @@ def _broadcast_in_dim(op: Operation, x: Array, shape: Ints) -> Array:
 
 
 def _slice(x: Array, starts: Ints, limits: Ints, strides: Ints) -> Array:
-    return x[(*map(slice, starts, limits, strides), ...)]
+    return np.asarray(x[tuple(map(slice, starts, limits, strides))])
 
 
 def _clamped_window(x: Array, starts: Sequence[Array], sizes: Ints) -> tuple[slice, ...]:

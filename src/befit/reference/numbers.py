@@ -66,10 +66,11 @@ def convert(x: Array, dtype: DType) -> Array:
 
 
 def _saturate(x: Array, dtype: DType) -> Array:
-    limits, wide = ml_dtypes.iinfo(dtype), _WIDEST[kind(dtype)]
-    is_high = x >= float(limits.max)
-    inside = np.where(is_high | np.isnan(x), 0, np.maximum(x, limits.min)).astype(wide)
-    return np.where(is_high, np.array(limits.max, wide), inside).astype(dtype)
+    least = -(2 ** (width(dtype) - 1)) if kind(dtype) == "signed" else 0
+    greatest, wide = least + 2 ** width(dtype) - 1, _WIDEST[kind(dtype)]
+    is_high = x >= float(greatest)
+    inside: Array = np.where(is_high | np.isnan(x), 0, np.maximum(x, least)).astype(wide)
+    return np.where(is_high, np.array(greatest, wide), inside).astype(dtype)
 
 
 def _round_to_odd(x: Array) -> Array:

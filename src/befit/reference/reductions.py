@@ -59,7 +59,8 @@ def window_elements(x: Array, fill: Array | int, window: Window) -> Iterator[Arr
     for offsets in np.ndindex(window.dimensions):
         firsts = [offset * dilation for offset, dilation in zip(offsets, window.window_dilations)]
         steps = zip(firsts, counts, window.strides)
-        yield padded[(..., *(slice(first, first + count * stride, stride) for first, count, stride in steps))]
+        ranges = [slice(first, first + count * stride, stride) for first, count, stride in steps]
+        yield np.asarray(padded[tuple([slice(None)] * len(leading) + ranges)])
 
 
 def _reduce_window(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> list[Array]:
@@ -91,14 +92,13 @@ def _sorting_network(size: int) -> Iterator[tuple[Array, Array]]:
             yield first, first ^ mask
 
 
-def _sort(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> list[Array]:
+def sort(operands: Sequence[Array], axis: int, comparator: Lanewise) -> list[Array]:
     """Stable, and a permutation whatever the comparator does."""
-    axis = op.integer("dimension", -1)
     rows = [np.moveaxis(x, axis, 0).copy() for x in operands]
-    origins = np.indices(rows[0].shape, sparse=True)[0] + np.zeros(rows[0].shape, np.int64)
+    origins = np.indices(rows[0].shape)[0]
 
     def precedes(first: Array, second: Array) -> Array:
-        return regions[0](*(x[places] for x in rows for places in (first, second)))[0]
+        return comparator(*(x[places] for x in rows for places in (first, second)))[0]
 
     for first, second in _sorting_network(len(origins)):
         is_before, is_after = precedes(first, second), precedes(second, first)
@@ -115,6 +115,6 @@ RULES = in_dialect(
         "reduce": _reduce,
         "reduce_window": _reduce_window,
         "select_and_scatter": _select_and_scatter,
-        "sort": _sort,
+        "sort": lambda op, regions, *operands: sort(operands, op.integer("dimension", -1), regions[0]),
     },
 )

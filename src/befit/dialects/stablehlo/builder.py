@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Self
 
 import numpy as np
 import numpy.typing as npt
@@ -76,7 +75,7 @@ class Hlo(Builder):
 
     def single(self, name: str, *operands: Value, like: Type | None = None, **attributes: Attribute) -> Value:
         """An op with one result and no region."""
-        return self.emit(name, operands, [like or operands[0].type], **attributes)[0]
+        return self.emit(name, operands, [like or operands[0].type], (), **attributes)[0]
 
     def like(self, op: Operation, operands: Iterable[Value], **attributes: Attribute) -> list[Value]:
         """A copy of `op` and its regions with other operands, and with `attributes` in place of its own."""
@@ -86,7 +85,7 @@ class Hlo(Builder):
         return self.emit(op.name, operands, declared, copy.regions, **(op.attributes | attributes))
 
     def region(self, argument_types: Iterable[Type], body: Body) -> Region:
-        inner: Self = type(self)(Block(argument_types), location=self.location)
+        inner = type(self)(Block(argument_types), location=self.location)
         results = body(inner, *inner.block.arguments)
         inner.create("stablehlo.return", [results] if isinstance(results, Value) else results)
         return Region([inner.block])
@@ -153,7 +152,7 @@ class Hlo(Builder):
 
     def apply(self, name: str, *operands: Operand, **attributes: Attribute) -> Value:
         """An elementwise op by name, such as "tanh" or "chlo.erf", on operands that broadcast."""
-        return self.single(name, *self.broadcast(*operands), **attributes)
+        return self.single(name, *self.broadcast(*operands), like=None, **attributes)
 
     def add(self, lhs: Operand, rhs: Operand) -> Value:
         return self.apply("add", lhs, rhs)

@@ -42,7 +42,8 @@ BODIES = {
         %r = "stablehlo.if"(%p) ({{ stablehlo.return %v : {V} }}, {{
           %n = stablehlo.negate %v : {V}
           stablehlo.return %n : {V} }}) : (tensor<i1>) -> {V}"""),
-    "map": (V, f"""%r = "stablehlo.map"(%v, %v) ({{ {SUM.format("f32")} }}) {{dimensions = array<i64: 0>}} : ({V}, {V}) -> {V}"""),
+    "map": (V, f"""
+        %r = "stablehlo.map"(%v, %v) ({{ {SUM.format("f32")} }}) {{dimensions = array<i64: 0>}} : ({V}, {V}) -> {V}"""),
     "map of a call": (V, f"""
         %r = "stablehlo.map"(%v) ({{ ^bb0(%p: tensor<f32>):
           %s = func.call @twice(%p) : (tensor<f32>) -> tensor<f32>
@@ -50,29 +51,35 @@ BODIES = {
     "dot": ("tensor<2xf32>", f"%r = stablehlo.dot %x, %v : ({X}, {V}) -> tensor<2xf32>"),
     "broadcast": (X, f"%r = stablehlo.broadcast %v, sizes = [2] : ({V}) -> {X}"),
     "einsum": (X, f"""%r = "stablehlo.einsum"(%x, %x) {{einsum_config = "ab,cb->cb"}} : ({X}, {X}) -> {X}"""),
-    "index select": ("tensor<2xf32>", f"""%r = "stablehlo.torch_index_select"(%x, %i) {{dim = 1 : i64, batch_dims = 1 : i64}}
+    "index select": ("tensor<2xf32>", f"""
+        %r = "stablehlo.torch_index_select"(%x, %i) {{dim = 1 : i64, batch_dims = 1 : i64}}
         : ({X}, tensor<2xi32>) -> tensor<2xf32>"""),
     "batch norms": (X, f"""
         %t:3 = "stablehlo.batch_norm_training"(%x, %v, %v) {NORM} : ({X}, {V}, {V}) -> ({X}, {V}, {V})
-        %g:3 = "stablehlo.batch_norm_grad"(%x, %v, %t#1, %t#2, %t#0) {NORM} : ({X}, {V}, {V}, {V}, {X}) -> ({X}, {V}, {V})
+        %g:3 = "stablehlo.batch_norm_grad"(%x, %v, %t#1, %t#2, %t#0)
+          {NORM} : ({X}, {V}, {V}, {V}, {X}) -> ({X}, {V}, {V})
         %r = "stablehlo.batch_norm_inference"(%g#0, %g#1, %g#2, %v, %t#2) {NORM} : ({X}, {V}, {V}, {V}, {V}) -> {X}"""),
     "wider reducer": ("tensor<f64>", f"""
         %zero = stablehlo.constant dense<0.0> : tensor<f32>
-        %r = "stablehlo.reduce"(%v, %zero) ({{ {SUM.format("f64")} }}) {{dimensions = array<i64: 0>}} : ({V}, tensor<f32>) -> tensor<f64>"""),
+        %r = "stablehlo.reduce"(%v, %zero) ({{ {SUM.format("f64")} }})
+          {{dimensions = array<i64: 0>}} : ({V}, tensor<f32>) -> tensor<f64>"""),
     "one device": (V, f"""
-        %a = "stablehlo.all_reduce"(%v) ({{ {SUM.format("f32")} }}) {{replica_groups = dense<0> : tensor<1x1xi64>}} : ({V}) -> {V}
+        %a = "stablehlo.all_reduce"(%v) ({{ {SUM.format("f32")} }})
+          {{replica_groups = dense<0> : tensor<1x1xi64>}} : ({V}) -> {V}
         %b = stablehlo.optimization_barrier %a : {V}
         %r = stablehlo.custom_call @Sharding(%b) : ({V}) -> {V}"""),
     "quantized": ("tensor<3x3xf32>", f"""
         %q = stablehlo.uniform_quantize %x : ({X}) -> tensor<2x3x{Q}>
         %t = stablehlo.transpose %q, dims = [1, 0] : (tensor<2x3x{Q}>) -> tensor<3x2x{Q}>
-        %d = stablehlo.dot_general %t, %q, contracting_dims = [1] x [0] : (tensor<3x2x{Q}>, tensor<2x3x{Q}>) -> tensor<3x3x{Q}>
+        %d = stablehlo.dot_general %t, %q, contracting_dims = [1] x [0]
+          : (tensor<3x2x{Q}>, tensor<2x3x{Q}>) -> tensor<3x3x{Q}>
         %r = stablehlo.uniform_dequantize %d : (tensor<3x3x{Q}>) -> tensor<3x3xf32>"""),
     "complex bits": ("tensor<3x4xi16>", f"%r = stablehlo.bitcast_convert %z : ({Z}) -> tensor<3x4xi16>"),
     "broadcasting": ("tensor<2x3xi1>", f"""
         %f = stablehlo.convert %i : (tensor<2xi32>) -> tensor<2xf32>
         %a = chlo.broadcast_multiply %x, %f {{broadcast_dimensions = array<i64: 0>}} : ({X}, tensor<2xf32>) -> {X}
-        %r = chlo.broadcast_compare %a, %v {{comparison_direction = #chlo<comparison_direction LT>}} : ({X}, {V}) -> tensor<2x3xi1>"""),
+        %r = chlo.broadcast_compare %a, %v {{comparison_direction = #chlo<comparison_direction LT>}}
+          : ({X}, {V}) -> tensor<2x3xi1>"""),
 }  # fmt: skip
 
 
@@ -121,7 +128,8 @@ def test_rng_has_its_distribution(element, a, b, distribution, mean, deviation):
         %a = stablehlo.constant dense<{a}> : {scalar}
         %b = stablehlo.constant dense<{b}> : {scalar}
         %n = stablehlo.constant dense<20000> : tensor<1xi64>
-        %r = stablehlo.rng %a, %b, %n, distribution = {distribution} : ({scalar}, {scalar}, tensor<1xi64>) -> {result}""")  # fmt: skip
+        %r = stablehlo.rng %a, %b, %n, distribution = {distribution}
+          : ({scalar}, {scalar}, tensor<1xi64>) -> {result}""")  # fmt: skip
     for engine in (expanded, interpreted):
         (draws,) = engine(module, arguments_of(module))
         assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.03 * deviation)

@@ -21,7 +21,7 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
     rules: Rules[Hlo] = Rules()
 
     @rules.on("func.call")
-    def call(hlo: Hlo, op: Operation) -> list[Value] | None:
+    def call(hlo: Hlo, op: Operation) -> Value | Sequence[Value] | None:
         if not has_parts([*op.operands, *op.results]) or is_interface(symbols.callee(op)):
             return None
         op.attributes = {"callee": op.attributes["callee"]}

@@ -52,6 +52,13 @@ def _promote_inputs(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
     return op.results
 
 
+@RULES.on("stablehlo.cholesky", "stablehlo.triangular_solve")
+def _factorise_in_float32(hlo: Hlo, op: Operation) -> Value | None:
+    if bit_width(op.result.element) >= 32:
+        return None
+    return hlo.convert(hlo.like(op, [hlo.convert(value, F32) for value in op.operands])[0], op.result.element)
+
+
 @RULES.on("stablehlo.bitcast_convert")
 def _repack_bits(hlo: Hlo, op: Operation) -> Value | None:
     """Elements narrower than a byte are stored one to a byte, so their bits must really move."""
@@ -66,7 +73,7 @@ def _repack_bits(hlo: Hlo, op: Operation) -> Value | None:
     if source < target:
         return hlo.bitcast(hlo.reduce([(bits << shifts).value], [0], [len(shape) - 1], Hlo.or_)[0], result.element)
     repeated = Term(hlo, hlo.broadcast_in_dim(bits.value, shape, range(len(shape) - 1)))
-    return ((repeated >> shifts) & (2**narrow - 1)).to(_unsigned(narrow)).bitcast(result.element).value
+    return ((repeated >> shifts) & ((1 << narrow) - 1)).to(_unsigned(narrow)).bitcast(result.element).value
 
 
 def _unsigned(width: int) -> Type:

@@ -55,7 +55,7 @@ def _select_and_scatter(op: Operation) -> TensorType:
     require(op, not initial.shape, "an initial value of rank 0")
     require(op, shapes_agree(source.shape, _window_positions(op, operand.shape)), "a source element for each window")
     require_region(op, 0, scalars([common_element(op, op.operands)] * 2), scalars([I1]))
-    return TensorType(operand.shape, *reducer_elements(op, 1, [source]))
+    return TensorType(operand.shape, reducer_elements(op, 1, [source])[0])
 
 
 def _sort(op: Operation) -> list[TensorType]:

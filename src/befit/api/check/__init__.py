@@ -1,0 +1,127 @@
+"""Comparing native code with the reference interpreter, and finding where they part."""
+
+import collections
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from befit import reference
+from befit.api.check.kernels import NativeKernel
+from befit.api.programs import compile
+from befit.compiler.abi.structure import structure_of
+from befit.compiler.builds import Options, module_after
+from befit.compiler.scopes import _leaf_indices, declared_record, exported_functions, narrowed
+from befit.dialects import flow, func
+from befit.dialects.iree_input import VARIABLE
+from befit.formats.model.layout import Scope
+from befit.ir import DenseElementsAttr, Module, Operation, SymbolRefAttr
+from befit.ir.dtypes import Array
+from befit.ir.symbols import Symbols
+from befit.reference.numbers import kind, widen
+from befit.runtime.signature import Signature
+
+_RUNS_COMPARED = 16
+"""How often one dispatch is compared, if a loop repeats it."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    error: float
+    """The largest difference as a share of the largest finite magnitude. Infinite if no rounding can explain it."""
+    tolerance: float
+    worst: str
+
+    @property
+    def is_tolerable(self) -> bool:
+        return self.error <= self.tolerance
+
+
+def difference(actual: Array, expected: Array, tolerance: float | None) -> Difference:
+    """By default, floats must agree in half of their digits. All else must be equal."""
+    x, y = widen(actual), widen(expected)
+    is_float = kind(actual.dtype) in ("float", "complex")
+    if tolerance is None:
+        tolerance = float(ml_dtypes.finfo(actual.dtype).eps) ** 0.5 if is_float else 0  # type: ignore[no-untyped-call]
+    with np.errstate(all="ignore"):
+        errors = np.abs(x - y) / np.abs(y[np.isfinite(y)]).max(initial=0) if is_float else np.inf
+        errors = np.where((x == y) | ((x != x) & (y != y)), 0, np.where(np.isnan(errors), np.inf, errors))
+    if not errors.any():
+        return Difference(0, tolerance, "")
+    at = np.unravel_index(errors.argmax(), errors.shape)
+    return Difference(float(errors[at]), tolerance, f"at {list(map(int, at))}, {actual[at]} for {expected[at]}")
+
+
+def signatures_of(model: Module) -> dict[str, Signature]:
+    return {name: Signature(name, declared_record(function)) for name, function in exported_functions(model).items()}
+
+
+class Comparison:
+    """One function of an imported model, on one set of inputs. Variables are taken as the model has them."""
+
+    def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
+        self._module = narrowed(model, Scope(signature.name, tuple(array.shape for array in arrays)))
+        function = exported_functions(self._module)[signature.name]
+        taken, given = func.argument_attributes(function), func.result_attributes(function)
+        structure = structure_of(function, taken, given)
+        by_index = dict(zip((index for tree in structure.arguments for index in _leaf_indices(tree)), arrays))
+        self._arguments = [by_index[at] if at in by_index else self._variable(x) for at, x in enumerate(taken)]
+        paths = ("/".join(map(str, path)) for path in signature.results)
+        names = dict(zip(_leaf_indices(structure.result), (f"results/{path}" for path in paths)))
+        self.names = [names.get(at) or f"variable {_variable_name(x).root}" for at, x in enumerate(given)]
+
+        # With nothing but its types, the function takes and gives its arrays as the reference interpreter does.
+        function.attributes = {name: function.attributes[name] for name in ("function_type", "sym_name")}
+        self._symbol, self._tolerance = func.name_of(function), tolerance
+        native = compile(self._module)[self._symbol](*self._arguments)
+        self._expected = reference.run(self._module, self._symbol, self._arguments)
+        self.differences = self._compare(native if isinstance(native, tuple) else [native] * len(given))
+
+    def _variable(self, attributes: dict[str, Any]) -> Array:
+        variable = Symbols(self._module).find(_variable_name(attributes))
+        assert variable
+        return variable.get("initial_value", DenseElementsAttr).array
+
+    def _compare(self, results: Sequence[Array]) -> list[Difference]:
+        return [difference(np.asarray(x), y, self._tolerance) for x, y in zip(results, self._expected, strict=True)]
+
+    def diagnosis(self) -> str:
+        """Interprets the program as it was cut into dispatches, and runs each natively on the same operands."""
+        lowered = module_after("tensor", self._module, Options())
+        (entry,) = (function for function in func.functions(lowered) if flow.ENTRY in function.attributes)
+        native, runs = functools.cache(NativeKernel), collections.Counter[Operation]()
+
+        def compare(dispatch: Operation, kernel: Operation, operands: list[Array], expected: list[Array]) -> None:
+            runs[dispatch] += 1
+            actual = native(kernel)(operands) if runs[dispatch] <= _RUNS_COMPARED else []
+            for result, x, y in zip(dispatch.results, actual, expected):
+                if result.users and not (found := difference(x, y, self._tolerance)).is_tolerable:
+                    raise _Found(f"{_describe(dispatch, kernel)}\nIts result {result.index} has, {found.worst}.")
+
+        try:
+            results = reference.run(lowered, func.name_of(entry), self._arguments, compare)
+        except _Found as found:
+            return str(found)
+        if all(each.is_tolerable for each in self._compare(results)):
+            return "Every dispatch agrees by itself: either rounding builds up, or the fault lies between dispatches."
+        return "Every dispatch agrees by itself, but the simplified program differs even when it is interpreted."
+
+
+class _Found(Exception):
+    pass
+
+
+def _describe(dispatch: Operation, kernel: Operation) -> str:
+    ops = [op for op in kernel.walk() if op.results and op.name != "stablehlo.constant"]
+    names = dict.fromkeys(op.string("call_target_name", op.name.partition(".")[2]) for op in ops)
+    place = next((f", from {op.location}" for op in (dispatch, *ops) if op.location.source()), "")
+    return f"The first dispatch that differs is @{func.name_of(kernel)} ({', '.join(names)}){place}."
+
+
+def _variable_name(attributes: dict[str, Any]) -> SymbolRefAttr:
+    name = attributes[VARIABLE]
+    assert isinstance(name, SymbolRefAttr)
+    return name
