@@ -217,7 +217,7 @@ DIALECT = Dialect(
             "lhs rhs",
             "",
             "type(lhs, rhs, result), type(carry)",
-            _uniform(_is_integer, lambda type: type, boolean_like),
+            _uniform(_is_integer, lambda same: same, boolean_like),
             "result carry",
         ),
         *_ops(

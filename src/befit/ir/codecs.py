@@ -58,6 +58,19 @@ def enumeration(cases: Sequence[str], type: Type = I64) -> Codec:
     )
 
 
+def shortened(dialect: str, mnemonic: str) -> Codec:
+    """`#dialect.mnemonic<...>` as `<...>`."""
+    prefix = f"#{dialect}.{mnemonic}"
+
+    def write(printer: Printer, attribute: Attribute) -> str:
+        spelling = printer.attribute(attribute)
+        return (
+            spelling.removeprefix(prefix) if spelling.startswith(f"{prefix}<") and spelling.endswith(">") else spelling
+        )
+
+    return Codec(lambda parser: parser.dialect_attribute(dialect, mnemonic), write, lambda attribute: True)
+
+
 ANY = Codec(lambda parser: parser.attribute(), lambda printer, attribute: printer.attribute(attribute), lambda _: True)
 FLAG = Codec(lambda parser: UNIT, lambda printer, attribute: "", lambda attribute: attribute is UNIT)
 """A unit attribute, which the other words of its optional group stand for."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from befit.dialects.common import RETURN_SYNTAX
+from befit.dialects.encodings.upstream import DriftingEncoding
 from befit.dialects.scf import syntax, verification
 from befit.ir import I1, Dialect, OpDefinition, Operation, Trait
 from befit.ir.assembly import Format
@@ -66,4 +67,5 @@ DIALECT = Dialect(
         OpDefinition("scf.reduce.return", "value", traits=_END, syntax=Format("$value attr-dict : type(value)")),
         OpDefinition("scf.forall.in_parallel", regions="body", traits=_END | Trait.GRAPH, syntax=syntax.IN_PARALLEL),
     ],
+    encoding=DriftingEncoding(),
 )

@@ -174,7 +174,8 @@ def _write_parallel(printer: Printer, op: Operation) -> str:
     *bounds, initial = loop_operands(op)
     text = " ({}) = ({}) to ({}) step ({})".format(*map(printer.values, (op.body.arguments, *bounds)))
     text += f" init ({printer.values(initial)})" if initial else ""
-    return f"{text}{_write_arrow(printer, op)} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [_SEGMENTS])}"
+    text += _write_arrow(printer, op)
+    return f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [_SEGMENTS])}"
 
 
 def _read_forall(parser: Parser, state: OperationState) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from befit.dialects.stablehlo import attributes as hlo
 from befit.dialects.stablehlo import meshes
 from befit.ir import DYNAMIC, ArrayAttr, Attribute, IntegerType, Operation, TensorType, Type, Value
-from befit.ir.codecs import bracketed
+from befit.ir.codecs import bracketed, shortened
 from befit.ir.syntax import DialectSyntax, Parser, Printer
 
 ENUMS = {
@@ -82,6 +82,11 @@ _MODE = _ATTRIBUTE._replace(
         parser, hlo.EnumAttr, lambda: parser.dialect_attribute("stablehlo", "result_accuracy_mode")
     )
 )
+_MESH_AXIS = shortened("stablehlo", "mesh_axis")
+_MESH_AXES = _Field(
+    lambda parser: ArrayAttr(tuple(parser.enclosed("[]", lambda: _MESH_AXIS.read(parser)))),
+    lambda printer, axes: bracketed([_MESH_AXIS.write(printer, axis) for axis in axes.values]),
+)
 _SUB_AXIS = _Field(_read_sub_axis, lambda printer, value: f"({value.pre_size}){value.size}", None)
 
 _STRUCTS: dict[str, tuple[type[Attribute], list[_Field]]] = {
@@ -90,7 +95,7 @@ _STRUCTS: dict[str, tuple[type[Attribute], list[_Field]]] = {
     "dot": (hlo.DotDimensions, [_OPTIONAL_INTEGERS] * 4),
     "dot_algorithm": (hlo.DotAlgorithm, [_TYPE] * 3 + [_INTEGER] * 3 + [_BOOLEAN]),
     "gather": (hlo.GatherDimensions, [_OPTIONAL_INTEGERS] * 5 + [_OPTIONAL_INTEGER]),
-    "mesh": (meshes.Mesh, [_ARRAY, _ATTRIBUTE._replace(default=None)]),
+    "mesh": (meshes.Mesh, [_MESH_AXES, _ATTRIBUTE._replace(default=None)]),
     "mesh_axis": (meshes.MeshAxis, [_STRING, _INTEGER]),
     "output_operand_alias": (hlo.OutputOperandAlias, [_INTEGERS, _INTEGER, _INTEGERS]),
     "replica_group_mesh_axes": (meshes.ReplicaGroupMeshAxes, [_ATTRIBUTE, _ARRAY]),
@@ -124,7 +129,10 @@ def _read_fields(parser: Parser, kind: type[Attribute], spellings: list[_Field])
 
 def _write_fields(printer: Printer, attribute: Attribute, spellings: list[_Field]) -> str:
     fields = zip(attribute.fields().items(), spellings)
-    return ", ".join(f"{name} = {how.write(printer, value)}" for (name, value), how in fields if value != how.default)
+    equals = "=" if isinstance(attribute, meshes.Mesh) else " = "
+    return ", ".join(
+        f"{name}{equals}{how.write(printer, value)}" for (name, value), how in fields if value != how.default
+    )
 
 
 def read_convolution_dimensions(parser: Parser) -> hlo.ConvDimensions:
@@ -169,9 +177,11 @@ class StablehloSyntax(DialectSyntax):
     def parse_attribute(self, parser: Parser, mnemonic: str) -> Attribute | None:
         if mnemonic == "bounds":
             return hlo.Bounds(_read_sizes(parser, "<>"))
+        if mnemonic == "sub_axis_info":
+            return _read_sub_axis(parser)
         if mnemonic in ENUMS and not parser.at("<"):
             return read_enum(parser, mnemonic)
-        if mnemonic not in (*ENUMS, *_STRUCTS, "conv", "type_extensions", "sub_axis_info"):
+        if mnemonic not in (*ENUMS, *_STRUCTS, "conv", "type_extensions"):
             return None
         parser.expect("<")
         if mnemonic in _STRUCTS:
@@ -185,7 +195,7 @@ class StablehloSyntax(DialectSyntax):
             parser.expect("bounds", "=")
             attribute = hlo.Bounds(_read_sizes(parser))
         else:
-            attribute = _read_sub_axis(parser) if mnemonic == "sub_axis_info" else read_enum(parser, mnemonic)
+            attribute = read_enum(parser, mnemonic)
         parser.expect(">")
         return attribute
 
@@ -199,7 +209,7 @@ class StablehloSyntax(DialectSyntax):
             case hlo.Bounds(bounds):
                 return f"bounds<{', '.join('?' if bound == DYNAMIC else str(bound) for bound in bounds)}>"
             case meshes.SubAxisInfo():
-                return f"sub_axis_info<{_SUB_AXIS.write(printer, item)}>"
+                return f"sub_axis_info{_SUB_AXIS.write(printer, item)}"
             case meshes.FutureType(types):
                 return f"future<{printer.types(types)}>"
         for mnemonic, (struct, spellings) in _STRUCTS.items():

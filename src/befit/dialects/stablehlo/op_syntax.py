@@ -124,11 +124,6 @@ PRECISIONS = Codec(
     lambda printer, attribute: bracketed([precision.value for precision in attribute.values]),
     lambda attribute: isinstance(attribute, ArrayAttr) and all(map(_PRECISION.fits, attribute.values)),
 )
-ALGORITHM = Codec(
-    lambda parser: parser.dialect_attribute("stablehlo", "dot_algorithm"),
-    lambda printer, attribute: printer.attribute(attribute).removeprefix("#stablehlo.dot_algorithm"),
-    lambda attribute: isinstance(attribute, hlo.DotAlgorithm),
-)
 CONVOLUTION_DIMENSIONS = Codec(
     read_convolution_dimensions,
     lambda printer, attribute: write_convolution_dimensions(attribute) or "",

@@ -7,7 +7,7 @@ from befit.dialects.stablehlo.attribute_syntax import StablehloSyntax
 from befit.dialects.stablehlo.verification import verify_op, verify_references
 from befit.ir import I1, Dialect, OpDefinition, Trait
 from befit.ir.assembly import Format
-from befit.ir.codecs import INTEGER, INTEGER_32, INTEGERS, STRING, SYMBOL_NAME, Codec, scalar
+from befit.ir.codecs import INTEGER, INTEGER_32, INTEGERS, STRING, SYMBOL_NAME, Codec, scalar, shortened
 from befit.ir.syntax import Custom, OpSyntax
 
 _EFFECTS, _PURE = Trait.NONE, Trait.PURE
@@ -169,7 +169,7 @@ _LINEAR_ALGEBRA = [
             "$lhs, $rhs, $dot_dimension_numbers{, precision = $precision_config}{, algorithm = $algorithm}",
             dot_dimension_numbers=syntax.DOT_DIMENSIONS,
             precision_config=syntax.PRECISIONS,
-            algorithm=syntax.ALGORITHM,
+            algorithm=shortened("stablehlo", "dot_algorithm"),
         ),
     ),
     _op(

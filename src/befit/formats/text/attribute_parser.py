@@ -39,7 +39,7 @@ from befit.ir import (
 )
 from befit.ir.rare_attributes import DenseResourceAttr, DistinctAttr, Resource, StridedLayoutAttr
 from befit.ir.syntax import Parser
-from befit.ir.types import ShapedType
+from befit.ir.types import NoneType, ShapedType
 
 _FIRST_WORD = re.compile(r"[a-z_]*+(?![\w$.])", re.ASCII)
 _SCALAR = token(f"({NUMBER}|true|false)")
@@ -89,9 +89,11 @@ class AttributeParser(TypeParser):
         start, syntax = self.position, self.registry.dialects[dialect].syntax
         if not self.at("<"):
             return self.attribute()
-        if syntax is None or (attribute := syntax.parse_attribute(cast(Parser, self), mnemonic)) is None:
-            raise self.error(f"expected #{dialect}.{mnemonic}", start)
-        return attribute
+        if syntax and (attribute := syntax.parse_attribute(cast(Parser, self), mnemonic)):
+            return attribute
+        end = self.body_end(start)
+        self.move_to(end)
+        return DialectAttr(dialect, mnemonic + self.text[start:end])
 
     def real(self) -> float:
         start, spelling = self.position, self.number()
@@ -102,7 +104,8 @@ class AttributeParser(TypeParser):
         return self.resources.setdefault(name, Resource(name))
 
     def _type_suffix(self, implied: Type | None) -> Type | None:
-        return self.type() if implied is None and self.accept(":") else None
+        type = self.type() if implied is None and self.accept(":") else None
+        return None if isinstance(type, NoneType) else type
 
     def _number(self, implied: Type | None) -> Attribute:
         start, spelling = self.position, self.number()

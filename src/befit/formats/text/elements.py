@@ -143,14 +143,11 @@ def read_hexadecimal(scanner: Scanner, quoted: str, position: int) -> bytes:
 
 def _from_hexadecimal(scanner: Scanner, literal: Literal, type: ShapedType) -> Attribute:
     data, size = read_hexadecimal(scanner, literal.items[0], literal.position), element_bytes(type.element)
-    if numbers.width_of(type.element) == 1:  # a bit for each element, or in newer releases a byte
+    if numbers.width_of(type.element) == 1:
         stored = np.frombuffer(data, np.uint8)
-        if len(data) == (type.size + 7) // 8 and data not in (b"\0", b"\xff"):
-            data = np.unpackbits(stored, count=type.size, bitorder="little").tobytes()
-        elif len(data) == type.size or data in (b"\0", b"\1", b"\xff"):
-            data = (stored != 0).tobytes()
-        else:
-            size = -1
+        if 1 < len(data) == (type.size + 7) // 8:  # older releases of MLIR print a bit for each boolean
+            stored = np.unpackbits(stored, count=type.size, bitorder="little")
+        data = (stored != 0).tobytes()
     if len(data) not in (size, size * type.size):
         raise scanner.error(f"{len(data)} bytes are not the elements of {type}", literal.position)
     return DenseElementsAttr.from_bytes(type, data)
@@ -168,8 +165,6 @@ def spell_elements(attribute: Attribute, quote: Callable[[str], str], hexadecima
     if data[size:] == data[: len(data) - size]:
         data = data[:size]
     elif hexadecimal and type.size > _LISTED_ELEMENTS:
-        if numbers.width_of(type.element) == 1:
-            data = np.packbits(np.frombuffer(data, np.uint8), bitorder="little").data
         return f'"0x{data.hex().upper()}"'
     scalar = _scalar(type.element)
     step = element_bytes(scalar)

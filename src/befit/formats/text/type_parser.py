@@ -114,7 +114,7 @@ class TypeParser(Scanner, ABC):
         if not dialect.isidentifier():
             raise self.error(f"'{dialect}' is not the name of a dialect")
         first = start + len(dialect) + 2
-        end = self._body_end(found.end()) if has_brackets else found.end()
+        end = self.body_end(found.end()) if has_brackets else found.end()
         last = end if dot else end - 1
         self.move_to(first)
         item = self._hooked(dialect, found[0][0] == "!")
@@ -133,7 +133,7 @@ class TypeParser(Scanner, ABC):
         read = known.syntax.parse_type if is_type else known.syntax.parse_attribute
         return read(cast(Parser, self), mnemonic[1])
 
-    def _body_end(self, opening: int) -> int:
+    def body_end(self, opening: int) -> int:
         closers: list[str] = []
         for part in _BODY_PART.finditer(self.text, opening):
             if part[0] in _CLOSING:
