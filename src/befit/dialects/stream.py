@@ -1,6 +1,6 @@
 """Tensors as ranges of bytes.
 
-The `stream.resource` ops are IREE's. The commands are befit's own: each names the ranges that it touches and how, so
+The `resource`, `async` and `timepoint` ops are IREE's. The commands are befit's own: each names the ranges that it touches and how, so
 that one analysis serves them all.
 """
 
@@ -10,19 +10,28 @@ import enum
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from befit.dialects.common import check_types, types_of
+from befit.dialects.func import CALL_SYNTAX
+from befit.dialects.util import sized_format, subview_definition, takes
 from befit.ir import (
     I8,
+    I32,
+    INDEX,
     Attribute,
     Builder,
     DenseArrayAttr,
     Dialect,
     DialectType,
+    FunctionType,
     OpDefinition,
     Operation,
     Trait,
     Type,
     Value,
 )
+from befit.ir.assembly import Format
+from befit.ir.codecs import SYMBOL
+from befit.ir.syntax import Custom, OperationState, Parser, Printer, Use, require
 
 RESOURCE = DialectType("stream", "resource<*>")
 
@@ -67,8 +76,88 @@ def values_of(command: Operation) -> tuple[Value, ...]:
     return command.operands[2 * len(command.integers("lengths")) :]
 
 
-def _command(name: str, attributes: str = "") -> OpDefinition:
-    return OpDefinition(name, "operands*", "results*", f"lengths accesses {attributes}")
+_SPELLINGS = {Access.READ: "ro", Access.WRITE: "wo", Access.UPDATE: "rw"}
+_TIMEPOINT = DialectType("stream", "timepoint")
+
+
+def _read_operands(parser: Parser, state: OperationState) -> None:
+    """`(ro %arena[%offset for 512], %value) {attributes} : (type of value) -> results`"""
+    lengths, accesses = [], []
+
+    def operand() -> None:
+        access = next((access for access, word in _SPELLINGS.items() if parser.accept(word)), None)
+        state.operands.append(parser.operand())
+        if access:
+            parser.expect("[")
+            state.operands.append(parser.operand())
+            parser.expect("for")
+            lengths.append(parser.integer())
+            accesses.append(access)
+            parser.expect("]")
+
+    parser.enclosed("()", operand)
+    parser.attribute_dict(state.attributes)
+    signature = parser.function_type() if parser.accept(":") else FunctionType((), ())
+    state.set_types(FunctionType((RESOURCE, INDEX) * len(lengths) + signature.inputs, signature.results))
+    state.attributes |= {"lengths": DenseArrayAttr.of(lengths), "accesses": DenseArrayAttr.of(accesses, I8)}
+
+
+def _write_operands(printer: Printer, op: Operation, elided: Sequence[str]) -> str:
+    _verify_ranges(op)
+    values = values_of(op)
+    ranges = (
+        f"{_SPELLINGS[access]} {printer.value(resource)}[{printer.value(offset)} for {length}]"
+        for resource, offset, length, access in ranges_of(op)
+    )
+    text = f"({', '.join([*ranges, *map(printer.value, values)])})"
+    text += printer.attribute_dict(op, ["lengths", "accesses", *elided])
+    return f"{text} : {printer.function_type(values, op.results)}" if values or op.results else text
+
+
+def _verify_ranges(op: Operation) -> None:
+    lengths, accesses = op.integers("lengths"), op.integers("accesses")
+    if len(lengths) != len(accesses) or min(lengths, default=0) < 0 or not set(accesses) <= set(_SPELLINGS):
+        raise op.error("needs a length and an access for each range")
+    check_types(op, "ranges of type", op.operands[: 2 * len(lengths)], (RESOURCE, INDEX) * len(lengths))
+
+
+def _command(name: str, attribute: str = "", symbol: str = "") -> OpDefinition:
+    operands = Custom(_read_operands, lambda printer, op: _write_operands(printer, op, [symbol]))
+    syntax = Format(f"${symbol}$rest", rest=operands, **{symbol: SYMBOL}) if symbol else operands
+    attributes = f"lengths accesses {attribute} {symbol}"
+    return OpDefinition(name, "operands*", "results*", attributes, syntax=syntax, verify=_verify_ranges)
+
+
+def _read_await(parser: Parser, state: OperationState) -> None:
+    def sized() -> tuple[Type, Use]:
+        type = parser.type()
+        parser.expect("{")
+        size = parser.operand()
+        parser.expect("}")
+        return type, size
+
+    timepoint = parser.operand()
+    parser.expect("=>")
+    resources = parser.operands()
+    parser.expect(":")
+    types, sizes = zip(*parser.separated(sized))
+    parser.attribute_dict(state.attributes, keyword=True)
+    state.operands += [*resources, *sizes, timepoint]
+    state.set_types(FunctionType((*types, *[INDEX] * len(sizes), _TIMEPOINT), types))
+    state.attributes["operandSegmentSizes"] = DenseArrayAttr.of((len(resources), len(sizes), 1), I32)
+
+
+def _write_await(printer: Printer, op: Operation) -> str:
+    _verify_await(op)
+    resources, sizes = op.operands[: len(op.results)], op.operands[len(op.results) : -1]
+    require(resources)
+    types = ", ".join(f"{printer.type(x.type)}{{{printer.value(size)}}}" for x, size in zip(resources, sizes))
+    attributes = printer.attribute_dict(op, ["operandSegmentSizes"], keyword=True)
+    return f" {printer.value(op.operands[-1])} => {printer.values(resources)} : {types}{attributes}"
+
+
+def _verify_await(op: Operation) -> None:
+    check_types(op, "the operands", op.operands, (*types_of(op.results), *[INDEX] * len(op.results), _TIMEPOINT))
 
 
 _COMMANDS = [
@@ -81,9 +170,9 @@ _COMMANDS = [
     _command("stream.read"),
     _command("stream.write"),
     # The ranges are the kernel's operands that lie in memory, then those of its results in memory that are not tied.
-    _command("stream.dispatch", "kernel"),
+    _command("stream.dispatch", symbol="kernel"),
     # A call whose first range is the callee's arena. It becomes a `func.call` once memory is planned.
-    _command("stream.invoke", "callee"),
+    _command("stream.invoke", symbol="callee"),
 ]
 COMMANDS = frozenset(definition.name for definition in _COMMANDS)
 
@@ -92,13 +181,72 @@ DIALECT = Dialect(
     [
         *_COMMANDS,
         # The element of a rank-0 tensor, as an `index` or an `i1`.
-        OpDefinition("stream.scalar", "tensor", "result", traits=Trait.PURE),
-        OpDefinition("stream.constant_pool", attributes="constants"),
-        OpDefinition("stream.launch", "arguments*", "results*", "callee arena_size"),
-        OpDefinition("stream.resource.alloc", "size", "result", "uninitialized? affinity?"),
-        OpDefinition("stream.resource.size", "resource", "result", "affinity?", traits=Trait.PURE),
-        OpDefinition("stream.resource.subview", "source size offset length", "result", traits=Trait.PURE),
-        OpDefinition("stream.resource.load", "source size offset", "result"),
-        OpDefinition("stream.resource.store", "target size offset value"),
+        OpDefinition(
+            "stream.scalar",
+            "tensor",
+            "result",
+            traits=Trait.PURE,
+            syntax=Format("$tensor attr-dict : type(tensor) -> type(result)"),
+        ),
+        OpDefinition("stream.constant_pool", attributes="constants", syntax=Format("$constants attr-dict")),
+        OpDefinition("stream.launch", "arguments*", "results*", "callee arena_size", syntax=CALL_SYNTAX),
+        OpDefinition(
+            "stream.resource.alloc",
+            "size",
+            "result",
+            "uninitialized? affinity?",
+            syntax=sized_format(
+                "{uninitialized $uninitialized} {on($affinity)} attr-dict : type(result)<<$size>>", "size"
+            ),
+            verify=takes("i", "r"),
+        ),
+        OpDefinition(
+            "stream.resource.size",
+            "resource",
+            "result",
+            "affinity?",
+            traits=Trait.PURE,
+            syntax=Format("{on($affinity)} $resource attr-dict : type(resource)", result=INDEX),
+            verify=takes("r", "i"),
+        ),
+        subview_definition("stream.resource.subview"),
+        OpDefinition(
+            "stream.resource.load",
+            "source size offset",
+            "result",
+            syntax=sized_format(
+                "$source[$offset] : type(source)<<$size>> -> type(result) attr-dict-with-keyword", "size", "offset"
+            ),
+            verify=takes("rii", "*"),
+        ),
+        OpDefinition(
+            "stream.resource.store",
+            "target size offset value",
+            syntax=sized_format(
+                "$value, $target[$offset] : type(value) -> type(target)<<$size>> attr-dict-with-keyword",
+                "size",
+                "offset",
+            ),
+            verify=takes("rii*", ""),
+        ),
+        OpDefinition(
+            "stream.async.transfer",
+            "source size length",
+            "result",
+            "source_affinity? target_affinity?",
+            traits=Trait.PURE,
+            syntax=sized_format(
+                "$source : type(source)<<$size>> -> type(result)<<$length>> attr-dict-with-keyword", "size", "length"
+            ),
+            verify=takes("rii", "r"),
+        ),
+        OpDefinition(
+            "stream.timepoint.await",
+            "resources* sizes* timepoint",
+            "results*",
+            "operandSegmentSizes affinity? sync?",
+            syntax=Custom(_read_await, _write_await),
+            verify=_verify_await,
+        ),
     ],
 )

@@ -13,17 +13,23 @@ from collections.abc import Hashable, Sequence
 from befit.dialects import registry
 from befit.ir import Operation, Trait, Value
 from befit.passes.iree.junctions import Junction, local_junctions, substitute
-from befit.passes.iree.program import Program
+from befit.passes.iree.program import Program, hoist
 
 
 def simplify_block_arguments(module: Operation) -> None:
     for body in Program(module).bodies:
+        _unify_constants(body)
         while True:
             junctions = local_junctions(body)
             substitute(_uniform_values(junctions))
             substitute(_duplicates(junctions))
             if not _drop_dead_columns(body, junctions):
                 break
+
+
+def _unify_constants(body: Operation) -> None:
+    """Equal constants become one value at the head of the function, in reach of every receiver."""
+    hoist(body, [op for op in body.walk() if op.name == "arith.constant"], lambda op: op.attributes["value"])
 
 
 def _incoming(junction: Junction) -> dict[Value, Sequence[Value]]:

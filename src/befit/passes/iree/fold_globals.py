@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from befit.dialects.util import is_resource
 from befit.ir import UNIT, Attribute, Builder, DenseElementsAttr, FloatAttr, IntegerAttr, Operation, TypeAttr
 from befit.ir.symbols import is_public
 from befit.passes.iree.global_accesses import stretches
 from befit.passes.iree.program import Program, erase_dead_ops, global_of, is_access
-from befit.passes.iree.resources import is_resource
 
 _PLAIN = frozenset({"sym_name", "sym_visibility", "type", "initial_value"})
 

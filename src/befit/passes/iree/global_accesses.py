@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from befit.ir import Operation, Value
-from befit.passes.iree.program import Program, global_of, is_access, may_touch_globals
+from befit.passes.iree.program import Program, global_of, hoist, is_access, may_touch_globals
 
 
 def simplify_global_accesses(module: Operation) -> None:
@@ -22,7 +22,10 @@ def simplify_global_accesses(module: Operation) -> None:
     for body in program.bodies:
         for stretch in list(stretches(body)):
             _simplify(stretch)
-        _hoist_loads(body, never_stored if body in initializing else settled)
+        constant = never_stored if body in initializing else settled
+        hoist(
+            body, [op for op in body.walk() if op.name == "util.global.load" and global_of(op) in constant], global_of
+        )
 
 
 def stretches(body: Operation) -> Iterator[list[Operation]]:
@@ -60,21 +63,3 @@ def _simplify(stretch: list[Operation]) -> None:
         block.insert(load, before.next if before else block.first)
     for store in stores.values():
         block.insert(store.detach(), after)
-
-
-def _hoist_loads(body: Operation, constant: set[str]) -> None:
-    firsts: dict[str, Operation] = {}
-    for op in [op for op in body.walk() if op.name == "util.global.load" and not _is_isolated_from(op, body)]:
-        if global_of(op) in constant and (first := firsts.setdefault(global_of(op), op)) is not op:
-            op.replace(first.results)
-    for load in reversed(firsts.values()):
-        load.detach()
-        body.body.insert(load, body.body.first)
-
-
-def _is_isolated_from(op: Operation, body: Operation) -> bool:
-    """Only the regions of `scf` are known to see the values around them."""
-    parent = op.parent_op
-    while parent and parent.name.startswith("scf."):
-        parent = parent.parent_op
-    return parent is not body

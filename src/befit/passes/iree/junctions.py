@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import cast
 
 from befit.dialects import func
+from befit.dialects.ties import UNTIED
 from befit.ir import (
     I32,
     INDEX,
@@ -28,6 +29,7 @@ from befit.ir.core import BlockArgument
 RETURNS = ("func.return", "util.return")
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
 _SEGMENTS = "operandSegmentSizes"
+_NO_ATTRIBUTES = DictionaryAttr(())
 
 
 @dataclass(frozen=True)
@@ -121,9 +123,9 @@ class Signature(Junction):
         new = [INDEX if column is None else old[column] for column in columns]
         func.set_type(self.function, *((new, type.results) if self.is_input else (type.inputs, new)))
         for op in (self.function, *self.calls):
-            _rearrange_list(op, "arg_attrs" if self.is_input else "res_attrs", columns, DictionaryAttr(()))
+            _rearrange_list(op, "arg_attrs" if self.is_input else "res_attrs", columns, _NO_ATTRIBUTES)
             if not self.is_input:
-                _rearrange_list(op, "tied_operands", columns, IntegerAttr(-1, INDEX))
+                _rearrange_list(op, "tied_operands", columns, UNTIED)
             elif isinstance(ties := op.attributes.get("tied_operands"), ArrayAttr):
                 moved = {column: position for position, column in enumerate(columns)}
                 positions = (moved.get(tie.value, -1) for tie in ties.values if isinstance(tie, IntegerAttr))
@@ -134,7 +136,7 @@ def _rearrange_list(op: Operation, name: str, columns: Sequence[int | None], bla
     if isinstance(listed := op.attributes.pop(name, None), ArrayAttr):
         old = dict(enumerate(listed.values))
         new = tuple(blank if column is None else old.get(column, blank) for column in columns)
-        if any(value is not blank for value in new):
+        if any(value is not _NO_ATTRIBUTES for value in new):
             op.attributes[name] = ArrayAttr(new)
 
 

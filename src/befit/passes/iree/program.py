@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from befit.dialects import registry
 from befit.ir import ArrayAttr, Attribute, DictionaryAttr, Operation, SymbolRefAttr, Trait
 from befit.ir.symbols import is_public
+from befit.passes.references import References, may_hide_references
 
 _FUNCTIONS = ("func.func", "util.func")
 _CALLS = ("func.call", "util.call")
@@ -37,22 +38,26 @@ class Program:
         self.initializers = [op for op in module.body if op.name == "util.initializer"]
         self.bodies = [op for op in (*self.initializers, *self.functions.values()) if op.regions[0].blocks]
         self.uses = {name: Uses() for name in self.functions | self.globals}
+        self._references = References()
         for op in (module, *(inner for top in module.body for inner in _within(top))):
-            for key, attribute in op.attributes.items():
-                for reference in _references(attribute):
-                    self._note(op, key, reference)
+            self._note(op)
 
-    def _note(self, op: Operation, key: str, reference: SymbolRefAttr) -> None:
-        if (uses := self.uses.get((reference.root, *reference.nested)[-1])) is None:
-            return
-        direct = {"util.global.load": uses.loads, "util.global.store": uses.stores, **dict.fromkeys(_CALLS, uses.calls)}
-        is_direct = op.name in direct and key in ("global", "callee") and not reference.nested
-        (direct[op.name] if is_direct else uses.others).append(op)
+    def _note(self, op: Operation) -> None:
+        direct = op.attributes.get("callee" if op.name in _CALLS else "global" if is_access(op) else "")
+        for reference in self._references.of(op):
+            if (uses := self.uses.get((reference.root, *reference.nested)[-1])) is None:
+                continue
+            if reference is direct and not reference.nested:
+                (uses.calls if op.name in _CALLS else uses.stores if op.operands else uses.loads).append(op)
+                direct = None
+            else:
+                uses.others.append(op)
 
     def is_internal(self, name: str) -> bool:
         """Whether this module holds both the body of a function and every way of calling it."""
         function = self.functions[name]
-        return bool(function.regions[0].blocks) and not is_public(function) and not self.uses[name].others
+        is_exposed = is_public(function) or self.uses[name].others or may_hide_references(self.module)
+        return bool(function.regions[0].blocks) and not is_exposed
 
     def body_of(self, op: Operation) -> Operation:
         """The function or initializer that holds an op."""
@@ -70,10 +75,8 @@ class Program:
         reached, pending = set(self.initializers), list(self.initializers)
         while pending:
             for op in pending.pop().walk():
-                references = (reference for value in op.attributes.values() for reference in _references(value))
-                callees = {
-                    self.functions[reference.root] for reference in references if reference.root in self.functions
-                }
+                names = (reference.root for reference in self._references.of(op))
+                callees = {self.functions[name] for name in names if name in self.functions}
                 pending += callees - reached
                 reached |= callees
         return reached
@@ -105,6 +108,20 @@ def may_touch_globals(op: Operation) -> bool:
     )
 
 
+def hoist(function: Operation, ops: Iterable[Operation], key: Callable[[Operation], Hashable]) -> None:
+    """Move ops without operands to the head of their function, keeping one for each key."""
+    firsts: dict[Hashable, Operation] = {}
+    for op in ops:
+        parent = op.parent_op
+        while parent and parent.name.startswith("scf."):  # other regions may not see the values around them
+            parent = parent.parent_op
+        if parent is function and (first := firsts.setdefault(key(op), op)) is not op:
+            op.replace(first.results)
+    for op in reversed(firsts.values()):
+        op.detach()
+        function.body.insert(op, function.body.first)
+
+
 def erase_dead_ops(function: Operation) -> None:
     for op in reversed(list(function.walk())):
         if op.results and not any(result.users for result in op.results) and registry().is_pure(op):
@@ -113,17 +130,6 @@ def erase_dead_ops(function: Operation) -> None:
 
 def _within(op: Operation) -> Iterator[Operation]:
     return iter((op,)) if op.name == "builtin.module" else op.walk()
-
-
-def _references(attribute: Attribute) -> Iterator[SymbolRefAttr]:
-    if isinstance(attribute, SymbolRefAttr):
-        yield attribute
-    elif isinstance(attribute, ArrayAttr):
-        for value in attribute.values:
-            yield from _references(value)
-    elif isinstance(attribute, DictionaryAttr):
-        for _, value in attribute.entries:
-            yield from _references(value)
 
 
 def _renamed(attribute: Attribute, names: Mapping[str, str]) -> Attribute:

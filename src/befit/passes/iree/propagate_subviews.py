@@ -12,12 +12,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from befit.dialects import func
+from befit.dialects.util import is_resource
 from befit.ir import INDEX, UNIT, Builder, Operation, StringAttr, SymbolRefAttr, TypeAttr, Value
 from befit.ir.symbols import symbols_of, unused_name
 from befit.passes.iree import indices
 from befit.passes.iree.junctions import Junction, Sender, Signature, local_junctions, signature_of, substitute
 from befit.passes.iree.program import Program
-from befit.passes.iree.resources import is_resource, size_of, subview, subview_behind
+from befit.passes.iree.resources import size_of, subview, subview_behind
 
 _SUFFIXES = ("__storage_size", "__offset", "__length")
 

@@ -1,17 +1,12 @@
 """What the passes know of the two kinds of buffer, `!stream.resource<...>` and `!util.buffer`."""
 
-from befit.ir import INDEX, Builder, DialectType, Operation, Type, Value
+from befit.dialects.util import BUFFER
+from befit.ir import INDEX, Builder, Operation, Value
 
 SUBVIEWS = ("stream.resource.subview", "util.buffer.subspan")
 SIZES = ("stream.resource.size", "util.buffer.size")
 
 _SIZE_OPERANDS = {"stream.resource.alloc": 0, "stream.async.transfer": 2, **dict.fromkeys(SUBVIEWS, 3)}
-
-
-def is_resource(type: Type) -> bool:
-    if not isinstance(type, DialectType):
-        return False
-    return (type.dialect, type.body.partition("<")[0]) in (("stream", "resource"), ("util", "buffer"))
 
 
 def subview_behind(value: Value) -> Operation | None:
@@ -28,12 +23,8 @@ def stated_size(value: Value) -> Value | None:
 
 
 def size_of(builder: Builder, value: Value) -> Value:
-    return stated_size(value) or builder.create(SIZES[_is_buffer(value)], [value], [INDEX]).result
+    return stated_size(value) or builder.create(SIZES[value.type is BUFFER], [value], [INDEX]).result
 
 
 def subview(builder: Builder, source: Value, size: Value, offset: Value, length: Value) -> Value:
-    return builder.create(SUBVIEWS[_is_buffer(source)], [source, size, offset, length], [source.type]).result
-
-
-def _is_buffer(value: Value) -> bool:
-    return value.type is DialectType("util", "buffer")
+    return builder.create(SUBVIEWS[source.type is BUFFER], [source, size, offset, length], [source.type]).result
