@@ -12,6 +12,9 @@ SEQUENCE_GAPS = 10_000
 BEF_ATTRIBUTE_DEPTH = 100
 """Arrays inside arrays, in an attribute of a BEF kernel."""
 
+BEF_NESTED_ELEMENTS = 10_000_000
+"""Elements of the arrays inside one array attribute of a BEF kernel, counting every repeat."""
+
 BEF_RANK = 64
 """Dimensions of a tensor that is an attribute of a BEF kernel."""
 

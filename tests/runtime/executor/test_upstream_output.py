@@ -26,7 +26,9 @@ def outputs(corpora, capsys, program, suffix=".bef", threads=1):
 
 def test_every_recorded_output_is_checked(corpora):
     root = corpora / "bef/upstream"
-    recorded = [path for folder in {name.split("/")[0] for name in PROGRAMS} for path in (root / folder).glob("*.stdout")]
+    recorded = [
+        path for folder in {name.split("/")[0] for name in PROGRAMS} for path in (root / folder).glob("*.stdout")
+    ]
     assert sorted(recorded) == sorted(root / f"{name}.stdout" for name in PROGRAMS)
     assert len(PROGRAMS) == 17
 

@@ -48,7 +48,9 @@ def queued(function):
     def bind(site):
         def compute(execution, *operands):
             try:
-                return [function(*operands, *site.attributes(*[np.int32] * len(site.kernel.attributes)))][: len(site.result_types)]
+                return [function(*operands, *site.attributes(*[np.int32] * len(site.kernel.attributes)))][
+                    : len(site.result_types)
+                ]
             except Error as error:
                 return [execution.fail(site.origin, error)]
 

@@ -87,9 +87,9 @@ def _scalar_ops() -> Iterator[tuple[str, ScalarOp]]:
             yield f"{name}.{real}", ScalarOp((real, real), (real,))
         yield f"cast.i64_to_{real}", ScalarOp((I64,), (real,))
         yield f"cast.{real}_to_i64", ScalarOp((real,), (I64,))
-        name, type = f"complex{2 * real.width}", ComplexType(real)
-        yield f"constant.{name}", ScalarOp((), (type,), {"real": real, "imaginary": real})
-        yield f"print.{name}", ScalarOp((type, CHAIN), (CHAIN,), traits=Trait.NONE)
+        name, pair = f"complex{2 * real.width}", ComplexType(real)
+        yield f"constant.{name}", ScalarOp((), (pair,), {"real": real, "imaginary": real})
+        yield f"print.{name}", ScalarOp((pair, CHAIN), (CHAIN,), traits=Trait.NONE)
 
 
 SCALAR_OPS = {f"tfrt.{name}": op for name, op in _scalar_ops()}

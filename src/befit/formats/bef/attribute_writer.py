@@ -7,6 +7,7 @@ payload (u16), and the whole size (u32). The padding goes before the header, so 
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Sequence
 
 from befit import limits
@@ -46,8 +47,9 @@ class AttributeWriter:
             if isinstance(attribute, tfrt.RawAttr):
                 self.offsets[attribute] = self._append(attribute.data, attribute.alignment, -attribute.offset)
             else:
+                _check_nesting(attribute)
                 code = _code_of(attribute)
-                self._record(attribute, self._write(attribute, code, 0), code)
+                self._record(attribute, self._write(attribute, code), code)
         return self.offsets[attribute]
 
     def add_unit(self, reference: SymbolRefAttr, text: str) -> None:
@@ -81,12 +83,12 @@ class AttributeWriter:
         header = _HEADER.pack(alignment, dtype, prefix, prefix + len(payload))
         return self._append(header + fields + payload, alignment, prefix)
 
-    def _write(self, attribute: Attribute, code: int, depth: int) -> int:
+    def _write(self, attribute: Attribute, code: int) -> int:
         match attribute:
             case StringAttr(value):
                 return self._append(_u32(len(text := encode_text(value))) + text, 4)
             case ArrayAttr(elements) if code == Code.AGGREGATE:
-                return self._write_aggregate(elements, depth)
+                return self._write_aggregate(elements)
             case ArrayAttr(elements):
                 packed = b"".join(_scalar_bytes(element, code & ~ARRAY) for element in elements)
                 return self._append(_u32(len(elements)) + packed, max(SCALAR_SIZES[code & ~ARRAY], 4), 4)
@@ -108,9 +110,7 @@ class AttributeWriter:
         fields = _u32(20 + 8 * type.rank, type.size, type.rank) + _dimensions(type.shape)
         return self._append_headed(8, dtype, fields, bytes(attribute.data) * (type.size if attribute.is_splat else 1))
 
-    def _write_aggregate(self, elements: Sequence[Attribute], depth: int) -> int:
-        if depth >= limits.BEF_ATTRIBUTE_DEPTH:
-            raise Error(f"arrays are nested more than {limits.BEF_ATTRIBUTE_DEPTH} deep")
+    def _write_aggregate(self, elements: Sequence[Attribute]) -> int:
         if len(elements) > (most := (_LARGEST_PREFIX - _HEADER.size - 4) // 4):
             raise Error(f"BEF cannot store a mixed array of {len(elements):,} elements, only up to {most:,}")
         codes = [_code_of(element) for element in elements]
@@ -119,11 +119,28 @@ class AttributeWriter:
         offsets = []
         for element, code in zip(elements, codes):
             self.data += PADDING
-            offset = self._write(element, code, depth + 1)
+            offset = self._write(element, code)
             self.data[offset - 1] = code
             offsets.append(offset - start)
         struct.pack_into(f"<{2 + len(offsets)}I", self.data, start + 4, len(self.data) - start, len(offsets), *offsets)
         return start
+
+
+def _check_nesting(attribute: Attribute) -> None:
+    """An array that is shared in the IR is spelled out wherever it appears, so a short text can mean a vast file."""
+    level, elements = Counter([attribute] if isinstance(attribute, ArrayAttr) else []), 0
+    for _ in range(limits.BEF_ATTRIBUTE_DEPTH):
+        outer, level = level, Counter()
+        for array, repeats in outer.items():
+            for element in array.values:
+                if isinstance(element, ArrayAttr):
+                    level[element] += repeats
+                    elements += repeats * (1 + len(element.values))
+        if elements > limits.BEF_NESTED_ELEMENTS:
+            raise Error(f"nested arrays have more than {limits.BEF_NESTED_ELEMENTS:,} elements")
+        if not level:
+            return
+    raise Error(f"arrays are nested more than {limits.BEF_ATTRIBUTE_DEPTH} deep")
 
 
 def _code_of(attribute: Attribute) -> int:
@@ -163,7 +180,7 @@ def _scalar_bytes(attribute: Attribute, code: int) -> bytes:
         return bytes([dtype_code(attribute.value)])
     assert isinstance(attribute, IntegerAttr | FloatAttr)
     bits, size = attribute.value if isinstance(attribute, IntegerAttr) else attribute.bits, SCALAR_SIZES[code]
-    return (bits % 256**size).to_bytes(size, "little")
+    return (bits % (1 << 8 * size)).to_bytes(size, "little")
 
 
 def _u32(*values: int) -> bytes:

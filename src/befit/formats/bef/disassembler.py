@@ -6,6 +6,7 @@ names of function references on ops that befit does not define.
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Sequence
 
@@ -59,6 +60,7 @@ class _Disassembler:
         self._types = {spelling: _parse_type(spelling) for spelling in dict.fromkeys(file.type_names)}
         self._compiled = CompiledModules(file.name)
         self._attributes: dict[tuple[int, int | None], Attribute] = {}
+        self._location = functools.cache(lambda offset: lift_location(file.location(offset)))
         self._unplaced = {function.number for function in file.functions if not function.name}
 
     def module(self) -> Module:
@@ -82,7 +84,7 @@ class _Disassembler:
         if function.kind != FunctionKind.ASYNC:
             op.attributes[tfrt.NATIVE if is_native else tfrt.SYNC] = UNIT
         if not is_native:
-            op.location = lift_location(self._file.location(self._file.body(function).location))
+            op.location = self._location(self._file.body(function).location)
             op.regions[0].append(self._block(function, depth=2))
         return op
 
@@ -91,7 +93,7 @@ class _Disassembler:
             raise Error(f"{self._file.name}: regions nest more than {limits.REGION_DEPTH} deep")
         body, types = self._file.body(function), self._register_types(function)
         names = self._file.attribute_names.get(function.number)
-        block, location = Block(), lift_location(self._file.location(body.location))
+        block, location = Block(), self._location(body.location)
         values: list[Value] = [block.add_argument(type, location) for type in types[: len(function.argument_types)]]
         for index, kernel in enumerate(body.kernels):
             if kernel.name in _RESERVED_NAMES:
@@ -103,7 +105,7 @@ class _Disassembler:
                 [types[register] for register in kernel.results],
                 attributes | self._references(kernel, attributes),
                 self._regions(kernel, depth),
-                lift_location(self._file.location(kernel.location)),
+                self._location(kernel.location),
             )
             values += block.append(op).results
         block.append(Operation(tfrt.RETURN, [values[register] for register in body.results], location=location))

@@ -95,6 +95,8 @@ class BefFile:
         if any(function.offset >= self._ends[function.number] for function in self._with_bodies):
             raise self._cursor(SectionId.FUNCTION_INDEX).error("the functions' offsets are out of order or range")
         self._bodies: dict[int, Body] = {}
+        self._locations: dict[int, list[LocationPart]] = {}
+        self._location_bytes_read = 0
         self._attributes: dict[tuple[int, int], Stored] = {}
 
     def _read_sections(self, data: memoryview) -> None:
@@ -253,7 +255,15 @@ class BefFile:
         """A location and all inside it, each part ahead of its children."""
         if offset >= _FAKE_LOCATIONS or SectionId.LOCATIONS not in self.sections:
             return [LocationPart(LocationKind.UNKNOWN)]
-        cursor = self._cursor(SectionId.LOCATIONS, offset)
+        if offset not in self._locations:
+            cursor = self._cursor(SectionId.LOCATIONS, offset)
+            parts = self._read_location(cursor)
+            self._location_bytes_read += cursor.position - offset
+            cursor.check(self._location_bytes_read <= len(cursor.data), "locations overlap")
+            self._locations[offset] = parts
+        return self._locations[offset]
+
+    def _read_location(self, cursor: Cursor) -> list[LocationPart]:
         kinds, parts, missing = list(LocationKind), [], 1
         while missing:
             match kind := _entry(cursor, kinds, cursor.byte(), "location kind"):

@@ -79,7 +79,7 @@ def _require_kernels(file: BefFile, loaded: list[_Loaded], kernels: KernelRegist
     unknown = [kernel for each in loaded for kernel in each.body.kernels if kernel.name not in kernels]
     if unknown:
         first, *others = dict.fromkeys(f"'{kernel.name}'" for kernel in unknown)
-        rest = f" (nor are {', '.join(others)})" if others else ""
+        rest = f" (nor are {', '.join(others[:8])}{', ...' * (len(others) > 8)})" if others else ""
         raise Error(f"{file.place(unknown[0].location)}: unknown kernel {first}: it is not registered{rest}")
 
 

@@ -42,7 +42,7 @@ def route(
 
     A stream with nothing left to do becomes the stream of the first ready kernel. Gives the stream that goes on.
     """
-    others = []
+    others: list[int] = []
     for index in ready:
         (stack if kernels[index].stream == stream else others).append(index)
     if not others:

@@ -37,7 +37,8 @@ class Straight:
         last_uses = {register: index for index in order for register in body.kernels[index].operands}
         last_uses |= dict.fromkeys(body.results, len(steps))
         slots = {register: register for register in range(argument_count)}
-        slot_count, free = argument_count, []
+        slot_count = argument_count
+        free: list[int] = []
         for index in order:
             kernel = body.kernels[index]
             dying = [slots[register] for register in dict.fromkeys(kernel.operands) if last_uses[register] == index]

@@ -79,7 +79,7 @@ class Site:
     def attributes(self, *kinds: Any) -> list[Any]:
         """The values of all attributes, given a `Code` or a Python type for each in the order of their names."""
         self.expect_count("attribute", self.kernel.attributes, len(kinds))
-        values = []
+        values: list[Any] = []
         for index, (offset, kind) in enumerate(zip(self.kernel.attributes, kinds)):
             wanted = attribute_code(kind)
             code = self.file.attribute_codes.get(offset, wanted)

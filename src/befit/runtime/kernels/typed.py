@@ -63,7 +63,8 @@ class TypedKernel:
 
     def _check_results(self, site: Site) -> None:
         parts = typing.get_args(self._result) if typing.get_origin(self._result) is tuple else ()
-        if len(site.result_types) != 1 and parts and ... not in parts:
+        is_one_value = len(site.result_types) == 1 and site.result_types[0].startswith(("!", "tuple", UNKNOWN_TYPE))
+        if parts and ... not in parts and not is_one_value:
             site.expect_count("result", site.result_types, len(parts))
             _check_types(site, "result", site.result_types, parts)
         elif self._result in _REGISTER_TYPES and (site.result_types or self._result is not None):
