@@ -7,11 +7,13 @@ A resource is a pointer. A function takes the context, its parameters, and a slo
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 
 from befit.codegen import arithmetic
 from befit.codegen.llvm import Function, Register, Unit, Variable, vector_type
 from befit.codegen.registers import emit_register_op
 from befit.codegen.target import Target
+from befit.codegen.timers import Timers
 from befit.dialects import flow, func, stream
 from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
@@ -22,8 +24,8 @@ from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
 class Linkage:
     """Names functions and kernels as they are first mentioned."""
 
-    def __init__(self, symbols: Symbols) -> None:
-        self.symbols = symbols
+    def __init__(self, symbols: Symbols, timers: Timers | None = None) -> None:
+        self.symbols, self.timers = symbols, timers
         self.functions: dict[Operation, str] = {}
         self.kernels: dict[Operation, str] = {}
         self.loop_depths: dict[Operation, list[int]] = {}
@@ -162,7 +164,8 @@ class _Driver:
                 pointers.append(slots[-1])
             else:
                 pointers.append(pointers[tied] if tied >= 0 else next(in_memory))
-        self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers], "void")
+        with self.linkage.timers.around(self.code, op, kernel) if self.linkage.timers else nullcontext():
+            self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers], "void")
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
 
     def _copy(self, source: Register, target: Register, length: int) -> None:

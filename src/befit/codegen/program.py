@@ -7,6 +7,7 @@ from befit.codegen.driver import Linkage, emit_entry, emit_function
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
 from befit.codegen.target import Target
+from befit.codegen.timers import Timers
 from befit.dialects import flow, func, stream
 from befit.ir import Operation
 from befit.ir.symbols import Symbols
@@ -25,17 +26,17 @@ class NativeCode:
     """The symbol of each entry, by the entry's name."""
 
 
-def generate(module: Operation, target: Target) -> NativeCode:
-    units, symbols = emit_units(module, target)
+def generate(module: Operation, target: Target, timers: Timers | None = None) -> NativeCode:
+    units, symbols = emit_units(module, target, timers)
     return NativeCode([compile_object(unit.text(), target) for unit in units], symbols)
 
 
-def emit_units(module: Operation, target: Target) -> tuple[list[Unit], dict[str, str]]:
+def emit_units(module: Operation, target: Target, timers: Timers | None = None) -> tuple[list[Unit], dict[str, str]]:
     """Units that can be compiled independently, and the symbol of each entry.
 
     The first holds the control flow, with the kernels that are to be inlined into it.
     """
-    main, linkage, entries = Unit(), Linkage(Symbols(module)), {}
+    main, linkage, entries = Unit(), Linkage(Symbols(module), timers), {}
     for function in func.functions(module):
         if stream.PLAN in function.attributes:
             emit_function(main, target, function, linkage)

@@ -17,6 +17,7 @@ from befit import dialects
 from befit.codegen.program import generate
 from befit.codegen.support import support_object
 from befit.codegen.target import Target
+from befit.codegen.timers import Timers
 from befit.compiler.abi import wrap_exported_functions
 from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.lasting import pool_chunks
@@ -44,6 +45,7 @@ class Pipeline:
     exact: bool = False
     on_start: Callable[[str], None] = lambda step: None
     on_end: Callable[[str, Module], None] = lambda phase, module: None
+    timers: Timers | None = None
 
     def import_model(self, source: Any) -> Module:
         self.on_start("import")
@@ -70,7 +72,7 @@ class Pipeline:
         self._end("stream", module)
 
         self.on_start("machine code")
-        codes = {target: generate(module, target) for target in self.targets}
+        codes = {target: generate(module, target, self.timers) for target in self.targets}
         constants, functions = pool_chunks(derived_pool(module)), func.functions(module)
         signatures = {func.name_of(each): each.string(ABI) for each in functions if ABI in each.attributes}
         plans = {func.name_of(each): vars(plan_of(each)) for each in functions if flow.ENTRY in each.attributes}
