@@ -27,6 +27,7 @@ MODEL = """func.func @main(%x: tensor<64xf32>) -> tensor<64xf32> {
 
 
 def command(*arguments):
+    """Gives 0, or the message of a refusal."""
     with pytest.raises(SystemExit) as exit:
         main(list(map(str, arguments)))
     return exit.value.code or 0
@@ -44,8 +45,8 @@ def test_convert_and_run(tmp_path, capsys, flags):
     assert "int32 = 42\n" in capsys.readouterr().out
     np.save(tmp_path / "x.npy", 7)
     np.save(tmp_path / "zero.npy", 0)
-    assert command("run", compiled, "-f", "divide", "-i", tmp_path / "x.npy", "-i", tmp_path / "zero.npy") == 1
-    assert "a.mlir:2:22: 'tfrt.div.i32' failed: Divide by zero" in capsys.readouterr().err
+    refusal = command("run", compiled, "-f", "divide", "-i", tmp_path / "x.npy", "-i", tmp_path / "zero.npy")
+    assert "a.mlir:2:22: 'tfrt.div.i32' failed: Divide by zero" in refusal
 
 
 def test_load_gives_functions_of_python_numbers(tmp_path):
@@ -67,5 +68,5 @@ def test_a_compiled_model_disassembles_to_its_host_program_and_converts_back(tmp
     original, converted = (BefFile(path.read_bytes()) for path in (model, again))
     assert converted.kernel_names == original.kernel_names
     assert converted.sections[1] == original.sections[1]
-    with pytest.raises(befit.Error, match=r"befit\.launch"):
+    with pytest.raises(befit.Error, match="compiled model"):
         befit.load(again)

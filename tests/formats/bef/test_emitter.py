@@ -69,7 +69,8 @@ def test_properties_count_as_attributes():
         ("\nfunc.func @main() attributes {tfrt.native} { tfrt.return }", "cannot have a body"),
         ("\nfunc.func @f(%x: i32) -> i32 attributes {tfrt.sync} { tfrt.return %x : i32 }", "return an argument"),
         (
-            "\nfunc.func @f() -> (i1, i1) attributes {tfrt.sync} { %x = tfrt.constant.i1 1 tfrt.return %x, %x : i1, i1 }",
+            "\nfunc.func @f() -> (i1, i1) attributes {tfrt.sync} {"
+            "%x = tfrt.constant.i1 1 tfrt.return %x, %x : i1, i1 }",
             "one value twice",
         ),
         ("func.func @f() { tfrt.return }\nfunc.func @f() { tfrt.return }", "redefines @f"),

@@ -109,7 +109,8 @@ class CompiledModules:
     def modules(self, taken: Container[str]) -> list[Operation]:
         """The top-level ones, the last used first. Empty modules stand for the outer ones that no unit carries."""
         root = _empty_module("")
-        for path in sorted(list(self._by_path)[::-1], key=len):
+        latest_first = reversed(self._by_path)
+        for path in sorted(latest_first, key=len):
             parent = root
             for depth, name in enumerate(path, 1):
                 if (known := symbols_of(parent).get(name)) is None:
