@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,3 +14,19 @@ def corpora():
     if "BEFIT_CORPORA" not in os.environ:
         pytest.skip("needs the reference corpora: set BEFIT_CORPORA to their folder")
     return Path(os.environ["BEFIT_CORPORA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def saved_models(tmp_path_factory):
+    """A folder of small SavedModels with TensorFlow's results, which `fixtures/tensorflow/make.py` wrote."""
+    folder = tmp_path_factory.mktemp("saved_models")
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/tensorflow/models.tar.xz", folder, filter="data")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """Each test has a build cache of its own, never the user's."""
+    home = tmp_path_factory.getbasetemp() / "caches" / os.urandom(8).hex()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(home))
+    return home / "befit"
