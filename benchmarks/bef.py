@@ -40,10 +40,10 @@ def add(left: int, right: int) -> int:
     return left + right
 
 
-def plain_calls(function: Callable[[int, int], int] = add) -> None:
-    value = 0
+def plain_calls(function: Callable[[int, int], int] = lambda left, right: left) -> None:
+    """The yardstick is a function that does nothing."""
     for _ in range(CHAIN_LENGTH):
-        value = function(value, 1)
+        function(0, 1)
 
 
 def calls_per_kernel(kernel: str) -> float:

@@ -21,13 +21,11 @@ class _Placed(NamedTuple):
     results: tuple[int, ...]
 
 
-_Instruction = tuple[int, Any, int, int, int, tuple[int, ...], _Placed]
-"""The arity, the function, two operand slots and the result's slot; the slots to empty afterwards; the whole step.
+_Instruction = tuple[Any, Any, Any, int, tuple[int, ...], _Placed]
+"""The function, two operand slots and the result's slot; the slots to empty afterwards; the whole step.
 
-The first five serve the usual kernel, a plain function of up to two operands with one result. Any other has `_GENERAL`.
+The first four serve the usual kernel, a plain function of up to two operands with one result. What is absent is None.
 """
-
-_GENERAL = -1
 
 
 class Straight:
@@ -58,18 +56,18 @@ class Straight:
     def _encode(placed: _Placed, dying: tuple[int, ...]) -> _Instruction:
         function = placed.step.implementation
         if isinstance(function, Control) or len(placed.operands) > 2 or len(placed.results) != 1:
-            return _GENERAL, None, 0, 0, 0, dying, placed
-        first, second, *_ = *placed.operands, 0, 0
-        return len(placed.operands), function, first, second, placed.results[0], dying, placed
+            return None, None, None, 0, dying, placed
+        first, second, *_ = *placed.operands, None, None
+        return function, first, second, placed.results[0], dying, placed
 
     def call(self, execution: Execution, arguments: list[Any]) -> Routine:
         slots = arguments + self._spare_slots
-        for arity, function, first, second, result, dying, placed in self._instructions:
-            if arity >= 0 and not execution.is_troubled:
+        for function, first, second, result, dying, placed in self._instructions:
+            if function is not None and not execution.is_troubled:
                 try:
-                    if arity == 2:
+                    if second is not None:
                         slots[result] = function(slots[first], slots[second])
-                    elif arity:
+                    elif first is not None:
                         slots[result] = function(slots[first])
                     else:
                         slots[result] = function()
