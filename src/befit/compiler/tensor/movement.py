@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from befit.compiler.tensor.matching import constant_of, made_by, splat_of, squeezed, wide_dims
+from befit.compiler.tensor.matching import constant_of, inverse, made_by, splat_of, squeezed, wide_dims
 from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I1, I64, UI64, Operation, Value
@@ -35,19 +35,18 @@ def _spread_dims(broadcast: Operation) -> tuple[int, ...]:
 
 
 def _is_tidy(broadcast: Operation) -> bool:
-    return 1 not in broadcast.operands[0].shape and list(_spread_dims(broadcast)) == sorted(_spread_dims(broadcast))
+    return 1 not in broadcast.operands[0].shape
 
 
 @RULES.on("stablehlo.broadcast_in_dim")
 def tidy_broadcast(hlo: Hlo, op: Operation) -> Value | None:
-    """In the end a broadcast adds elements, keeps its source's order, and has a source without unit dimensions."""
+    """In the end a broadcast adds elements, and has a source without unit dimensions."""
     source, shape, dims = op.operands[0], op.result.shape, _spread_dims(op)
     if not _is_tidy(op):
         kept = [dims[dim] for dim in wide_dims(source.shape)]
-        ordered = hlo.transpose(hlo.reshape(source, squeezed(source.shape)), np.argsort(kept).tolist())
-        return hlo.broadcast_in_dim(ordered, shape, sorted(kept))
+        return hlo.broadcast_in_dim(hlo.reshape(source, squeezed(source.shape)), shape, kept)
     if source.tensor.size == op.result.tensor.size:
-        return hlo.reshape(source, shape)
+        return hlo.reshape(hlo.transpose(source, inverse(dims)), shape)
     if inner := made_by(source, "stablehlo.broadcast_in_dim"):
         return hlo.broadcast_in_dim(inner.operands[0], shape, [dims[dim] for dim in _spread_dims(inner)])
     return None
