@@ -75,7 +75,7 @@ def _plain_program(storage: Storage, kernels: KernelRegistry | None, threads: in
         raise Error(f"{storage.name} is not a BEF file; if it is a model, `befit compile` makes one of it")
     file = BefFile(storage.view, storage.name)
     if Part.MANIFEST in file.sections or "befit.launch" in file.kernel_names:
-        raise Error(f"{storage.name} is damaged: it begins as a compiled model, but its end is missing")
+        raise Error(f"{storage.name} is damaged: the end of the model is missing, or it is only the host program")
     return Program(PlainProgram(bytes(storage.view), storage.name, kernels, threads))
 
 

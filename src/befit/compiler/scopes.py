@@ -60,19 +60,19 @@ def _argument_types(function: Operation, scope: Scope) -> list[Type]:
     """The scope has its shapes in the order of the signature's leaves, which need not be that of the arguments."""
     types = list(func.type_of(function).inputs)
     structure = structure_of(function, func.argument_attributes(function), func.result_attributes(function))
-    indices = [index for tree in structure.arguments for index in _leaf_indices(tree)]
+    indices = [index for tree in structure.arguments for index in leaf_indices(tree)]
     for index, shape in zip(indices, scope.shapes, strict=True):
         if isinstance(type := types[index], TensorType | UnrankedTensorType):
             types[index] = TensorType(shape, type.element)
     return types
 
 
-def _leaf_indices(tree: Tree) -> Iterator[int]:
+def leaf_indices(tree: Tree) -> Iterator[int]:
     if isinstance(tree, Leaf):
         yield tree.index
     elif isinstance(tree, Container):
         for child in tree.children:
-            yield from _leaf_indices(child)
+            yield from leaf_indices(child)
 
 
 def _forget_named_sizes(function: Operation) -> None:

@@ -10,6 +10,8 @@ from typing import Any, NoReturn, Protocol
 from befit.errors import Error
 from befit.files import PathLike, write_file
 from befit.formats.bef.layout import Chunk
+from befit.runtime.function import Function
+from befit.runtime.signature import Signature
 
 _DEFAULT_NAMES = ("main", "serve", "__call__", "serving_default")
 
@@ -32,6 +34,7 @@ class Program:
     """The functions of one file, ready to call from any thread.
 
     Calling the program calls its only function, else "main", else "serve". `program["name"]` gives any of them.
+    The functions of a plain BEF program are the executor's, and their signatures are strings.
     """
 
     # As a slot, `__call__` leads from Python's call straight into the native entry, with no frame between.
@@ -46,12 +49,12 @@ class Program:
             self.__call__ = functools.partial(_refuse, str(error))
 
     @property
-    def functions(self) -> dict[str, Any]:
+    def functions(self) -> dict[str, Signature | Any]:
         """The signature of each function, by name."""
         return {name: function.signature for name, function in self._functions.items()}
 
     @property
-    def default(self) -> Any:
+    def default(self) -> Function | Any:
         """The function that calling the program calls."""
         names = self._functions if len(self._functions) == 1 else _DEFAULT_NAMES
         for name in names:
@@ -59,7 +62,7 @@ class Program:
                 return self._functions[name]
         raise Error(f"{self._contents.name} has no default function, so name one. {self._choices()}")
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> Function | Any:
         if name in self._functions:
             return self._functions[name]
         if name in self._contents.refused:

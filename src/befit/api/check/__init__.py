@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from befit import reference
+from befit.api import programs
 from befit.api.check.kernels import NativeKernel
-from befit.api.programs import compile
 from befit.compiler.abi.structure import structure_of
 from befit.compiler.builds import Options, module_after
-from befit.compiler.scopes import _leaf_indices, declared_record, exported_functions, narrowed
+from befit.compiler.scopes import declared_record, exported_functions, leaf_indices, narrowed
 from befit.dialects import flow, func
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
@@ -67,16 +67,16 @@ class Comparison:
         function = exported_functions(self._module)[signature.name]
         taken, given = func.argument_attributes(function), func.result_attributes(function)
         structure = structure_of(function, taken, given)
-        by_index = dict(zip((index for tree in structure.arguments for index in _leaf_indices(tree)), arrays))
+        by_index = dict(zip((index for tree in structure.arguments for index in leaf_indices(tree)), arrays))
         self._arguments = [by_index[at] if at in by_index else self._variable(x) for at, x in enumerate(taken)]
         paths = ("/".join(map(str, path)) for path in signature.results)
-        names = dict(zip(_leaf_indices(structure.result), (f"results/{path}" for path in paths)))
+        names = dict(zip(leaf_indices(structure.result), (f"results/{path}" for path in paths)))
         self.names = [names.get(at) or f"variable {_variable_name(x).root}" for at, x in enumerate(given)]
 
         # With nothing but its types, the function takes and gives its arrays as the reference interpreter does.
         function.attributes = {name: function.attributes[name] for name in ("function_type", "sym_name")}
         self._symbol, self._tolerance = func.name_of(function), tolerance
-        native = compile(self._module)[self._symbol](*self._arguments)
+        native = programs.compile(self._module)[self._symbol](*self._arguments)
         self._expected = reference.run(self._module, self._symbol, self._arguments)
         self.differences = self._compare(native if isinstance(native, tuple) else [native] * len(given))
 

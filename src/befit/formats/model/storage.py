@@ -18,12 +18,21 @@ from befit.formats.model.layout import ALIGNMENT
 
 _PRIVATE_COPY_BYTES = 16 << 20
 """A file up to this size is copied, so that nothing done to it later matters. A larger one is mapped."""
+_SPILLED_BYTES = 256 << 20
+"""Chunks larger than this are joined in a temporary file, so that they are not in memory twice."""
 _HUGE_PAGE = 2 << 20
 _PIECE_BYTES = 2 << 20
 
 
 def address_of(data: Chunk) -> int:
     return int(np.frombuffer(data, np.uint8).__array_interface__["data"][0])
+
+
+def release_pages(data: Chunk) -> None:
+    """If these bytes are part of a mapped file, let its pages leave this process's memory until they are next read."""
+    mapping = memoryview(data).obj
+    if isinstance(mapping, mmap.mmap) and memoryview(mapping).readonly:
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 class Storage:
@@ -55,7 +64,14 @@ class Storage:
         views = [memoryview(chunk).cast("B") for chunk in chunks if memoryview(chunk).nbytes]
         if len(views) == 1 and views[0].readonly and address_of(views[0]) % ALIGNMENT == 0:
             return Storage(views[0], name)
-        whole, start = _allocate(sum(map(len, views))), 0
+        if (size := sum(map(len, views))) > _SPILLED_BYTES and len(views) > 1:
+            import tempfile
+
+            with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+                file.writelines(views)
+                file.flush()
+                return Storage._mapped(file.fileno(), name)
+        whole, start = _allocate(size), 0
         for view in views:
             whole[start : start + len(view)] = view
             start += len(view)

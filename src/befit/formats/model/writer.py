@@ -52,7 +52,9 @@ def model_chunks(
     *chunks, seal_header, _ = frame(sections, after=builds[0].host if builds else _NO_FUNCTIONS)
     ahead = chunks[: len(chunks) - len(weights)]
     start = _size(ahead)
-    seal = bytes(seal_header) + SEAL.pack(start, start + _size(weights), FIRST_RELEASE.encode(), FORMAT_VERSION, SEAL_MAGIC)
+    seal = bytes(seal_header) + SEAL.pack(
+        start, start + _size(weights), FIRST_RELEASE.encode(), FORMAT_VERSION, SEAL_MAGIC
+    )
     return [*chunks, seal, CHECKSUM.pack(checksum([*ahead, seal]))]
 
 
