@@ -6,13 +6,13 @@ from befit.codegen.arithmetic import apply, commutative_op, convert, emit_block
 from befit.codegen.arithmetic.elements import is_small_float
 from befit.codegen.kernels.library.job import Job, Offset, Worker, around, runs
 from befit.codegen.llvm import Register, Variable
+from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import window_of
 from befit.ir import F32, DenseElementsAttr, FloatType, Operation, Type
 
 _Row = list[Register]
 """One register for each input."""
 
-_IDENTITIES = {"stablehlo.add": 0, "stablehlo.xor": 0, "stablehlo.multiply": 1}
 _BLOCK = 64
 """Floats are summed in blocks of so many vectors, then blocks of blocks, so rounding errors grow as the logarithm."""
 
@@ -33,12 +33,12 @@ def is_cumulative(op: Operation) -> bool:
     """The padding holds the initial value. The specification wants an identity there, but a sum may have any."""
     if _direction(op) is None:
         return False
-    if (identity := _IDENTITIES.get(commutative_op(op.body) or "")) is None:
+    if (identity := identity_of(op.body)) is None:
         return True
     initial = op.operands[1].producer
     if initial is None or initial.name != "stablehlo.constant":
         return False
-    return bool(initial.get("value", DenseElementsAttr).array.item() == identity)
+    return bool(initial.get("value", DenseElementsAttr).array == identity)
 
 
 def emit_cumulative(job: Job) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from befit.codegen.arithmetic import register_scalar
 from befit.codegen.arithmetic.floats import at_least, fma, magnitude
 from befit.codegen.kernels.library.job import Buffer, Offset, Worker, runs
 from befit.codegen.kernels.library.matrices import Matrix, Rows
@@ -149,7 +150,7 @@ def householder_qr(worker: Worker, a: Matrix, result: Matrix, taus: Buffer) -> N
 def householder_product(worker: Worker, reflections: Matrix, taus: Buffer, count: int, result: Matrix) -> None:
     """The first columns of Q, from what `householder_qr` gives."""
     work = Rows(worker, result.element, result.rows, result.columns)
-    one = taus.load(0).like(1)
+    one = worker.code.constant(register_scalar(result.element), 1)
     for row, column, _ in work.runs():
         work.set(row, column, Number.of(work.column_numbers(column, work.lanes).compare("eq", row).select(one, 0)))
     for step in work.span(0, count):

@@ -5,6 +5,7 @@ from befit.compiler.tensor.expand import (
     chlo,
     complex_ops,
     control,
+    lapack,
     legacy,
     parts,
     products,
@@ -26,7 +27,7 @@ def expand(module: Operation) -> None:
     What cannot be expanded is refused at its source line. ABI wrappers are left as they are.
     """
     symbols, functions = Symbols(module), func.functions(module)
-    rules = calls.rules(symbols) | random.rules() | _RULES
+    rules = lapack.RULES | calls.rules(symbols) | random.rules() | _RULES
     called_at: dict[Operation, Location] = dict.fromkeys(filter(is_interface, functions), UNKNOWN)
     pending = list(called_at)
     while pending:
