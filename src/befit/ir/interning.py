@@ -5,10 +5,19 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
-_live: dict[tuple[Any, ...], weakref.KeyedRef[tuple[Any, ...], Any]] = {}
+
+class _Reference(weakref.ref[Any]):
+    """As `weakref.KeyedRef`, without a constructor in Python, which would double the cost of a new value."""
+
+    __slots__ = ("key",)
+    key: tuple[Any, ...]
 
 
-def _forget(reference: weakref.KeyedRef[tuple[Any, ...], Any], live: dict[Any, Any] = _live) -> None:
+_live: dict[tuple[Any, ...], _Reference] = {}
+_create, _assign = object.__new__, object.__setattr__
+
+
+def _forget(reference: _Reference, live: dict[Any, Any] = _live) -> None:
     if live.get(reference.key) is reference:
         live.pop(reference.key, None)
 
@@ -43,13 +52,15 @@ class Interned(metaclass=_Declaration):
             reference = _live.get(key)
             if reference is not None and (known := reference()) is not None:
                 return known
-            self = object.__new__(cls)
+            self = _create(cls)
             for field, value in zip(fields, values):
-                object.__setattr__(self, field, value)
+                _assign(self, field, value)
+            reference = _Reference(self, _forget)
+            reference.key = key
             # setdefault is atomic, so two threads that race here agree on one object.
-            winner = _live.setdefault(key, weakref.KeyedRef(self, _forget, key))()
+            winner = _live.setdefault(key, reference)()
             if winner is None:
-                _live[key] = weakref.KeyedRef(self, _forget, key)
+                _live[key] = reference
             return self if winner is None else winner
 
         def __setattr__(self, name, value):

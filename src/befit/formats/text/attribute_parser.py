@@ -7,13 +7,15 @@ from typing import cast
 
 from befit import limits
 from befit.formats.text import affine, elements, numbers
-from befit.formats.text.scanner import NUMBER, SUFFIX, token
+from befit.formats.text.scanner import NUMBER, SUFFIX, WORD, token
 from befit.formats.text.type_parser import TypeParser
 from befit.ir import (
     DYNAMIC,
     F64,
     FALSE,
+    I32,
     I64,
+    INDEX,
     TRUE,
     UNIT,
     UNKNOWN,
@@ -43,6 +45,9 @@ from befit.ir.types import NoneType, ShapedType
 
 _FIRST_WORD = re.compile(r"[a-z_]*+(?![\w$.])", re.ASCII)
 _SCALAR = token(f"({NUMBER}|true|false)")
+_PLAIN_INTEGERS = {"i32": I32, "i64": I64, "index": INDEX}
+_PLAIN_ATTRIBUTE = token(r'(?:(-?\d{1,9}) : (i32|i64|index)(?![\w$.])|"([^"\\\n]*+)"(?=[,}\]]))')
+_PLAIN_KEY = token(f"({WORD}) =")
 _PLAIN_DICTIONARY = token(r"(\{[^{}\n]{0,400}+\})")
 _PLAIN_POSITION = token(r":(\d{1,9}):(\d{1,9})(?: to (\d{1,9})?:(\d{1,9}))?(?=[),\]])")
 _LOCATION_ALIAS = token(f"(#{SUFFIX})")
@@ -56,6 +61,9 @@ class AttributeParser(TypeParser):
         self._known_dictionaries: dict[str, dict[str, Attribute]] = {}
 
     def attribute(self, type: Type | None = None) -> Attribute:
+        if type is None and (plain := _PLAIN_ATTRIBUTE.match(self.text, self.position)):
+            self.position = plain.end()
+            return IntegerAttr(int(plain[1]), _PLAIN_INTEGERS[plain[2]]) if plain[1] else StringAttr(plain[3], None)
         self.descend()
         first = self.text[self.position : self.position + 1]
         if first == '"':
@@ -78,7 +86,7 @@ class AttributeParser(TypeParser):
         return attribute
 
     def attribute_dict(self, into: dict[str, Attribute], keyword: bool = False) -> None:
-        if self.accept("attributes") if keyword else self.at("{"):
+        if self.accept("attributes") if keyword else self.text.startswith("{", self.position):
             start = self.position
             entries = self.remembered(_PLAIN_DICTIONARY, self._known_dictionaries, self._entries)
             if into and (repeated := into.keys() & entries.keys()):
@@ -117,10 +125,13 @@ class AttributeParser(TypeParser):
         entries: dict[str, Attribute] = {}
 
         def entry() -> None:
-            start, name = self.position, self.keyword_or_string()
+            start, plain = self.position, _PLAIN_KEY.match(self.text, self.position)
+            if plain:
+                self.position = plain.end()
+            name = plain[1] if plain else self.keyword_or_string()
             if not name or name in entries:
                 raise self.error(f"the attribute '{name}' is given twice" if name else "a name is empty", start)
-            entries[name] = self.attribute() if self.accept("=") else UNIT
+            entries[name] = self.attribute() if plain or self.accept("=") else UNIT
 
         self.enclosed("{}", entry)
         return entries

@@ -5,6 +5,7 @@ parser keeps what each one-line op came to, under its text without those names, 
 two regular expressions and one look-up. That serves the generic form and every custom form alike.
 """
 
+import operator
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -37,15 +38,25 @@ IMPLIED_DIALECTS = ("builtin", "func")
 _USE = rf"%{SUFFIX}(?:#\d++)?"
 _OPERAND = token(f"({_USE})")
 _NEXT_OPERAND = token(f",{SPACE}({_USE})")
-_USES = re.compile(f"({_USE})", re.ASCII)
+_USES = re.compile(r"(%[\w$.#-]*)", re.ASCII)
 _DEFINITION = token(f"(%{SUFFIX})")
-_SOLE_RESULT = token(rf"(%{SUFFIX})(?::([1-9]\d{{0,8}}))? =")
+_SOLE_RESULT = token(f"(%{SUFFIX}) =")
 _BLOCK = token(rf"(\^{SUFFIX})")
 _OP_NAME = token(f"({WORD})")
+_PLAIN_NAME = token(r'"([\w.]++)"\(')
+_CLOSING, _COLON = token(r"(\))"), token("(:)")
 _ALIASED_LOCATION = token(r"loc\((#[\w$-]++)\)")
 _NEXT_STATEMENT = rf'%{SUFFIX}(?::\d++)? =|[}}^]|"[\w.]++"\(|\w++\.\w|return\b'
-_LINE = re.compile(rf"([^\n]{{1,1000}}+)\n\s*+(?={_NEXT_STATEMENT})", re.ASCII)
+_LINE = re.compile(rf"(?:(%{SUFFIX}) = )?+(?![%\s}}^])([^\n]{{1,1000}}+)\n\s*+(?={_NEXT_STATEMENT})", re.ASCII)
+_TYPE = operator.attrgetter("type")
 _UNKNOWN_OP = OpDefinition("")
+
+
+class _Line(NamedTuple):
+    key: str
+    """The text from the op's name up to its location, without the names of values."""
+    uses: list[str]
+    end: int
 
 
 class _Template(NamedTuple):
@@ -66,7 +77,7 @@ class OperationParser(AttributeParser):
     def __init__(self, text: str, name: str, registry: Registry, first_line: int = 1) -> None:
         super().__init__(text, name, registry, first_line)
         self._names = Names(self)
-        self._templates: dict[tuple[str, ...], _Template] = {}
+        self._templates: dict[str, _Template] = {}
         self._later: dict[str, tuple[_LaterLocation, int]] = {}
         self._line, self._line_start, self._counted = first_line, 0, 0
 
@@ -97,25 +108,59 @@ class OperationParser(AttributeParser):
 
     # Operations
 
-    def _operation(self) -> Operation:
-        start = self.position
-        if sole := _SOLE_RESULT.match(self.text, start):
-            self.position = sole.end()
-            groups = [(sole[1], int(sole[2] or 1))]
-        else:
-            groups = self._result_groups()
-        op = self._named_operation()
+    def _operations(self, block: Block) -> None:
+        """Read one-line ops for as long as they come, and then one op of any kind unless the block has ended."""
+        text, names, templates = self.text, self._names, self._templates
+        look_up = names.visible.__getitem__
+        while line := _LINE.match(text, self.position):
+            result, body = line.groups()
+            head, has_location, _ = body.rpartition(" loc(")
+            parts = _USES.split(head or body)
+            uses = parts[1::2]
+            del parts[1::2]
+            key, start = "%".join(parts), line.start(2)
+            end = start + len(head) + 1 if has_location else line.end()
+            try:
+                name, operand_types, result_types, attributes, properties = templates[key]
+                operands = tuple(map(look_up, uses))
+                is_known = list(map(_TYPE, operands)) == operand_types and len(result_types) == bool(result)
+            except KeyError:  # a new kind of line, or a use ahead of its definition
+                is_known = False
+            if not is_known:
+                block.insert(self._operation(_Line(key, uses, end)), None)
+                continue
+            self.position = end
+            location = (has_location and self.trailing_location()) or self._here(start)
+            op = Operation(name, operands, result_types, attributes.copy(), (), location, (), properties)
+            block.insert(op, None)
+            if result:
+                names.define(result, op.results[0], line.start())
+        if text[self.position : self.position + 1] not in "}^":
+            block.insert(self._operation(), None)
+
+    def _operation(self, line: _Line | None = None) -> Operation:
+        start, groups = self.position, self._result_groups()
+        here = self._here(name_start := self.position)
+        name, state, properties = self._generic() if self.text.startswith('"', name_start) else self._custom(here)
+        if len(state.operands) != len(state.operand_types):
+            counts = f"{len(state.operands)} operands, and types for {len(state.operand_types)}"
+            raise self.error(f"'{name}' has {counts}", name_start)
+        if line and len(state.result_types) <= 1 and self._fills(line, state):
+            template = _Template(name, state.operand_types, state.result_types, state.attributes.copy(), properties)
+            self._templates[line.key] = template
+        operands = map(self._names.resolve, state.operands, state.operand_types)
+        location = self.trailing_location() or state.location or here
+        op = Operation(
+            name, operands, state.result_types, state.attributes, state.regions, location, state.successors, properties
+        )
         if groups:
-            results = op.results
-            if sole and sole[2] is None and len(results) == 1:
-                self._names.define(sole[1], results[0], start)
-                return op
-            if (count := sum(size for _, size in groups)) != len(results):
-                raise self.error(f"'{op.name}' has {len(results)} results, but {count} are named", start)
-            names = (f"{name}#{index}" if index else name for name, size in groups for index in range(size))
-            for name, result in zip(names, results):
-                self._names.define(name, result, start)
+            self._names.define_results(groups, op, start)
         return op
+
+    def _fills(self, line: _Line, state: OperationState) -> bool:
+        """Whether the op just read is all that the line holds, and each `%name` of the line is its next operand."""
+        is_whole = self.position == line.end and not state.regions and not state.successors
+        return is_whole and line.uses == [use.name for use in state.operands] and "//" not in line.key
 
     def _result_groups(self) -> list[tuple[str, int]]:
         def group() -> tuple[str, int]:
@@ -125,89 +170,54 @@ class OperationParser(AttributeParser):
                 raise self.error("a group of results cannot be empty", start)
             return name, size
 
+        if sole := _SOLE_RESULT.match(self.text, self.position):
+            self.position = sole.end()
+            return [(sole[1], 1)]
         if not self.at("%"):
             return []
         groups = self.separated(group)
         self.expect("=")
         return groups
 
-    def _named_operation(self) -> Operation:
-        """All from the op's name on."""
-        start, parts = self.position, None
-        if line := _LINE.match(self.text, start):
-            head, has_location, _ = line[1].rpartition(" loc(")
-            end = start + len(head) + 1 if has_location else line.end()
-            parts = _USES.split(head or line[1])
-            template = self._templates.get(tuple(parts[::2]))
-            if template and (op := self._from_template(template, parts[1::2], end)):
-                return op
-        here = self._here(start)
-        name, state, properties = self._generic() if self.at('"') else self._custom(here)
-        if len(state.operands) != len(state.operand_types):
-            raise self.error(
-                f"'{name}' has {len(state.operands)} operands, and types for {len(state.operand_types)}", start
-            )
-        if (
-            parts
-            and self.position == end
-            and not state.regions
-            and not state.successors
-            and parts[1::2] == [use.name for use in state.operands]
-            and self.text.find("//", start, end) < 0
-        ):
-            template = _Template(name, state.operand_types, state.result_types, dict(state.attributes), properties)
-            self._templates[tuple(parts[::2])] = template
-        operands = map(self._names.resolve, state.operands, state.operand_types)
-        location = self.trailing_location() or state.location or here
-        return Operation(
-            name, operands, state.result_types, state.attributes, state.regions, location, state.successors, properties
-        )
-
-    def _from_template(self, template: _Template, uses: list[str], end: int) -> Operation | None:
-        """None leaves early uses and wrong types to the full parser."""
-        name, operand_types, result_types, attributes, properties = template
-        visible = self._names.visible
-        try:
-            operands = [visible[use.removesuffix("#0")] for use in uses]
-        except KeyError:
-            return None
-        if [operand.type for operand in operands] != operand_types:
-            return None
-        start, self.position = self.position, end
-        location = self.trailing_location() or self._here(start)
-        return Operation(name, operands, result_types, attributes.copy(), (), location, (), properties)
-
     def _generic(self) -> tuple[str, OperationState, Attribute | None]:
-        start, name = self.position, self.string()
-        if not name or "\0" in name:
-            raise self.error("the name of an operation is empty or holds a null", start)
-        state = OperationState(self.registry.operations.get(name, _UNKNOWN_OP))
-        self.expect("(")
-        state.operands = self.operands()
-        self.expect(")")
-        if self.at("["):
+        text, start = self.text, self.position
+        if plain := _PLAIN_NAME.match(text, start):
+            name, self.position = plain[1], plain.end()
+        else:
+            name = self.string()
+            if not name or "\0" in name:
+                raise self.error("the name of an operation is empty or holds a null", start)
+            self.expect("(")
+        state = OperationState(self.registry.operations.get(name, _UNKNOWN_OP), self.operands())
+        self.take(_CLOSING, "')'")
+        if text.startswith("[", self.position):
             state.successors = self.enclosed("[]", self.successor)
-        properties = None
-        if self.accept("<"):
-            if state.definition is _UNKNOWN_OP:
-                properties = self.attribute()
-            elif self.at("{"):
-                self.attribute_dict(state.attributes)
-            else:
-                raise self.expected(f"a dictionary of the properties of '{name}'")
-            self.expect(">")
-        if self.at("("):
+        properties = self._properties(state) if text.startswith("<", self.position) else None
+        if text.startswith("(", self.position):
             state.regions = self.enclosed("()", self.region)
         self.attribute_dict(state.attributes)
-        self.expect(":")
+        self.take(_COLON, "':'")
         state.set_types(self.function_type())
         return name, state, properties
+
+    def _properties(self, state: OperationState) -> Attribute | None:
+        """Those of a defined op join its attributes."""
+        self.move_to(self.position + 1)
+        properties = None
+        if state.definition is _UNKNOWN_OP:
+            properties = self.attribute()
+        elif self.text.startswith("{", self.position):
+            self.attribute_dict(state.attributes)
+        else:
+            raise self.expected(f"a dictionary of the properties of '{state.definition.name}'")
+        self.expect(">")
+        return properties
 
     def _custom(self, here: Location) -> tuple[str, OperationState, None]:
         start, name = self.position, self.take(_OP_NAME, "an operation")
         operations = self.registry.operations
         definition = operations.get(name)
-        for dialect in IMPLIED_DIALECTS:
+        for dialect in () if definition else IMPLIED_DIALECTS:
             definition = definition or operations.get(f"{dialect}.{name}")
         if definition is None or definition.syntax is None:
             problem = "has no custom form" if definition else "is not an operation whose custom form befit knows"
@@ -261,7 +271,7 @@ class OperationParser(AttributeParser):
                 raise self.expected("'}'")
             else:
                 block = block or region.append(Block())
-                block.insert(self._operation(), None)
+                self._operations(block)
         self._names.close_region()
         self.expect("}")
         return region

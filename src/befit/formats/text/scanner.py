@@ -26,6 +26,7 @@ def token(pattern: str) -> re.Pattern[str]:
 
 
 _SPACE = token("")
+_MARK = token("(.)")
 _WORD = token(f"({WORD})")
 _STRING = token(f"({STRING})")
 _NUMBER = token(f"({NUMBER})")
@@ -90,7 +91,7 @@ class Scanner:
     def accept(self, literal: str) -> bool:
         if not self.text.startswith(literal, self.position) or (literal[0].isalpha() and not self.at(literal)):
             return False
-        self.move_to(self.position + len(literal))
+        self.position = _SPACE.match(self.text, self.position + len(literal)).end()  # type: ignore[union-attr]
         return True
 
     def expect(self, *literals: str) -> None:
@@ -159,11 +160,17 @@ class Scanner:
         opening, closing = brackets
         self.expect(opening)
         items: list[T] = []
-        while not self.accept(closing):
-            if items and not self.accept(","):
-                raise self.expected(f"',' or '{closing}'")
+        if self.text.startswith(closing, self.position):
+            self.move_to(self.position + 1)
+            return items
+        while True:
             items.append(item())
-        return items
+            mark = _MARK.match(self.text, self.position)
+            if mark is None or mark[1] not in (",", closing):
+                raise self.expected(f"',' or '{closing}'")
+            self.position = mark.end()
+            if mark[1] == closing:
+                return items
 
     def remembered(self, pattern: re.Pattern[str], known: dict[str, T], read: Callable[[], T]) -> T:
         """What `read` gives, without reading again a spelling that was met before.

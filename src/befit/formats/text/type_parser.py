@@ -161,7 +161,7 @@ class TypeParser(Scanner, ABC):
 
     def function_type(self) -> FunctionType:
         start = self.position
-        if not self.at("!"):
+        if not self.text.startswith("!", start):
             return self.remembered(_PLAIN_FUNCTION_TYPE, self._known_function_types, self._function_type)
         if not isinstance(aliased := self.type(), FunctionType):
             raise self.error("expected a function type", start)

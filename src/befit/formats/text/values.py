@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from befit.formats.text.scanner import Scanner
-from befit.ir import Block, Type, Value
+from befit.ir import Block, Operation, Type, Value
 from befit.ir.syntax import Use
 
 
@@ -21,7 +21,7 @@ class Names:
 
     def __init__(self, scanner: Scanner) -> None:
         self.visible: dict[str, Value] = {}
-        """`%x` is the first of a group of results, and the rest are `%x#1` and so on."""
+        """The results of a group are `%x#0`, `%x#1` and so on, and `%x` is the first too."""
         self._scanner = scanner
         self._scopes: list[_Scope] = []
         self._awaited: dict[str, tuple[Value, int]] = {}
@@ -55,6 +55,20 @@ class Names:
                 raise self._scanner.error(f"{name} is not defined in this region or one around it", used_at)
             self._check_type(Use(name, used_at), stand_in.type, value)
             self._arrived[stand_in] = value
+
+    def define_results(self, groups: list[tuple[str, int]], op: Operation, position: int) -> None:
+        """Each group is a name and a number of results."""
+        if len(groups) == groups[0][1] == len(op.results) == 1:
+            self.define(groups[0][0], op.results[0], position)
+            return
+        if (count := sum([size for _, size in groups])) != len(op.results):
+            raise self._scanner.error(f"'{op.name}' has {len(op.results)} results, but {count} are named", position)
+        first = 0
+        for name, size in groups:
+            self.define(name, op.results[first], position)
+            for index in range(size if size > 1 else 0):
+                self.define(f"{name}#{index}", op.results[first + index], position)
+            first += size
 
     def resolve(self, use: Use, type: Type) -> Value:
         name = use.name.removesuffix("#0")
