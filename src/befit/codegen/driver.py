@@ -153,19 +153,21 @@ class _Driver:
     def _dispatch(self, op: Operation, addresses: list[Register]) -> list[Register]:
         kernel = self.linkage.symbols.callee(op, "kernel")
         signature, in_memory, in_registers = func.type_of(kernel), iter(addresses), iter(stream.values_of(op))
-        pointers = [
-            self._spill(next(in_registers)) if flow.in_registers(x) else next(in_memory) for x in signature.inputs
-        ]
-        slots = []
-        for type, tied in zip(signature.results, flow.tied_operands(kernel), strict=True):
+
+        def pointer(type: Type, is_operand: bool) -> Register:
             assert isinstance(type, TensorType)
-            if flow.in_registers(type):
-                slots.append(pointers[tied] if tied >= 0 else self._slot(type))
-                pointers.append(slots[-1])
-            else:
-                pointers.append(pointers[tied] if tied >= 0 else next(in_memory))
+            if type.size == 0:
+                return self.code.constant("ptr", 0)
+            if not flow.in_registers(type):
+                return next(in_memory)
+            return self._spill(next(in_registers)) if is_operand else self._slot(type)
+
+        pointers = [pointer(type, is_operand=True) for type in signature.inputs]
+        ties = zip(signature.results, flow.tied_operands(kernel), strict=True)
+        results = [pointers[tied] if tied >= 0 else pointer(type, is_operand=False) for type, tied in ties]
+        slots = [slot for slot, type in zip(results, signature.results) if stream.stays_in_registers(type)]
         with self.linkage.timers.around(self.code, op, kernel) if self.linkage.timers else nullcontext():
-            self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers], "void")
+            self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers, *results], "void")
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
 
     def _copy(self, source: Register, target: Register, length: int) -> None:

@@ -1,7 +1,7 @@
 """Tensors as ranges of bytes.
 
-The `resource`, `async` and `timepoint` ops are IREE's. The commands are befit's own: each names the ranges that it touches and how, so
-that one analysis serves them all.
+The `resource`, `async` and `timepoint` ops are IREE's. The commands are befit's own: each names the ranges that it
+touches and how, so that one analysis serves them all.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from befit.dialects.common import check_types, types_of
+from befit.dialects.flow import in_registers
 from befit.dialects.func import CALL_SYNTAX
 from befit.dialects.util import sized_format, subview_definition, takes
 from befit.ir import (
@@ -25,6 +26,7 @@ from befit.ir import (
     FunctionType,
     OpDefinition,
     Operation,
+    TensorType,
     Trait,
     Type,
     Value,
@@ -50,6 +52,11 @@ class Range(NamedTuple):
     offset: Value
     length: int
     access: Access
+
+
+def stays_in_registers(type: Type) -> bool:
+    """Whether a tensor is still a value after the stream phase. An empty one is neither a value nor a range."""
+    return isinstance(type, TensorType) and type.size > 0 and in_registers(type)
 
 
 def command(

@@ -47,11 +47,13 @@ def is_resource(type: Type) -> bool:
 
 def takes(operands: str, results: str) -> Callable[[Operation], None]:
     """A check of types, with a letter for each value: `r` is a resource, `i` an index, and `*` anything."""
-    tests = {"r": is_resource, "i": lambda type: type is INDEX, "*": lambda type: True}
     words = {"r": "resource", "i": "index", "*": "any"}
 
+    def fits(kind: str, value: Value) -> bool:
+        return is_resource(value.type) if kind == "r" else kind == "*" or value.type is INDEX
+
     def verify(op: Operation) -> None:
-        if not all(tests[kind](value.type) for kind, value in zip(operands + results, op.operands + op.results)):
+        if not all(map(fits, operands + results, op.operands + op.results)):
             wanted = (", ".join(words[kind] for kind in kinds) for kinds in (operands, results))
             found = FunctionType(types_of(op.operands), types_of(op.results))
             raise op.error("needs the types ({}) -> ({}), but has {}".format(*wanted, found))

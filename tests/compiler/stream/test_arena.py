@@ -22,6 +22,13 @@ def test_buffers_live_together_do_not_overlap_and_little_is_wasted():
             assert not together or a + first.size <= b or b + second.size <= a
 
 
+def test_a_case_that_no_fixed_order_solves():
+    """The first layers of a residual network."""
+    lives = [(619, 1, 2), (3136, 2, 3), (784, 3, 11), (841, 4, 7), (1764, 5, 6), (1764, 6, 7), (784, 7, 8)]
+    requests = [Request(*life) for life in [*lives, (841, 8, 11), (1764, 9, 10), (1764, 10, 11)]]
+    assert pack(requests).size <= 1.02 * peak(requests)
+
+
 def test_the_peak_counts_both_ends_of_a_life():
     assert peak([Request(64, 0, 1), Request(128, 1, 2), Request(64, 3, 3)]) == 192
 

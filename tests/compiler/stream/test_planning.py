@@ -63,11 +63,12 @@ def test_nested_concatenations_are_computed_in_the_result(program):
 
 def test_an_argument_is_copied_once_before_it_is_updated(program):
     def body(writer, x, row):
+        (x,) = program.mix(writer, [x, row], tied=[0])
         for position in (0, 64, 128):
-            x = writer.update(x, position, program.mix(writer, [row, writer.part(x, 192, 64)], [64])[0])
-        return program.mix(writer, [x, row], tied=[0])
+            x = writer.update(x, position, program.mix(writer, [row], [64])[0])
+        return [x]
 
-    assert lower(program, [640, 64], body).plan.bytes_copied in range(10 * ROW, 13 * ROW + 1)
+    assert lower(program, [640, 64], body).plan.bytes_copied == 10 * ROW
 
 
 def test_an_old_value_that_is_still_needed_is_kept(program):
@@ -76,6 +77,14 @@ def test_an_old_value_that_is_still_needed_is_kept(program):
         return [*program.mix(writer, [y, x], tied=[0]), y]
 
     assert lower(program, [64], body).copied == 2 * ROW
+
+
+def test_an_update_waits_for_the_readers_of_the_old_value(program):
+    def body(writer, x):
+        (y,) = program.mix(writer, [x], [128])
+        return [*program.mix(writer, [y, x], tied=[0]), *program.mix(writer, [y], [64])]
+
+    assert lower(program, [64], body).copied == 0
 
 
 def test_a_scan_writes_its_rows_where_they_belong(program):

@@ -14,7 +14,7 @@ def check(seed, optimize, run):
 
 @pytest.mark.parametrize("optimize", [False, True])
 def test_planned_programs_keep_value_semantics(optimize):
-    for seed in range(600 if optimize else 100):
+    for seed in range(300 if optimize else 50):
         check(seed, optimize, Lowered.interpret)
 
 

@@ -19,7 +19,7 @@ def _anchored(block):
     """Accesses to different globals commute, so each run of accesses is sorted."""
     ops = (op for op in block if not _floats(op))
     for is_access, run in itertools.groupby(ops, lambda op: op.name in ("util.global.load", "util.global.store")):
-        yield from sorted(run, key=lambda op: op.attributes["global"].root) if is_access else run
+        yield from sorted(run, key=lambda op, is_access=is_access: op.attributes["global"].root if is_access else "")
 
 
 def normal_form(root):

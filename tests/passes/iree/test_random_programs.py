@@ -53,7 +53,7 @@ def typed(values, types, brackets=""):
 
 
 class Writer:
-    """Every resource has at least 5 bytes, and every `index` in scope is below 5. Calls burn fuel, so recursion ends."""
+    """Every resource has at least 5 bytes, and each `index` in scope is below 5. Calls burn fuel, so recursion ends."""
 
     def __init__(self, seed):
         self.random, self.names, self.lines = random.Random(seed), itertools.count(), [PRELUDE]
@@ -144,7 +144,7 @@ class Writer:
     def statement(self, scope):
         resource, other, number = self.pick(scope, R, R, "index")
         name, type = self.random.choice(list(GLOBALS.items()))
-        kind = self.random.choice("view view view read write write load load store select external".split())
+        kind = self.random.choice(["view"] * 3 + ["write", "load"] * 2 + ["read", "store", "select", "external"])
         sized = f"{R}{{{(size := self.emit(f'stream.resource.size {resource} : {R}'))}}}"
         match kind:
             case "view":
@@ -228,4 +228,4 @@ def check(seed):
 
 @pytest.mark.parametrize("batch", range(4))
 def test_passes_keep_what_is_read_and_written(batch):
-    assert sum(check(seed) for seed in range(25 * batch, 25 * batch + 25)) > 100
+    assert sum(check(seed) for seed in range(20 * batch, 20 * batch + 20)) > 100

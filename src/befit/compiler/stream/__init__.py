@@ -8,6 +8,7 @@ from befit.compiler.stream.constants import Pool, derived_pool, record_pool
 from befit.compiler.stream.copies import elide_copies
 from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
+from befit.compiler.stream.schedule import read_before_updating
 from befit.compiler.stream.storage import Assignment
 from befit.compiler.stream.verifier import verify_stream
 from befit.dialects import flow
@@ -49,6 +50,8 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     by_new_name: dict[str, Function] = {}
 
     def plan(source: Operation, name: str, is_entry: bool) -> Function:
+        if optimize:
+            read_before_updating(source)
         function = bufferize(source, name, is_entry, callees, weights, derived)
         assignment = Assignment(Timeline(function))
         if optimize:

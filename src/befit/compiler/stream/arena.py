@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 _GOOD_ENOUGH = 1.02
 _REPAIR_BUDGET = 30_000
 """How many placements may go into improving on the first attempts."""
+_MOST_REPAIRS = 200
 
 
 class Request(NamedTuple):
@@ -31,25 +33,26 @@ def peak(requests: Iterable[Request]) -> int:
 
 
 def pack(requests: Sequence[Request]) -> Packing:
-    """The best packing is NP-hard, but first fit comes close in some order. Try orders until one is near the peak."""
-    goal, numbers = peak(requests) * _GOOD_ENOUGH, range(len(requests))
-    attempts = []
+    """The best packing is NP-hard, but first fit finds it in some order. Try orders until one is near the peak."""
+    goal, attempts = peak(requests) * _GOOD_ENOUGH, []
     for priority in (_by_size, _by_duration, _by_area):
-        order = sorted(numbers, key=lambda number: priority(requests[number]))
+        order = sorted(range(len(requests)), key=lambda number: priority(requests[number]))
         attempts.append((_first_fit(requests, order), order))
         if attempts[-1][0].size <= goal:
-            break
-    best, order = min(attempts)
-    packing = best
-    for _ in range(min(len(requests) * 4, _REPAIR_BUDGET // max(len(requests), 1))):
-        if best.size <= goal:
-            break
-        # What ended up too high came too late: move it halfway to the front.
-        high = {number for number in numbers if packing.offsets[number] + requests[number].size > goal}
-        ranks = {number: rank / 2 - 1 if number in high else rank for rank, number in enumerate(order)}
+            return attempts[-1][0]
+    return _repair(requests, *min(attempts), goal)
+
+
+def _repair(requests: Sequence[Request], packing: Packing, order: list[int], goal: float) -> Packing:
+    """What sticks out above the goal came too late. Move it to earlier places in the order, chosen by seeded chance."""
+    best, chance = packing, random.Random(0)
+    for _ in range(min(_MOST_REPAIRS, _REPAIR_BUDGET // len(requests))):
+        is_high = [offset + request.size > goal for offset, request in zip(packing.offsets, requests)]
+        ranks = {number: rank * chance.random() - 1 if is_high[number] else rank for rank, number in enumerate(order)}
         order = sorted(order, key=ranks.__getitem__)
         packing = _first_fit(requests, order)
-        best = min(best, packing)
+        if (best := min(best, packing)).size <= goal:
+            break
     return best
 
 

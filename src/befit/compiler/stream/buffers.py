@@ -74,7 +74,7 @@ def _in_memory(type: Type) -> bool:
 
 
 def _registers(values: Iterable[Value]) -> list[Value]:
-    return [value for value in values if not _is_empty(value.type) and flow.in_registers(value.type)]
+    return [value for value in values if stream.stays_in_registers(value.type)]
 
 
 def _memory(values: Iterable[Value]) -> list[Value]:

@@ -1,6 +1,6 @@
 """Arithmetic on sizes and offsets, folded where they are known."""
 
-from befit.ir import INDEX, Block, Builder, IntegerAttr, Value
+from befit.ir import INDEX, Attribute, Block, Builder, DialectAttr, IntegerAttr, Value
 
 
 def known(value: Value) -> int | None:
@@ -22,7 +22,8 @@ def folded_sum(builder: Builder, left: Value, right: Value) -> Value | None:
 
 
 def add(builder: Builder, left: Value, right: Value) -> Value:
-    return folded_sum(builder, left, right) or builder.create("arith.addi", [left, right], [INDEX]).result
+    flags: dict[str, Attribute] = {"overflowFlags": DialectAttr("arith", "overflow<none>")}
+    return folded_sum(builder, left, right) or builder.create("arith.addi", [left, right], [INDEX], flags).result
 
 
 class Indices:

@@ -7,6 +7,7 @@ that has nothing left to do.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 from befit.dialects import registry
@@ -17,28 +18,27 @@ from befit.passes.iree.program import Program
 
 def optimize_signatures(module: Operation) -> None:
     program = Program(module)
-    names = {function: name for name, function in program.functions.items()}
-    pending = dict.fromkeys(program.functions)
-    callees: dict[Operation, list[str]] = {}
-    for name in pending:
-        for call in program.uses[name].calls:
-            callees.setdefault(program.body_of(call), []).append(name)
+    called = [name for name in program.functions if program.is_internal(name) and program.uses[name].calls]
+    # The bodies that see a function's signature: its own and its callers'.
+    bodies = {name: {program.functions[name], *map(program.body_of, program.uses[name].calls)} for name in called}
+    watchers: dict[Operation, list[str]] = defaultdict(list)
+    for name in called:
+        for body in bodies[name]:
+            watchers[body].append(name)
 
+    pending, order = called, {name: number for number, name in enumerate(called)}
     while pending:
-        name, _ = pending.popitem()
-        function, calls = program.functions[name], program.uses[name].calls
-        if not (program.is_internal(name) and calls):
-            continue
-        arguments, results = signature_of(function, calls)
-        _forward_arguments(function, results)
-        if _narrow(results) | _narrow(arguments):
-            callers = [program.body_of(call) for call in calls]
-            neighbours = (other for op in (function, *callers) for other in callees.get(op, ()))
-            pending |= dict.fromkeys([name, *neighbours, *(names[op] for op in callers if op in names)])
+        changed: set[Operation] = set()
+        for name in pending:
+            arguments, results = signature_of(program.functions[name], program.uses[name].calls)
+            _forward_arguments(program.functions[name], results)
+            if _narrow(results) | _narrow(arguments):
+                changed |= bodies[name]
+        pending = sorted({name for body in changed for name in watchers[body]}, key=order.__getitem__)
 
-    for name, function in program.functions.items():
-        if program.is_internal(name) and program.uses[name].calls and _does_nothing(function):
-            for op in (*program.uses[name].calls, function):
+    for name in called:
+        if _does_nothing(program.functions[name]):
+            for op in (*program.uses[name].calls, program.functions[name]):
                 op.erase()
 
 
