@@ -1,6 +1,7 @@
 """The lists and buffers that cross a program's boundary, and the attributes that say how they nest."""
 
-from befit.ir import Dialect, DialectType, OpDefinition, Trait
+from befit.ir import INDEX, Dialect, DialectType, OpDefinition, Trait
+from befit.ir.assembly import Format
 
 BUFFER_VIEW = DialectType("iree_input", "buffer_view")
 LIST = DialectType("iree_input", "list<!iree_input.variant>")
@@ -16,14 +17,25 @@ VARIABLE = "befit.variable"
 ABI = "iree.abi"
 """On a wrapper: the JSON record of its arguments and results."""
 
+
+def _list_op(name: str, operands: str, results: str, format: str) -> OpDefinition:
+    indices = {operand: INDEX for operand in operands.replace("?", "").split() if operand not in ("list", "value")}
+    return OpDefinition(f"iree_input.list.{name}", operands, results, syntax=Format(format, **indices))
+
+
+def _cast(name: str) -> OpDefinition:
+    syntax = Format("$source attr-dict : type(source) -> type(target)")
+    return OpDefinition(f"iree_input.cast.{name}", "source", "target", traits=Trait.PURE, syntax=syntax)
+
+
 DIALECT = Dialect(
     "iree_input",
     [
-        OpDefinition("iree_input.list.create", "capacity?", "list"),
-        OpDefinition("iree_input.list.resize", "list size"),
-        OpDefinition("iree_input.list.get", "list index", "result"),
-        OpDefinition("iree_input.list.set", "list index value"),
-        OpDefinition("iree_input.cast.buffer_view_to_tensor", "source", "target", traits=Trait.PURE),
-        OpDefinition("iree_input.cast.tensor_to_buffer_view", "source", "target", traits=Trait.PURE),
+        _list_op("create", "capacity?", "list", "{$capacity} attr-dict : type(list)"),
+        _list_op("resize", "list size", "", "$list, $size attr-dict : type(list)"),
+        _list_op("get", "list index", "result", "$list[$index] attr-dict : type(list) -> type(result)"),
+        _list_op("set", "list index value", "", "$list[$index], $value attr-dict : type(list), type(value)"),
+        _cast("buffer_view_to_tensor"),
+        _cast("tensor_to_buffer_view"),
     ],
 )

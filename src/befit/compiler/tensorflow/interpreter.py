@@ -160,7 +160,7 @@ class Lowering(Hlo):
 
     def insert(self, op: Operation) -> Operation:
         known = self.interpreter.known
-        if all(operand in known for operand in op.operands) and op.name not in _CAPTURING:
+        if all(operand in known for operand in op.operands) and reference.can_evaluate(op):
             known.update(dict.fromkeys(op.results))
         return super().insert(op)
 
@@ -201,9 +201,6 @@ class Lowering(Hlo):
         if not -rank <= axis < rank:
             raise self.error(f"has the axis {axis}, which is out of range for {rank} dimensions")
         return axis % rank
-
-
-_CAPTURING = ("stablehlo.while", "stablehlo.case")
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from befit.importers.saved_model.graphs import Library
 from befit.importers.saved_model.protos import Proto, as_dict
 from befit.importers.saved_model.signatures import ObjectGraph, Trace
 from befit.ir import (
+    TRUE,
     UNIT,
     ArrayAttr,
     Attribute,
@@ -139,7 +140,7 @@ class ModelImporter:
             tensor = builder.create("stablehlo.constant", [], [value.type], {"value": value}).result
         if not self._objects.node(node_id).HasField("variable"):
             return tensor
-        return builder.create(tf.VARIABLE, [tensor], [tf.VALUE], {"mutable": UNIT} if is_assigned else {}).result
+        return builder.create(tf.VARIABLE, [tensor], [tf.VALUE], {"mutable": TRUE} if is_assigned else {}).result
 
 
 def _claim(wanted: str, taken: set[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from befit import limits
 from befit.dialects import func, tf
 from befit.errors import Error
-from befit.importers.saved_model import values
+from befit.importers.saved_model import jax2tf, values
 from befit.importers.saved_model.protos import Proto, as_dict
 from befit.ir import (
     UNIT,
@@ -129,7 +129,10 @@ class Library:
             return Operation("stablehlo.constant", [], [value.type], {"value": value}, location=location)
         for callee in tf.callees(attributes):
             self.function(callee.root)
-        return Operation(f"tf.{name}", operands, [tf.VALUE] * result_count, attributes, location=location)
+        op = Operation(f"tf.{name}", operands, [tf.VALUE] * result_count, attributes, location=location)
+        if name == "XlaCallModule":
+            jax2tf.prepare_module(op)
+        return op
 
 
 def _data_inputs(node: Proto) -> list[str]:

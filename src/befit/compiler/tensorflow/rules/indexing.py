@@ -45,12 +45,20 @@ def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) 
     return b.gather(x, indices, numbers, sizes)
 
 
-def _checked(b: Lowering, gathered: Value, indices: Value, bounds: Sequence[int], dimensions: Sequence[int]) -> Value:
+def _checked(
+    b: Lowering,
+    gathered: Value,
+    indices: Value,
+    bounds: Sequence[int],
+    dimensions: Sequence[int],
+    lenient: bool = False,
+) -> Value:
     """The last dimension of `indices` pairs with `bounds`, and its others are the result's `dimensions`."""
-    if b.is_known(indices) and not b.is_conditional:
-        if ((b.array(indices) < 0) | (b.array(indices) >= np.array(bounds))).any():
+    if b.is_known(indices):
+        if ((b.array(indices) >= 0) & (b.array(indices) < np.array(bounds))).all():
+            return gathered
+        if not (lenient or b.is_conditional):
             raise b.error(f"has an index that is out of range for the sizes {list(bounds)}")
-        return gathered
     if dtype_of(indices.element).itemsize < 4:
         indices = b.convert(indices, I32)
     valid = b.and_(b.compare("GE", indices, 0), b.compare("LT", indices, b.constant(bounds, indices.element)))
@@ -58,7 +66,7 @@ def _checked(b: Lowering, gathered: Value, indices: Value, bounds: Sequence[int]
         valid = b.reshape(valid, valid.shape[:-1])
     else:
         (valid,) = b.reduce([valid], [True], [len(valid.shape) - 1], Hlo.and_)
-    fill = math.nan if isinstance(gathered.element, FloatType) else 0
+    fill = math.nan if isinstance(gathered.element, FloatType) and not lenient else 0
     return b.select(b.broadcast_in_dim(valid, gathered.shape, dimensions), gathered, fill)
 
 
@@ -72,7 +80,7 @@ def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: 
 
 
 @rules.op("GatherNd")
-def gather_slices(b: Lowering, x: Value, indices: Value) -> Value:
+def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
     *batch, depth = indices.shape
     numbers = GatherDimensions(
         offset_dims=tuple(range(len(batch), len(batch) + len(x.shape) - depth)),
@@ -81,7 +89,7 @@ def gather_slices(b: Lowering, x: Value, indices: Value) -> Value:
         index_vector_dim=len(batch),
     )
     gathered = b.gather(x, indices, numbers, (*[1] * depth, *x.shape[depth:]))
-    return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)))
+    return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)), lenient=bad_indices_policy == "IGNORE")
 
 
 def scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, combine: Body | None) -> Value:

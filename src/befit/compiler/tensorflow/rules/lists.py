@@ -1,4 +1,4 @@
-"""TensorLists, which hold the steps of a recurrent layer or a `tf.TensorArray`. A list is kept as one stacked tensor."""
+"""TensorLists, which hold the steps of a recurrent layer or a `tf.TensorArray`, each kept as one stacked tensor."""
 
 import dataclasses
 from collections.abc import Sequence

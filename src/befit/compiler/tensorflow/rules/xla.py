@@ -1,10 +1,25 @@
 """Ops that carry XLA's own programs: what jax2tf writes, and Keras for `slice_update`."""
 
+from befit.compiler.tensor.expand import expand
+from befit.compiler.tensor.shapes import specialize
 from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.table import Rules
+from befit.formats.bytecode import read_bytecode
 from befit.ir import Value
+from befit.ir.symbols import symbols_of
+from befit.passes.inline import inline
 
 rules = Rules()
+
+
+@rules.op("XlaCallModule")
+def _call_module(b: Lowering, *operands: Value, module: str) -> list[Value]:
+    program = read_bytecode(memoryview(module.encode(errors="surrogateescape")), f"the module of '{b.location}'")
+    main = symbols_of(program)["main"]
+    specialize(program, main, [operand.type for operand in operands])
+    expand(program)  # composites and custom calls may refer to functions too; this leaves only plain calls
+    inline(program)
+    return b.inline(main.body, operands)
 
 
 @rules.op("XlaDynamicSlice")
