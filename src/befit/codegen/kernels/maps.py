@@ -58,7 +58,9 @@ def _run(
     axes, wanted = nest.axes, frame.tasks_for(cycles)
     # Tasks take single steps of the outer loops, and runs of the first loop that makes them enough.
     depth, outer = 0, 1
-    while depth < len(axes) - 1 and axes[depth].lanes == 1 and outer * axes[depth].size < wanted:
+    while (
+        depth < len(axes) - 1 and axes[depth].lanes == 1 and not axes[depth].cuts and outer * axes[depth].size < wanted
+    ):
         depth, outer = depth + 1, outer * axes[depth].size
     runs = min(math.ceil(wanted / outer), axes[depth].steps) if axes else 1
     with frame.each(outer * runs, cycles) as (task, unit):

@@ -91,13 +91,16 @@ class Nest:
                 del self.symbols[at - 1]
 
     def vectorise(self, at: int, lanes: int) -> None:
-        symbol, axis, cuts = self.symbols[at], self.axes[at], set()
-        for index, threshold in self.probe.guards:
-            if factor := index.factor(symbol):
-                for rest in (index - symbol * factor).bounds():
-                    cuts.add(-((rest - threshold) // factor) if factor > 0 else (threshold - rest) // factor + 1)
-        inside = sorted(cut for cut in cuts if 0 < cut < axis.size) if axis.size > lanes else []
-        self.axes[at] = replace(axis, lanes=min(lanes, axis.size), cuts=tuple(inside))
+        """A guard that differs between lanes must be decided at compile time, so the loops that it names are cut."""
+        self.axes[at] = replace(self.axes[at], lanes=min(lanes, self.axes[at].size))
+        guards = [guard for guard in self.probe.guards if guard[0].factor(self.symbols[at])]
+        for place, (axis, symbol) in enumerate(zip(self.axes, self.symbols)):
+            cuts = set(axis.cuts)
+            for index, threshold in guards:
+                if (factor := index.factor(symbol)) and axis.steps > 1:
+                    for rest in (index - symbol * factor).bounds():
+                        cuts.add(-((rest - threshold) // factor) if factor > 0 else (threshold - rest) // factor + 1)
+            self.axes[place] = replace(axis, cuts=tuple(sorted(cut for cut in cuts if 0 < cut < axis.size)))
 
     def vectorise_inner(self, lanes: int, narrowest: int) -> None:
         """Fill a vector from the innermost loop, and from those around it while it has under `narrowest` lanes."""
@@ -156,6 +159,12 @@ class Loops:
             if part.runs == 1 and (steps == 1 or axis.unrolled):
                 for step in range(steps):
                     yield ZERO + (start + step * axis.lanes), axis.lanes
+            elif steps == 1:
+                with (
+                    self.scope(),
+                    self.code.when(part.run.emit(self.code).compare("eq", start * part.runs // axis.size)),
+                ):
+                    yield ZERO + start, axis.lanes
             elif steps:
                 first, stop = self.code.index(0), self.code.index(steps)
                 if part.runs > 1:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from befit.codegen.kernels.indices import strides_of
 from befit.compiler.tensor.matching import constant_of, inverse, is_spread, made_by
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.builder import Hlo
@@ -18,6 +19,7 @@ from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
+_SHORT_ROW = 8
 _ONE_FOR_EACH_DIMENSION = {
     "start_indices", "limit_indices", "strides", "edge_padding_low", "edge_padding_high", "interior_padding",
     "window_dimensions", "window_strides", "base_dilations", "window_dilations",
@@ -60,3 +62,47 @@ def reduce_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
     (result,) = hlo.like(op, operands, dimensions=DenseArrayAttr.of(sorted(dims)))
     kept = [dim for dim in order if dim not in dims]
     return hlo.transpose(result, map(sorted(kept).index, kept))
+
+
+@RULES.on("stablehlo.reshape")
+def reshape_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
+    """Possible when the reshape merges only dimensions that the transposition keeps together."""
+    order = _common_order(op.operands)
+    if order is None:
+        return None
+    before, shape = op.operands[0].producer, op.result.shape
+    assert before
+    strides = strides_of(before.operands[0].shape)
+    wide = [(size, strides[dim]) for size, dim in zip(op.operands[0].shape, order) if size != 1]
+    steps: list[int] = []  # in the transposition's source, of each dimension of the result, from the last
+    left, stride = 1, 1
+    for size in reversed(shape):
+        if left == 1 and size != 1:
+            left, stride = wide.pop()
+        while left % size:
+            if not wide or wide[-1][1] != stride * left:
+                return None
+            left *= wide.pop()[0]
+        steps.insert(0, stride)
+        left, stride = left // size, stride * size
+    stored = sorted(range(len(shape)), key=lambda dim: (-steps[dim], shape[dim] == 1))
+    return hlo.transpose(hlo.reshape(before.operands[0], [shape[dim] for dim in stored]), inverse(stored))
+
+
+@RULES.on("stablehlo.pad")
+def pad_whole_pixels(hlo: Hlo, op: Operation) -> Value | None:
+    """A short last dimension that is not padded joins the one before it, so that rows fill vectors."""
+    (source, filler), shape = op.operands, op.result.shape
+    low, high, interior = (op.integers(name) for name in ("edge_padding_low", "edge_padding_high", "interior_padding"))
+    if (
+        len(shape) < 2
+        or shape[-1] >= _SHORT_ROW
+        or low[-1]
+        or high[-1]
+        or any(interior[-2:])
+        or in_registers(source.type)
+    ):
+        return None
+    rows = hlo.reshape(source, (*source.shape[:-2], -1))
+    low, high = ((*amounts[:-2], amounts[-2] * shape[-1]) for amounts in (low, high))
+    return hlo.reshape(hlo.pad(rows, filler, low, high, interior[:-1]), shape)

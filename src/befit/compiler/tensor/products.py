@@ -1,20 +1,18 @@
-"""Lowering `dot_general` and `convolution` to one op, `flow.product`, on views of their operands."""
+"""Lowering `dot_general` to `flow.product` on views of its operands."""
 
 import math
 from collections.abc import Hashable, Sequence
 
-from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
-from befit.compiler.tensor.reductions import windows_of
+from befit.compiler.tensor.matching import constant_of, is_outside_loop, made_by
 from befit.dialects.flow import in_registers
-from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions
+from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
-from befit.dialects.stablehlo.windows import Window, group_counts, window_of
 from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, TensorType, Type, Value
 from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
-_FEWEST_COLUMNS = 4
+FEWEST_COLUMNS = 4
 """With fewer columns than this, vectors are better laid along another dimension."""
 
 Labels = Sequence[Hashable]
@@ -92,7 +90,7 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
 
     rows = math.prod(size[label] for label in free[1 - right_side])
     is_reused = rows > 1 or _is_stationary(op.operands[right_side], op)
-    is_tiled = is_reused and right.shape[-1] >= _FEWEST_COLUMNS and math.prod(size[label] for label in depth) > 1
+    is_tiled = is_reused and right.shape[-1] >= FEWEST_COLUMNS and math.prod(size[label] for label in depth) > 1
     sums = (product if is_tiled else multiply_and_sum)(hlo, left, right, len(outer))
     sums = hlo.reshape(hlo.convert(sums, op.result.element), [size[label] for label in (*outer, *columns)])
     return _arranged(hlo, sums, [*outer, *columns], natural)
@@ -120,69 +118,7 @@ def _choose_columns(
         return wide[-run:] if wide and wide[-1][0] != "batch" else []
 
     def width(order: list[Label]) -> int:
-        return min(math.prod(size[label] for label in columns_of(order)), 2 * _FEWEST_COLUMNS)
+        return min(math.prod(size[label] for label in columns_of(order)), 2 * FEWEST_COLUMNS)
 
     best = max(orders, key=width)
     return best, columns_of(best)
-
-
-def channels_last(hlo: Hlo, op: Operation) -> tuple[Value, Value, int]:
-    """A convolution's input as [batch, space..., channel], its kernel as [space..., in, out], and its groups."""
-    numbers, (feature_groups, batch_groups) = op.get("dimension_numbers", ConvDimensions), group_counts(op)
-    order = [numbers.input_batch_dimension, *numbers.input_spatial_dimensions, numbers.input_feature_dimension]
-    source = hlo.transpose(op.operands[0], order)
-    if batch_groups > 1:  # the groups move from the batch to the channels
-        batch, *space, channels = source.shape
-        split = hlo.reshape(source, (batch_groups, batch // batch_groups, *space, channels))
-        moved = hlo.transpose(split, [*range(1, len(space) + 2), 0, len(space) + 2])
-        source = hlo.reshape(moved, (batch // batch_groups, *space, batch_groups * channels))
-    features = [numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension]
-    kernel = hlo.transpose(op.operands[1], [*numbers.kernel_spatial_dimensions, *features])
-    kernel = hlo.reverse(kernel, [dim for dim, is_reversed in enumerate(window_of(op).reversal) if is_reversed])
-    return source, kernel, feature_groups * batch_groups
-
-
-def patches_of(hlo: Hlo, source: Value, group_channels: int, window: Window) -> Value:
-    """[batch, space..., group, 1, taps..., channel]: a window that also steps over the channels, a group at a time."""
-    over_all = Window(
-        (1, *window.dimensions, group_channels),
-        (1, *window.strides, group_channels),
-        ((0, 0), *window.padding, (0, 0)),
-        (1, *window.base_dilations, 1),
-        (1, *window.window_dilations, 1),
-        (),
-    )
-    return windows_of(hlo, source, 0, over_all)
-
-
-def in_result_layout(hlo: Hlo, op: Operation, sums: Value) -> Value:
-    numbers = op.get("dimension_numbers", ConvDimensions)
-    order = [numbers.output_batch_dimension, *numbers.output_spatial_dimensions, numbers.output_feature_dimension]
-    last = hlo.reshape(hlo.convert(sums, op.result.element), [op.result.shape[dim] for dim in order])
-    return hlo.transpose(last, inverse(order))
-
-
-def grouped_kernel(hlo: Hlo, kernel: Value, groups: int) -> Value:
-    """The kernel as the right operand that goes with `patches_of`."""
-    *taps, outputs = kernel.shape
-    rank = len(taps)
-    by_group = hlo.transpose(hlo.reshape(kernel, (*taps, groups, outputs // groups)), [rank, *range(rank), rank + 1])
-    return hlo.reshape(by_group, (*[1] * rank, groups, 1, *taps, outputs // groups))
-
-
-@RULES.on("stablehlo.convolution")
-def lower_convolution(hlo: Hlo, op: Operation) -> Value:
-    source, kernel, groups = channels_last(hlo, op)
-    element, rank, (inputs, outputs) = summing_type(op), len(source.shape), kernel.shape[-2:]
-    patches = patches_of(hlo, hlo.convert(source, element), inputs, window_of(op))
-    if inputs == 1 and groups > 1:  # depthwise: vectors run along the channels, as the kernel is stored
-        taps, shape = kernel.shape[:-2], (*patches.shape[:rank], outputs // groups, *kernel.shape[:-2])
-        tap_dims = range(rank + 1, len(shape))
-        weights = hlo.reshape(hlo.convert(kernel, element), (*taps, groups, outputs // groups))
-        weights = hlo.broadcast_in_dim(weights, shape, [*tap_dims, rank - 1, rank])
-        values = hlo.broadcast_in_dim(hlo.reshape(patches, (*shape[:rank], *taps)), shape, [*range(rank), *tap_dims])
-        return in_result_layout(hlo, op, hlo.sum(hlo.multiply(values, weights), tap_dims))
-    lower = product if outputs // groups >= _FEWEST_COLUMNS else multiply_and_sum
-    return in_result_layout(
-        hlo, op, lower(hlo, patches, hlo.convert(grouped_kernel(hlo, kernel, groups), element), rank)
-    )

@@ -8,8 +8,9 @@ import math
 
 import numpy as np
 
+from befit.compiler.tensor.convolutions import channels_last, in_result_layout
 from befit.compiler.tensor.matching import constant_of
-from befit.compiler.tensor.products import channels_last, in_result_layout, product
+from befit.compiler.tensor.products import product
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.windows import group_counts, window_of

@@ -149,7 +149,8 @@ class Partition:
         if op.name == "stablehlo.reshape":
             return not is_plain or _only_splits(op)
         if op.name in _GUARDED_VIEWS:
-            return not is_plain and len(reads) <= 2 and len(op.operands) <= _MOST_PIECES
+            is_stencil = op.name == "stablehlo.pad" and len({read.stage for read in reads}) == 1
+            return not is_plain and len(reads) <= (9 if is_stencil else 2) and len(op.operands) <= _MOST_PIECES
         if is_repeated or op.name in ("flow.stage", "stablehlo.dynamic_update_slice") or is_byte_range(op):
             return False
         if _is_anchor(op):
