@@ -35,13 +35,13 @@ PATTERN = (
 
 OPEN_AND_MEASURE = """
 import sys, befit, befit.dialects
-def peak():
-    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM"))
+def kilobytes(name):
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(name))
 read = befit.read
 befit.dialects.registry()
-before = peak()
+before = kilobytes("VmRSS")
 module = read(sys.argv[1])
-print((peak() - before) / 1024)
+print((kilobytes("VmHWM") - before) / 1024)
 """
 
 

@@ -17,6 +17,7 @@ from befit.dialects import func, registry
 from befit.importers import import_model
 from befit.ir import DYNAMIC, ArrayAttr, DenseElementsAttr
 from befit.ir.verifier import verify
+from tests.support.mlir import spelled
 
 X = np.linspace(-1, 1, 6, dtype=np.float32).reshape(2, 3)
 
@@ -46,7 +47,10 @@ def exported(function, *args, platforms=None, **kwargs):
 
 
 def imported(source):
-    module = import_model(source)
+    """An export is imported from its bytes, and must give the same function when it is imported as an object."""
+    module = import_model(source.serialize() if isinstance(source, export.Exported) else source)
+    if isinstance(source, export.Exported):
+        assert spelled(import_model(source)) == spelled(module).replace("tests.", "")
     verify(module, registry())
     assert {op.name.partition(".")[0] for op in module.walk()} <= {"builtin", "func", "stablehlo"}
     return module
@@ -97,10 +101,32 @@ def test_named_tuples_ordered_dictionaries_and_custom_nodes():
     }
 
 
+def test_an_export_in_memory_needs_no_registered_containers():
+    module = import_model(exported(jnp.linalg.qr, X))
+    assert structure(module)["r"] == [["snamedtuple", "QRResult", ["Q", ["leaf", 0]], ["R", ["leaf", 1]]]]
+    with pytest.raises(Error, match=r"needs strings as its keys, not \[1\]"):
+        import_model(exported(lambda x: {1: x}, X))
+
+
+def test_an_unused_tangent_of_an_integer_is_boolean():
+    module = imported(exported(lambda x, tangent: x, X, np.zeros(2, jax.dtypes.float0)))
+    assert str(entry(module).body.arguments[1].type) == "tensor<2xi1>"
+
+
+def test_the_text_of_a_function_with_a_random_key_imports():
+    key = jax.random.key(3)
+    source = jax.jit(lambda key: jax.random.bits(key, (3,))).lower(key).as_text()
+    assert "sdy.sharding_constraint" in source
+    (bits,) = reference.run(imported(source.encode()), "main", [np.asarray(jax.random.key_data(key))])
+    assert np.array_equal(bits, jax.random.bits(key, (3,)))
+
+
 def test_random_keys_are_their_words_and_leave_no_sharding():
     key = jax.random.key(3)
-    module = imported(exported(lambda key, unused: jax.random.bits(key, (3,)), key, jax.random.key(0, impl="rbg")))
-    assert structure(module)["a"] == [["leaf", 0, {"key": "threefry2x32"}], ["leaf", 1, {"key": "rbg"}]]
+    module = imported(
+        exported(lambda key, unused: jax.random.bits(key, (3,)), key, jax.random.key(0, impl="unsafe_rbg"))
+    )
+    assert structure(module)["a"] == [["leaf", 0, {"key": "threefry2x32"}], ["leaf", 1, {"key": "unsafe_rbg"}]]
     (bits,) = reference.run(module, "main", [np.asarray(jax.random.key_data(key)), np.zeros(4, np.uint32)])
     assert np.array_equal(bits, jax.random.bits(key, (3,)))
 

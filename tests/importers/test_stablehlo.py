@@ -52,6 +52,7 @@ def test_every_form_of_a_module_imports_alike():
     [
         (b"", "is empty; expected a serialized jax.export"),
         (b"PK\3\4" + bytes(100), "not a model that befit knows"),
+        (b"\x0b\xef\0\0", "already compiled"),
         (b"func.func private @f()", "no public function"),
         (PROGRAM.partition("{-#")[0].encode(), "resource 'w' is not in the file"),
         (PROGRAM.replace("FEFF", "").encode(), "2 bytes of the resource 'w' are not a tensor<2xi16>"),

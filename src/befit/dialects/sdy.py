@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from befit import limits
 from befit.ir import Attribute, Dialect, DialectAttr, OpDefinition, StringAttr, SymbolRefAttr, Trait
+from befit.ir.assembly import Format
+from befit.ir.codecs import SYMBOL_NAME, shortened
 from befit.ir.encoding import Encoding, OpaqueAttr, Reader
 
 _LETTERS = "ijklmnopqrstuvwxyz"
@@ -113,12 +115,15 @@ class _SdyEncoding(Encoding):
             return None
 
 
+_MESH_FORM = Format("$sym_name = $mesh attr-dict", sym_name=SYMBOL_NAME, mesh=shortened("sdy", "mesh"))
+_SHARDED_FORM = Format("$input $sharding attr-dict : type(input, result)", sharding=shortened("sdy", "sharding"))
+
 DIALECT = Dialect(
     "sdy",
     [
-        OpDefinition("sdy.mesh", attributes="sym_name mesh"),
-        OpDefinition("sdy.sharding_constraint", "input", "result", "sharding"),
-        OpDefinition("sdy.reshard", "input", "result", "sharding", traits=Trait.PURE),
+        OpDefinition("sdy.mesh", attributes="sym_name mesh", syntax=_MESH_FORM),
+        OpDefinition("sdy.sharding_constraint", "input", "result", "sharding", syntax=_SHARDED_FORM),
+        OpDefinition("sdy.reshard", "input", "result", "sharding", traits=Trait.PURE, syntax=_SHARDED_FORM),
         OpDefinition("sdy.sharding_group", "input", attributes="group_id"),
         OpDefinition(
             "sdy.manual_computation",

@@ -4,6 +4,8 @@ import contextlib
 import gc
 from collections.abc import Iterator
 
+_MANY_OBJECTS = 10_000
+
 
 @contextlib.contextmanager
 def collection_paused() -> Iterator[None]:
@@ -14,4 +16,8 @@ def collection_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                # Together these move everything to the oldest generation at once, which spares two scans of it.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()

@@ -5,6 +5,7 @@ import os
 from befit.errors import Error
 from befit.files import PathLike, map_file
 from befit.formats import bytecode, text
+from befit.formats.bef.reader import is_bef
 from befit.importers import jax_export, saved_model, stablehlo
 from befit.ir import Module
 
@@ -22,7 +23,10 @@ def import_model(source: object) -> Module:
         return _import_path(source)
     if jax_export.is_exported(source):
         return jax_export.import_exported(source)
-    raise Error(f"a model is a path, bytes, a jax.export.Exported or a Module, not a {type(source).__name__}")
+    raise Error(
+        f"a model is a path, bytes, a jax.export.Exported or a Module, not a {type(source).__name__}; in JAX, "
+        "make one with jax.export.export(jax.jit(function))(*arguments)"
+    )
 
 
 def _import_path(path: PathLike) -> Module:
@@ -38,6 +42,8 @@ def _import_data(data: memoryview, name: str) -> Module:
         return stablehlo.import_module(bytecode.read_bytecode(data, name), name)
     if jax_export.is_export(data):
         return jax_export.import_export(data, name)
+    if is_bef(data):
+        raise Error(f"{name} is already compiled: `befit run` and `befit.load` run it")
     if b"\0" in bytes(data[:1024]):
         raise Error(f"{name} is not a model that befit knows; expected {_KINDS}")
     return stablehlo.import_module(text.parse(data, name), name)

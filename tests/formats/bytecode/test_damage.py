@@ -81,10 +81,9 @@ def test_a_newer_format_is_refused():
 
 def test_an_entry_that_contains_itself_is_refused():
     data = bytearray(written(Module({"t.a": ArrayAttr((UNIT,))})))
-    index, entry = next(
-        (index, entry) for index, entry in enumerate(Tables(memoryview(data), "").attributes) if data[entry.start] == 1
-    )
-    data[entry.end - 1] = 2 * index + 1
+    for index, (_, start, end, _) in enumerate(Tables(memoryview(data), "").attributes):
+        if data[start] == 1:  # the array
+            data[end - 1] = 2 * index + 1
     with pytest.raises(Error, match="contains itself"):
         read_bytecode(data)
 

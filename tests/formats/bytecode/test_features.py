@@ -119,9 +119,8 @@ def test_lazy_loading_reads_a_body_only_when_it_is_used():
     assert spelled(read_bytecode(data, lazy=True)) == spelled(read_bytecode(data))
     tables = Tables(memoryview(data), "")
     damaged = bytearray(data)
-    damaged[
-        next(entry.start for entry in tables.attributes if data[entry.end - 1] == 77 and entry.end - entry.start == 3)
-    ] = 0x7F
+    (number,) = (start for _, start, end, _ in tables.attributes if data[end - 1] == 77 and end - start == 3)
+    damaged[number] = 0x7F
     first, second = read_bytecode(damaged, lazy=True).body
     assert first.body.first.name == "t.first" and first.body.first.parent_op is first
     for _ in range(2):
@@ -169,7 +168,8 @@ def test_shardy_attributes_are_spelled_as_mlir_spells_them():
         return
       }""")
     module = read_bytecode(bytecode_of(real))
-    assert printed(parse_with_llvm23(spelled(module)), False) == printed(real, False)
+    for spelling in (spelled(module), text.print_module(module)):
+        assert printed(parse_with_llvm23(spelling), False) == printed(real, False)
     assert printed(parse_with_llvm23(written(module))) == printed(real)
 
 

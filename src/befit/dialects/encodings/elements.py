@@ -51,7 +51,7 @@ def read_dense(reader: Reader) -> DenseElementsAttr:
     type = read_static_type(reader)
     data, size = reader.blob(), size_of(type.element, reader)
     if _is_boolean(type) and type.size:
-        if data == b"\xff" or data == b"\0":
+        if len(data) == 1 and data[0] in (0, 0xFF):
             return DenseElementsAttr.from_bytes(type, b"\1" if data[0] else b"\0")
         # Some writers store a byte for each element instead; the length tells which.
         if len(data) == (type.size + 7) // 8:

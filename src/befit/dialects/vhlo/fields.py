@@ -173,7 +173,8 @@ def spread(op: Operation, names: tuple[str, ...]) -> Fields:
         if name in fields:
             del fields[name]
             fields |= {member: _field(value) for member, value in op.get(name, kind).fields().items()}
-    if "channel_id" in names and fields.pop("channel_handle", None):
+    if "channel_id" in names and "channel_handle" in fields:
+        del fields["channel_handle"]
         channel = op.get("channel_handle", hlo.ChannelHandle)
         fields["channel_id"] = IntegerAttr(channel.handle)
         if "channel_type" in names:

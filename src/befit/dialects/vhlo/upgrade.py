@@ -1,15 +1,23 @@
 """From the VHLO ops of any release to today's StableHLO. Types and attributes were converted as they were read."""
 
 from befit.dialects.vhlo import fields, versions
-from befit.dialects.vhlo.forms import FORMS
+from befit.dialects.vhlo.forms import FORMS, Form
 from befit.ir import Attribute, Module, Operation
 from befit.ir.encoding import OpaqueProperties
 
 
 def to_stablehlo(module: Module) -> None:
+    known: dict[tuple[object, ...], dict[str, Attribute]] = {}  # most ops repeat the attributes of an earlier one
     for op in module.walk():
         if op.name.startswith("vhlo."):
-            _upgrade(op)
+            form = _form_of(op)
+            if form.fields:
+                key = (op.name, *op.attributes.items())
+                if key not in known:
+                    known[key] = _attributes_of(op, form)
+                op.attributes = known[key].copy()
+            is_function_end = form.source == "stablehlo.return" and op.parent_op and op.parent_op.name == "func.func"
+            op.name = "func.return" if is_function_end else form.source
         elif op.name == "builtin.unrealized_conversion_cast" and _is_identity(op):
             op.replace(op.operands)
 
@@ -20,19 +28,17 @@ def _is_identity(cast: Operation) -> bool:
     return same_types and bool(cast.operands) and all(value.owner is not cast for value in cast.operands)
 
 
-def _upgrade(op: Operation) -> None:
-    form = FORMS.get(op.name)
-    if form is None:
+def _form_of(op: Operation) -> Form:
+    if op.name not in FORMS:
         raise op.error(f"is newer than StableHLO {versions.spell(versions.NEWEST)}, the newest that befit reads")
     if isinstance(op.properties, OpaqueProperties):
         raise op.error("has damaged properties")
-    source, parent = form.source, op.parent_op
-    if source == "stablehlo.return" and parent and parent.name == "func.func":
-        source = "func.return"
-    if form.fields:
-        values = {name: fields.from_stored(name, op.get(name, Attribute), op) for name in form.fields}
-        if source == "stablehlo.dynamic_conv":  # its padding has always been an operand
-            values.pop("padding", None)
-        discardable = {name: value for name, value in op.attributes.items() if name not in form.fields}
-        op.attributes = discardable | fields.gather(source, op, values)
-    op.name = source
+    return FORMS[op.name]
+
+
+def _attributes_of(op: Operation, form: Form) -> dict[str, Attribute]:
+    values = {name: fields.from_stored(name, op.get(name, Attribute), op) for name in form.fields}
+    if form.source == "stablehlo.dynamic_conv":  # its padding has always been an operand
+        values.pop("padding", None)
+    discardable = {name: value for name, value in op.attributes.items() if name not in form.fields}
+    return discardable | fields.gather(form.source, op, values)

@@ -106,7 +106,8 @@ class Entries:
         dialect, start, end, is_binary = table.entries[index]
         is_type = table is self.types
         reader = EntryReader(self, start, end, "the type table" if is_type else "the attribute table")
-        reader.can_retry = self.depth > _EAGER_DEPTH and end - start <= _CHEAP_RETRY_BYTES
+        if self.depth > _EAGER_DEPTH:
+            reader.can_retry = end - start <= _CHEAP_RETRY_BYTES
         value: Attribute | Type | None
         if not is_binary:
             value = self._parse(reader, text.parse_type if is_type else text.parse_attribute)
@@ -180,14 +181,13 @@ def _too_deep(cursor: Cursor) -> Error:
 
 
 class EntryReader(Cursor, Reader):
-    height = 0
-    size = 1
-    can_retry = False
+    """One is made for every entry, so it sets the cursor's fields itself."""
 
     def __init__(self, entries: Entries, start: int, end: int, table: str) -> None:
         tables = self._tables = entries.tables
-        Cursor.__init__(self, tables.data, start, end, tables.file, table)
+        self.data, self.position, self.end, self.file, self.table = tables.data, start, end, tables.file, table
         self._entries = entries
+        self.height, self.size, self.can_retry = 0, 1, False
 
     @property
     def format_version(self) -> int:

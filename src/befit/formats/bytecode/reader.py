@@ -146,61 +146,74 @@ class _Reader:
             self._dictionaries[index] = dict(dictionary.entries)
         return self._dictionaries[index].copy()
 
-    def _read_properties(self, cursor: Cursor, name: int) -> Properties:
+    def _read_properties(self, cursor: Cursor, name: int, index: int) -> Properties:
         """Ops of different names may share a blob, and each reads it in its own way."""
         blobs = self._tables.properties
-        key = name, cursor.index(len(blobs), "properties")
-        if key not in self._properties:
-            self._properties[key] = self._entries.properties(self._tables.op_names[name], blobs[key[1]])
-        return self._properties[key]
+        if index >= len(blobs):
+            raise cursor.missing("properties", index, len(blobs))
+        properties = self._properties[name, index] = self._entries.properties(self._tables.op_names[name], blobs[index])
+        return properties
 
     def _read_op(self, cursor: Cursor, values: _Values, blocks: list[Block], depth: int) -> Operation:
+        """The hot path: what is already decoded is looked up in place, and only the rest takes a call."""
         entries, names, unsigned = self._entries, self._tables.op_names, cursor.unsigned
-        name_index, mask = cursor.index(len(names), "op name"), cursor.byte()
-        op = Operation(names[name_index].name, location=self._location(cursor))
+        if (name := unsigned()) >= len(names):
+            raise cursor.missing("op name", name, len(names))
+        mask = cursor.byte()
+        op = Operation(names[name].name, (), (), None, (), self._location(cursor))
         if mask & container.HAS_ATTRIBUTES:
             op.attributes = self._dictionary(cursor)
             if self._version < container.INLINE_SEGMENT_SIZES:
                 self._rename_segment_sizes(op)
         if mask & container.HAS_PROPERTIES:
-            inherent, op.properties = self._read_properties(cursor, name_index)
+            key = name, unsigned()
+            inherent, op.properties = self._properties.get(key) or self._read_properties(cursor, *key)
             op.attributes.update(inherent)
         if mask & container.HAS_RESULTS:
-            results = []
-            for index in range(cursor.count()):
-                results.append(Value(entries.resolve(entries.types, unsigned(), cursor), op, index))
+            results, types = [], entries.types.values
+            for position in range(unsigned()):
+                index = unsigned()
+                type = types[index] if index < len(types) else None
+                results.append(Value(type or entries.resolve(entries.types, index, cursor), op, position))
             op.results = tuple(results)
             values.define(results, cursor)
         if mask & container.HAS_OPERANDS:
             operands, numbered = [], values.numbered
-            for _ in range(cursor.count()):
+            for _ in range(unsigned()):
                 number = unsigned()
-                operands.append((number < len(numbered) and numbered[number]) or values.ahead(number, cursor))
-            op.set_operands(operands)
+                operand = (number < len(numbered) and numbered[number]) or values.ahead(number, cursor)
+                operand.users[op] = None
+                operands.append(operand)
+            op.operands = tuple(operands)
         if mask & container.HAS_SUCCESSORS:
-            op.successors = tuple(blocks[cursor.index(len(blocks), "block")] for _ in range(cursor.count()))
+            op.successors = self._read_successors(cursor, blocks)
         if mask & container.HAS_USE_LIST_ORDERS:
             self._orders |= read_orders(cursor, op.results)
         if mask & container.HAS_REGIONS:
-            count, is_isolated = cursor.flagged()
-            if depth > limits.REGION_DEPTH:
-                raise cursor.error(f"regions nest more than {limits.REGION_DEPTH} deep")
-            is_framed = is_isolated and self._version >= container.LAZY_LOADING
-            inner = cursor.section(Section.IR)[1] if is_framed else cursor
-            if count > inner.left:
-                raise cursor.error(f"{count} regions cannot fit in the {inner.left} bytes that are left")
-            if is_framed and self._is_lazy and depth:
-                op.regions = self._defer(inner, count, depth + 1)
-            else:
-                regions = []
-                for _ in range(count):
-                    regions.append(self._read_region(inner, _Values() if is_isolated else values, depth + 1))
-                op.regions = tuple(regions)
-                if is_framed:
-                    inner.finish()
+            op.regions = self._read_regions(cursor, values, depth)
             for region in op.regions:
                 region.parent = op
         return op
+
+    def _read_successors(self, cursor: Cursor, blocks: list[Block]) -> tuple[Block, ...]:
+        return tuple(blocks[cursor.index(len(blocks), "block")] for _ in range(cursor.count()))
+
+    def _read_regions(self, cursor: Cursor, values: _Values, depth: int) -> tuple[Region, ...]:
+        count, is_isolated = cursor.flagged()
+        if depth > limits.REGION_DEPTH:
+            raise cursor.error(f"regions nest more than {limits.REGION_DEPTH} deep")
+        is_framed = is_isolated and self._version >= container.LAZY_LOADING
+        inner = cursor.section(Section.IR)[1] if is_framed else cursor
+        if count > inner.left:
+            raise cursor.error(f"{count} regions cannot fit in the {inner.left} bytes that are left")
+        if is_framed and self._is_lazy and depth:
+            return self._defer(inner, count, depth + 1)
+        regions = []
+        for _ in range(count):
+            regions.append(self._read_region(inner, _Values() if is_isolated else values, depth + 1))
+        if is_framed:
+            inner.finish()
+        return tuple(regions)
 
     def _rename_segment_sizes(self, op: Operation) -> None:
         if definition := self._entries.registry.operations.get(op.name):

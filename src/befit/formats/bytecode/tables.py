@@ -22,13 +22,8 @@ class OpName(NamedTuple):
     was_registered: bool
 
 
-class Entry(NamedTuple):
-    """Where an attribute or a type lies in the file."""
-
-    dialect: str
-    start: int
-    end: int
-    is_binary: bool
+Entry = tuple[str, int, int, bool]
+"""An attribute or a type: its dialect, where it starts and ends in the file, and whether it is binary."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +89,7 @@ class Tables:
             for _ in range(sizes.count()):
                 flagged = sizes.unsigned()
                 start, position = position, position + (flagged >> 1)
-                entries.append(Entry(dialect, start, position, flagged & 1 == 1))
+                entries.append((dialect, start, position, flagged & 1 == 1))
         content.take(position - content.position)
         if len(entries) != attribute_count + type_count:
             raise sizes.error(f"expected {attribute_count + type_count} entries, got {len(entries)}")

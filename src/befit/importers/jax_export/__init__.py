@@ -1,4 +1,4 @@
-"""Importing what `jax.export` serializes. JAX is not needed."""
+"""Importing a `jax.export`, from its file or from the object. JAX is not imported."""
 
 from typing import Any
 
@@ -7,7 +7,9 @@ from befit.errors import Error
 from befit.formats.bytecode import read_bytecode
 from befit.importers import stablehlo
 from befit.importers.jax_export import convention, symbols
-from befit.importers.jax_export.flatbuffer import Export, is_export, read_export
+from befit.importers.jax_export.flatbuffer import is_export, read_export
+from befit.importers.jax_export.live import describe, is_exported
+from befit.importers.jax_export.record import Export
 from befit.importers.sharding import refuse_several_devices
 from befit.ir import Module
 
@@ -16,16 +18,8 @@ __all__ = ["import_export", "import_exported", "is_export", "is_exported"]
 _OLDEST_CONVENTION, _NEWEST_CONVENTION = 9, 10
 
 
-def is_exported(source: object) -> bool:
-    return hasattr(source, "mlir_module_serialized") and hasattr(source, "serialize")
-
-
 def import_exported(exported: Any) -> Module:
-    try:
-        data = exported.serialize()
-    except (ValueError, TypeError, KeyError, NotImplementedError) as error:
-        raise Error(f"JAX cannot serialize the export of '{exported.fun_name}': {error}") from None
-    return import_export(memoryview(data).toreadonly(), f"the export of '{exported.fun_name}'")
+    return _import_function(describe(exported), "main", f"the export of '{exported.fun_name}'")
 
 
 def import_export(data: memoryview, name: str) -> Module:

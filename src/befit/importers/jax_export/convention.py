@@ -11,7 +11,7 @@ from befit.dialects import func
 from befit.dialects.iree_input import STRUCTURE
 from befit.dialects.stablehlo.attributes import TOKEN
 from befit.importers import stablehlo
-from befit.importers.jax_export.flatbuffer import Aval, Export, Tree
+from befit.importers.jax_export.record import Aval, Export, Tree
 from befit.ir import (
     DYNAMIC,
     ArrayAttr,

@@ -6,14 +6,13 @@ import enum
 import json
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from befit import limits
 from befit.errors import Error
-from befit.ir import I1, UI32, ComplexType, FloatType, IntegerType, Type
+from befit.importers.jax_export.record import Aval, Export, Tree, check_depth
+from befit.ir import I1, ComplexType, FloatType, IntegerType, Type
 
 
 class _Root(enum.IntEnum):
@@ -52,41 +51,7 @@ _ELEMENTS: tuple[Type, ...] = (
     I1,  # float0, the tangent of an integer, which JAX lowers to booleans
     *map(FloatType, ("f8E4M3", "f8E3M4", "f8E8M0FNU", "f4E2M1FN")),
 )
-_KEYS = {27: ("threefry2x32", 2), 28: ("rbg", 4), 29: ("unsafe_rbg", 4)}
-
-
-@dataclass(frozen=True)
-class Aval:
-    """An array as the module has it: a random key is its words, in one more dimension."""
-
-    dims: tuple[int | str, ...]
-    element: Type | None
-    """None for a dtype that is newer than this reader."""
-    key: str | None = None
-
-
-@dataclass(frozen=True)
-class Tree:
-    kind: str
-    """The tag in an `iree.abi` record, or "leaf" or "none"."""
-    children: tuple[Tree, ...] = ()
-    keys: tuple[str, ...] | None = None
-    name: str | None = None
-
-
-@dataclass(frozen=True)
-class Export:
-    module: memoryview
-    convention: int
-    platforms: list[str]
-    device_count: int
-    token_count: int
-    kept_arguments: list[int]
-    in_tree: Tree
-    in_avals: list[Aval]
-    out_tree: Tree
-    out_avals: list[Aval]
-    vjp: Export | None
+_KEY_TAGS = {27: "fry", 28: "rbg", 29: "urbg"}
 
 
 class _Damaged(Exception):
@@ -138,15 +103,13 @@ def _read_root(root: _Table, with_vjp: bool) -> Export:
 def _read_aval(table: _Table) -> Aval:
     dims = tuple(int(dim) if dim.isdecimal() else dim for dim in table.strings(_AVAL_SHAPE))
     dtype = table.number(_AVAL_DTYPE, number_types.Uint8Flags)
-    if dtype in _KEYS:
-        implementation, words = _KEYS[dtype]
-        return Aval((*dims, words), UI32, implementation)
+    if dtype in _KEY_TAGS:
+        return Aval.of_keys(dims, _KEY_TAGS[dtype])
     return Aval(dims, _ELEMENTS[dtype] if dtype < len(_ELEMENTS) else None)
 
 
 def _read_tree(table: _Table, depth: int = 0) -> Tree:
-    if depth > limits.STRUCTURE_DEPTH:
-        raise Error(f"arguments or results nest more than {limits.STRUCTURE_DEPTH} deep")
+    check_depth(depth)
     kind = _TREE_KINDS[table.number(_TREE_KIND, number_types.Uint8Flags)]
     children = tuple(_read_tree(child, depth + 1) for child in table.tables(_TREE_CHILDREN))
     if kind == "sdict":
