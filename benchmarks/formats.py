@@ -78,9 +78,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--ops", type=int, default=100_000)
     ops = parser.parse_args().ops
-    print(
-        f"{'ops a second':19}{'befit':>9}{'verified':>10}{'xDSL':>8}{'C++ MLIR':>10}{'befit/xDSL':>12}{'10x ops take':>14}"
-    )
+    print("ops a second           befit  verified    xDSL  C++ MLIR  befit/xDSL  10x ops take")
     for name in CASES:
         compare(name, ops)
 

@@ -89,3 +89,6 @@ DIMENSION_LIST = 1024
 
 INLINED_OPS = 5_000_000
 """Operations that inlining may add to a module."""
+
+SEGMENTS = 1 << 16
+"""Groups of operands in an op of an old file, which may give all their sizes as one number."""

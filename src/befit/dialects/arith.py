@@ -36,7 +36,7 @@ _NAMED_RESULTS = {
     "arith.mulsi_extended": ("low", "high"),
     "arith.mului_extended": ("low", "high"),
 }
-_ELEMENTWISE = Trait.PURE | Trait.ELEMENTWISE
+_ELEMENTWISE = Trait.PURE | Trait.ELEMENTWISE | Trait.SELF_CONTAINED
 _COMMUTATIVE = {
     "addf", "addi", "addui_extended", "andi", "maximumf", "maxnumf", "maxsi", "maxui", "minimumf", "minnumf", "minsi",
     "minui", "mulf", "muli", "mulsi_extended", "mului_extended", "ori", "xori",

@@ -30,10 +30,10 @@ _SEGMENTS = "operandSegmentSizes"
 
 def edges(op: Operation) -> list[tuple[Block, Sequence[Value]]]:
     """Each successor of a branch, with the values that it is given. A switch has its default first."""
-    first, sizes = 0, (len(op.operands),)
+    first, sizes = 0, [len(op.operands)]
     if op.name != "cf.br":
         first, *rest = op.integers(_SEGMENTS) or (0,)
-        sizes = (*rest[:1], *op.integers("case_operand_segments")) if op.name == "cf.switch" else tuple(rest)
+        sizes = [*rest[:1], *op.integers("case_operand_segments")] if op.name == "cf.switch" else rest
     bounds = list(accumulate(sizes, initial=first))
     if len(sizes) != len(op.successors) or bounds[-1] != len(op.operands) or min(sizes, default=0) < 0:
         raise op.error(f"has {len(op.successors)} successors, which its operands do not match")

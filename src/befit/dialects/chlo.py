@@ -32,6 +32,7 @@ def _op(
     results: str = "result",
     traits: Trait = Trait.PURE,
 ) -> OpDefinition:
+    traits |= Trait.SELF_CONTAINED
     return OpDefinition(f"chlo.{name}", operands, results, attributes, traits=traits, syntax=form, verify=verify_types)
 
 

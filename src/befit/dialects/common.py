@@ -12,9 +12,12 @@ RETURN_SYNTAX = Format("attr-dict {$values : type(values)}")
 
 def with_element(type: Type, element: Type) -> Type:
     """A tensor or vector of the same shape, or for a scalar type the element itself."""
-    if isinstance(type, TensorType | UnrankedTensorType | VectorType):
-        return type.__class__(**type.fields() | {"element": element})
-    return element
+    match type:
+        case TensorType(shape, _, encoding):
+            return TensorType(shape, element, encoding)
+        case VectorType(shape, _, scalable):
+            return VectorType(shape, element, scalable)
+    return UnrankedTensorType(element) if isinstance(type, UnrankedTensorType) else element
 
 
 def element_of(type: Type) -> Type:

@@ -1,11 +1,35 @@
 """How an op's flat operands, results or regions fall into the named groups that its definition declares."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TypeVar
 
+from befit import limits
+from befit.ir.attributes import DenseArrayAttr, DenseElementsAttr
 from befit.ir.core import Operation
+from befit.ir.interning import Attribute
+from befit.ir.types import I32
 
 T = TypeVar("T")
+
+_SEGMENT_NAMES = {
+    "operand_segment_sizes": "operandSegmentSizes",
+    "result_segment_sizes": "resultSegmentSizes",
+    "case_operand_segments": "case_operand_segments",
+}
+
+
+def upgrade_segments(attributes: dict[str, Attribute], inherent: Container[str]) -> None:
+    """MLIR once gave segment sizes other names, and before that kept them as a vector."""
+    for old, new in _SEGMENT_NAMES.items():
+        if old in attributes and new in inherent:
+            sizes = attributes.pop(old)
+            if (
+                isinstance(sizes, DenseElementsAttr)
+                and sizes.type.element is I32
+                and sizes.type.size <= limits.SEGMENTS
+            ):
+                sizes = DenseArrayAttr.of(sizes.array.flat, I32)
+            attributes[new] = sizes
 
 
 class Arity:

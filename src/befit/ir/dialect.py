@@ -28,10 +28,14 @@ class Trait(enum.Flag):
     COMMUTATIVE = enum.auto()
     CONSTANT = enum.auto()
     ELEMENTWISE = enum.auto()
+    SELF_CONTAINED = enum.auto()
+    """Without regions, it is valid or not by its types and attributes alone, so one check serves all its twins."""
     GRAPH = enum.auto()
     """Its one block needs no terminator, and order does not matter there. A symbol table is one too."""
     CONTROL_FLOW = enum.auto()
     """Its regions are ordinary code, which may as well use a value from outside as compute it again."""
+    SELF_CONTAINED = enum.auto()
+    """Without regions, its types and attributes alone decide whether it is valid, so its like are verified once."""
 
 
 @dataclass(frozen=True)

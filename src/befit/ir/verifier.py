@@ -14,7 +14,7 @@ The body of a symbol table, and a single block of an unknown op, is a graph: ord
 terminator is needed. Not checked: dominance inside unreachable blocks, and the attributes of unknown dialects.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from befit import limits
 from befit.ir.attributes import StringAttr
@@ -48,6 +48,8 @@ class _Verifier:
     def __init__(self, registry: Registry) -> None:
         self._definitions = registry.operations
         self._terminators = {name for name, op in registry.operations.items() if Trait.TERMINATOR in op.traits}
+        self._self_contained = {name for name, op in registry.operations.items() if Trait.SELF_CONTAINED in op.traits}
+        self._proven: set[Hashable] = set()
         self._symbol_users: list[Operation] = []
 
     def operation(self, op: Operation, visible: set[Value], depth: int) -> None:
@@ -56,6 +58,12 @@ class _Verifier:
             raise op.error(f"cannot use operand {index}: {self._why_invisible(op, op.operands[index])}")
         if op.next and (op.successors or op.name in self._terminators):
             raise op.error("must be the last operation of its block")
+        if op.name in self._self_contained and not (op.regions or op.successors or op.properties):
+            types = [value.type for value in op.operands + op.results]
+            key = (op.name, len(op.operands), *types, *op.attributes.items())
+            if key in self._proven:
+                return
+            self._proven.add(key)  # or else verification ends below
         definition = None if isinstance(op.properties, OpaqueProperties) else self._definitions.get(op.name)
         if definition:
             definition.check_form(op)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from befit import dialects
-from befit.ir import Block, Operation, Region, Registry, Trait, Value
+from befit.ir import Block, Operation, Region, Registry, Trait
 from befit.ir.dominance import walk_dominator_tree
 
 
@@ -54,7 +54,7 @@ def _signature(op: Operation) -> Hashable:
 
 def _contents(op: Operation) -> Hashable:
     """Equal for ops whose regions differ only in the identity of their own values and blocks."""
-    numbers: dict[Value | Block, int] = {}
+    numbers: dict[object, int] = {}
     parts: list[Hashable] = []
     inside = list(op.walk())
     for inner in inside:

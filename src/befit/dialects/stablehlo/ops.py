@@ -31,6 +31,8 @@ def _op(
     traits: Trait = _PURE,
 ) -> OpDefinition:
     references = verify_references if name == "composite" else None
+    if name not in ("composite", "return"):
+        traits |= Trait.SELF_CONTAINED
     return OpDefinition(
         f"stablehlo.{name}", operands, results, attributes, regions, traits, form, verify_op, references
     )

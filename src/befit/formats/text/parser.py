@@ -27,6 +27,7 @@ from befit.ir import (
     Registry,
     Type,
 )
+from befit.ir.arity import upgrade_segments
 from befit.ir.syntax import Argument, OperationState, Use
 
 FORMAT = "text"
@@ -196,6 +197,8 @@ class OperationParser(AttributeParser):
         if text.startswith("(", self.position):
             state.regions = self.enclosed("()", self.region)
         self.attribute_dict(state.attributes)
+        if state.attributes:
+            upgrade_segments(state.attributes, state.definition.inherent)
         self.take(_COLON, "':'")
         state.set_types(self.function_type())
         return name, state, properties

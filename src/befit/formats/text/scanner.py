@@ -157,7 +157,7 @@ class Scanner:
         return items
 
     def enclosed(self, brackets: str, item: Callable[[], T]) -> list[T]:
-        opening, closing = brackets
+        opening, closing = brackets[0], brackets[1]
         self.expect(opening)
         items: list[T] = []
         if self.text.startswith(closing, self.position):

@@ -220,7 +220,7 @@ class TypeParser(Scanner, ABC):
         extra = self.attribute() if self.accept(",") else None
         if name == "tensor":
             return TensorType(shape, element, extra)
-        layout = None
+        layout: Attribute | None = None
         if isinstance(extra, AffineMapAttr | StridedLayoutAttr):
             if not is_ranked or len(shape) != (extra.dims if isinstance(extra, AffineMapAttr) else len(extra.strides)):
                 raise self.error("the layout does not have the rank of the memref", start)

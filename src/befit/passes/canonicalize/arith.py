@@ -53,7 +53,7 @@ _UNSIGNED: dict[str, _Fold] = {
     "maxui": max, "minui": min, "divui": operator.floordiv, "ceildivui": _upward, "remui": operator.mod,
     "shli": operator.lshift, "shrui": operator.rshift,
 }  # fmt: skip
-_FLOAT = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide}
+_FLOAT: dict[str, Callable[..., float]] = {"addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide}
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _NEUTRAL: dict[str, float] = {
     "addi": 0, "subi": 0, "muli": 1, "andi": -1, "ori": 0, "xori": 0, "shli": 0, "shrsi": 0, "shrui": 0, "divsi": 1,
