@@ -4,7 +4,7 @@ import ctypes
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -39,6 +39,14 @@ class Code(NamedTuple):
     lapack: int
 
 
+class Declined(Exception):
+    pass
+
+
+def decline(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Declined
+
+
 class Entry:
     """Each way to call is a builtin of its own, made when it is first needed."""
 
@@ -50,10 +58,12 @@ class Entry:
     @functools.cached_property
     def nested(self) -> Callable[..., Any]:
         """Takes and gives what the user does. Only for a function that has no variables."""
-        signature = self.plan.signature
-        parameters = Container(Kind.DICT, signature.keywords, signature.parameters.children)
-        binder = functools.partial(bind, signature)
-        return self._builtin(parameters, signature.positional, binder, self._inputs, self._results, signature.result)
+        return self._nested_builtin(functools.partial(bind, self.plan.signature))
+
+    @functools.cached_property
+    def exact(self) -> Callable[..., Any]:
+        """As `nested`, but raises `Declined` for arguments that it cannot take as they are."""
+        return self._nested_builtin(decline)
 
     @functools.cached_property
     def flat(self) -> Callable[..., Any]:
@@ -66,6 +76,11 @@ class Entry:
         """As `flat`, but takes the arrays for the result too, and gives None in its place."""
         result = Container.sequence([Constant(), *self._writes])
         return self._flat_builtin(self._inputs + self._results, self._writes, result)
+
+    def _nested_builtin(self, binder: Callable[..., Any]) -> Callable[..., Any]:
+        signature = self.plan.signature
+        parameters = Container(Kind.DICT, signature.keywords, signature.parameters.children)
+        return self._builtin(parameters, signature.positional, binder, self._inputs, self._results, signature.result)
 
     def _flat_builtin(self, inputs: list[Leaf], outputs: list[Leaf], result: Tree) -> Callable[..., Any]:
         return self._builtin(Container.sequence(inputs), len(inputs), _as_tuple, inputs, outputs, result)

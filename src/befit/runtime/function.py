@@ -1,15 +1,17 @@
 """The functions of a compiled model."""
 
-import functools
+import bisect
 import inspect
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from befit.errors import Error
 from befit.formats.bef.layout import Chunk
 from befit.runtime.binding import bind, bind_outputs
+from befit.runtime.entry import Declined
 from befit.runtime.model import Model
 from befit.runtime.trees import Array
 
@@ -23,9 +25,8 @@ class Function:
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self.name, self.signature = model, name, model.signatures[name]
-        entry = model.entry(name) if model.is_ready(name) else None
-        is_direct = entry is not None and not entry.plan.reads and not entry.plan.writes
-        self.__call__ = entry.nested if entry and is_direct else functools.partial(_call, model, name)
+        is_direct = model.is_ready(name) and not model.entry(name).plan.has_variables
+        self.__call__ = model.entry(name).nested if is_direct else _Dispatcher(model, name).call
 
     def into(self, out: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call, but write the results to the arrays of `out`, which is nested as they are. Returns `out`."""
@@ -37,10 +38,16 @@ class Function:
 
     def _apart(self, arguments: list[Array], outputs: list[Array]) -> list[Array]:
         """Native code takes for granted that a result overlaps nothing. So an argument that one does is copied."""
-        for index, output in enumerate(outputs):
-            if any(np.may_share_memory(output, other) for other in outputs[:index]):
-                raise Error(f"{self.name}: two arrays of out share memory")
-        return [x.copy() if any(np.may_share_memory(x, output) for output in outputs) else x for x in arguments]
+        spans = sorted(byte_bounds(output) for output in outputs if output.size)
+        if any(start < end for (_, end), (start, _) in itertools.pairwise(spans)):
+            raise Error(f"{self.name}: two arrays of out share memory")
+
+        def is_overwritten(argument: Array) -> bool:
+            start, end = byte_bounds(argument)
+            earlier = bisect.bisect_left(spans, (end,))
+            return earlier > 0 and spans[earlier - 1][1] > start
+
+        return [argument.copy() if is_overwritten(argument) else argument for argument in arguments]
 
     @property
     def __signature__(self) -> inspect.Signature:
@@ -53,10 +60,24 @@ class Function:
         return Function, (self._model, self.name)
 
 
-def _call(model: Model, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    arguments = bind(model.signatures[name], *args, **kwargs)
-    entry = model.entry(name, tuple([array.shape for array in arguments]))
-    return model.variables.call(entry.plan, entry.flat, arguments)
+class _Dispatcher:
+    """The way in for a function that has open sizes or variables, or that has yet to be compiled."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self._model, self._name = model, name
+        self._likely: Callable[..., Any] | None = None
+
+    def call(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._likely:  # most calls have the shapes of the one before
+            try:
+                return self._likely(*args, **kwargs)
+            except Declined:
+                pass
+        arguments = bind(self._model.signatures[self._name], *args, **kwargs)
+        entry = self._model.entry(self._name, tuple([array.shape for array in arguments]))
+        if not entry.plan.has_variables:
+            self._likely = entry.exact
+        return self._model.variables.call(entry.plan, entry.flat, arguments)
 
 
 class CompiledProgram:

@@ -25,6 +25,10 @@ class Plan:
     reads: dict[str, Leaf] = field(default_factory=dict)
     writes: dict[str, Leaf] = field(default_factory=dict)
 
+    @property
+    def has_variables(self) -> bool:
+        return bool(self.reads or self.writes)
+
 
 def plan_of(host: BefFile, signature: Signature, variables: Mapping[str, Leaf]) -> Plan:
     for function in host.functions:
