@@ -102,8 +102,8 @@ class Lowering(Hlo):
         self.interpreter.nodes += 1
         if self.interpreter.nodes > limits.GRAPH_NODES:
             raise self.error(f"the function has more than {limits.GRAPH_NODES} nodes once its calls are inlined")
-        if op.name == "stablehlo.constant":
-            return self.insert(op.clone()).results
+        if op.name.startswith("stablehlo."):  # a weight, or the ops that undo the layout in which it is stored
+            return self.insert(op.clone(dict(zip(op.operands, map(self.tensor, operands))))).results
         rule = self.interpreter.rules.get(op.name.removeprefix("tf."))
         if rule is None:
             raise op.error("is not supported")
