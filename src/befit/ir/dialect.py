@@ -34,8 +34,6 @@ class Trait(enum.Flag):
     """Its one block needs no terminator, and order does not matter there. A symbol table is one too."""
     CONTROL_FLOW = enum.auto()
     """Its regions are ordinary code, which may as well use a value from outside as compute it again."""
-    SELF_CONTAINED = enum.auto()
-    """Without regions, its types and attributes alone decide whether it is valid, so its like are verified once."""
 
 
 @dataclass(frozen=True)
