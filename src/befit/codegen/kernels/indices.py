@@ -95,6 +95,12 @@ class Index:
         """The part that all lanes share, without any constant."""
         return Index(self.terms)
 
+    @property
+    def is_emittable(self) -> bool:
+        """False if it holds a symbol that only serves analysis."""
+        atoms = (atom for index in (self, *(each.dividend for each in self.divisions())) for atom, _ in index.terms)
+        return all(atom.register is not None for atom in atoms if isinstance(atom, Symbol))
+
     def factor(self, symbol: Index) -> int:
         return dict(self.terms).get(symbol.terms[0][0], 0) if symbol.terms else 0
 

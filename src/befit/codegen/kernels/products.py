@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from befit.codegen.arithmetic import memory_scalar
+from befit.codegen.kernels.blocking import BLOCK_BYTES, CACHE_LINE, Blocking, Tiling
 from befit.codegen.kernels.cost import lanes_for, product_depth, vector_cycles
 from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame, share
@@ -19,6 +20,7 @@ from befit.codegen.kernels.indices import ZERO, Index, Position, ravel, strides_
 from befit.codegen.kernels.maps import emit_copy
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.nests import Box, Loops, Nest
+from befit.codegen.kernels.prefetch import PanelAhead, prefetch
 from befit.codegen.kernels.probe import Probe
 from befit.codegen.kernels.stages import Stage
 from befit.codegen.llvm import Register, Variable, concatenate
@@ -26,51 +28,16 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation
 from befit.ir.dtypes import element_bytes
 
-CACHE_LINE = 64
 STAGED_DEPTH = 1024
 """The deepest right operand that a task lays out in panels on its stack. The compiler packs deeper ones first."""
 
-_MOST_ROWS, _MOST_VECTORS = 8, 8
-_FMA_LATENCY = 4
-_BLOCK_BYTES = 256 << 10
-"""How much of the left operand a block holds: about half of a small second-level cache."""
-_FEWEST_BLOCK_ROWS = 48
 _DEPTH_UNROLL = 4
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """`row_tiles` tiles cover the rows. The first `tall_tiles` have `rows` rows, and the others one less."""
-
-    rows: int
-    row_tiles: int
-    tall_tiles: int
-    columns: int
-
-    @staticmethod
-    def choose(rows: int, columns: int, lanes: int, registers: int) -> Tiling:
-        def tiling(vectors: int) -> Tiling:
-            fitting = (registers - 1 - vectors) // vectors if rows > 1 else 1
-            tiles = math.ceil(rows / min(max(fitting, 1), _MOST_ROWS))
-            height = math.ceil(rows / tiles)
-            return Tiling(height, tiles, rows - tiles * (height - 1), vectors * lanes)
-
-        def step_cycles(height: int, width: int) -> float:
-            vectors = math.ceil(width / lanes)
-            return max(height * vectors / 2, (height + vectors) / 2, _FMA_LATENCY) + 0.1 * height + 0.3 * vectors
-
-        def total_cycles(tile: Tiling) -> float:
-            whole, tail = divmod(columns, tile.columns)
-            return tile.row_tiles * (
-                whole * step_cycles(tile.rows, tile.columns) + bool(tail) * step_cycles(tile.rows, tail)
-            )
-
-        return min(map(tiling, range(1, _MOST_VECTORS + 1)), key=total_cycles)
+_SHORTEST_TO_HIDE_A_MISS = 48
 
 
 class Product:
     def __init__(self, frame: Frame, stage: Stage, op: Operation, tiles: int, tile: Index) -> None:
-        self.stage, self.op = stage, op
+        self.stage, self.op, self.is_tiled = stage, op, tiles > 1
         self.left, self.right = op.operands
         self.box = Box.tile(op.result.shape, tiles, tile)
         outer = self.box.sizes[:-1]
@@ -95,34 +62,50 @@ class Product:
         is_reused = self.tiling.row_tiles > 2
         return self.depth <= STAGED_DEPTH and (is_scattered or (is_reused and (is_sparse or bool(probe.ops))))
 
-    def _blocks(self, tasks: int) -> tuple[int, int]:
-        """Into how many blocks the row tiles and the column tiles are dealt."""
-        block_rows = max(_BLOCK_BYTES // (self.depth * self.element_bytes), _FEWEST_BLOCK_ROWS)
-        written_rows = max(_BLOCK_BYTES // 8 // (self.columns * self.element_bytes), _FEWEST_BLOCK_ROWS)
-        is_tall = self.rows > self.columns and not self.is_staged
-        down = math.ceil(self.rows / (min(block_rows, written_rows) if is_tall else block_rows))
-        wanted = math.ceil(tasks / math.prod(self.batch_shape))
-        if is_tall:
-            down = max(down, min(wanted, self.rows // _FEWEST_BLOCK_ROWS))
-        across = min(math.ceil(wanted / down), self.column_tiles)
-        return min(max(down, math.ceil(wanted / across)), self.tiling.row_tiles), across
-
     def emit(self, frame: Frame) -> None:
-        down, across = self._blocks(frame.tasks_for(self.stage.cycles))
-        batches = math.prod(self.batch_shape)
+        batches, is_tall = math.prod(self.batch_shape), self.rows > self.columns
+        tasks = frame.tasks_for(self.stage.cycles)
+        row_bytes = max(self.depth, 8 * self.columns if is_tall else 0) * self.element_bytes
+        blocking = Blocking.choose(
+            self.tiling, self.rows, self.columns, row_bytes, math.ceil(tasks / batches), is_tall and not self.is_staged
+        )
         # A thread takes neighbouring blocks, and so its own part of the larger operand.
-        by_rows = self.rows > self.columns
-        with frame.each(batches * down * across, self.stage.cycles) as (task, unit):
-            batch, first, second = unravel(unit, [batches, *((down, across) if by_rows else (across, down))])
-            row_block, column_block = (first, second) if by_rows else (second, first)
-            origin = [start + i for start, i in zip(self.box.origin, unravel(batch, self.batch_shape))]
-            for column, width in self._panels(task, column_block, across):
+        counts = {"batch": batches, "row": blocking.down, "column": blocking.across}
+        order = ["batch", "row", "column"] if is_tall else ["batch", "column", "row"]
+        if is_tall and next((size for size in self.row_shape if size > 1), 1) == next(
+            n for n in self.box.sizes if n > 1
+        ):
+            order = ["row", "batch", "column"]
+        with frame.each(math.prod(counts.values()), self.stage.cycles) as (task, unit):
+            block = dict(zip(order, unravel(unit, [counts[name] for name in order])))
+            origin = [start + i for start, i in zip(self.box.origin, unravel(block["batch"], self.batch_shape))]
+            for column, width in self._panels(task, block["column"], blocking.across):
                 evaluator = Evaluator(task)
+                ahead = self._panel_ahead(task, origin, column, self.tiling.row_tiles // blocking.down)
                 if self.is_staged:
                     evaluator.memories[self.right] = self._stage_panel(task, origin, column, width)
-                for row, height, turn in self._row_tiles(task, row_block, down):
+                for row, height in self._row_tiles(task, block["row"], blocking.down):
                     with evaluator.scope():
-                        self._tile(evaluator, origin, row, height, column, width, turn)
+                        self._tile(evaluator, origin, row, height, column, width, ahead)
+
+    def _panel_ahead(self, task: Frame, origin: Sequence[Index], column: Index, tiles: int) -> PanelAhead | None:
+        """Weights come from far away. With a single row of tiles there is no time to fetch them in."""
+        if self.tiling.row_tiles == 1 or self.right.tensor.size * self.element_bytes < BLOCK_BYTES:
+            return None
+        strips, step = [], Index.symbol(2)
+        inner = max((dim for dim, size in enumerate(self.depth_shape) if size > 1), default=0)
+        depth = [step if dim == inner else ZERO for dim in range(len(self.depth_shape))]
+        for ahead in range(self.tiling.columns, 2 * self.tiling.columns, CACHE_LINE // self.element_bytes):
+            probe = Probe(task.memories)
+            probe.at(self.right, [*self._batch_of(origin), *depth, column + ahead])
+            if len(probe.loads) != 1:
+                return None
+            ((memory, offset),) = probe.loads
+            start, pitch = offset - step * offset.factor(step), offset.factor(step) * element_bytes(memory.element)
+            if pitch < CACHE_LINE or not start.is_emittable:
+                return None
+            strips.append(memory.address(start))
+        return PanelAhead(strips, pitch, tiles)
 
     def _panels(self, task: Frame, block: Index, blocks: int) -> Iterator[tuple[Index, int]]:
         code, width = task.code, self.tiling.columns
@@ -135,15 +118,15 @@ class Product:
             with code.when(stop > whole):
                 yield ZERO + whole * width, tail
 
-    def _row_tiles(self, task: Frame, block: Index, blocks: int) -> Iterator[tuple[Index, int, Register]]:
-        """The first row and the height of each tile, and its turn within the block."""
+    def _row_tiles(self, task: Frame, block: Index, blocks: int) -> Iterator[tuple[Index, int]]:
+        """The first row and the height of each tile."""
         code, (height, tiles, tall) = task.code, (self.tiling.rows, self.tiling.row_tiles, self.tiling.tall_tiles)
         first, stop = (share(block.emit(code) + edge, tiles, blocks) for edge in (0, 1))
         with code.loop(first, stop.intrinsic("smin", tall) if tall < tiles else stop) as tile:
-            yield Index.symbol(tall, tile) * height, height, tile - first
+            yield Index.symbol(tall, tile) * height, height
         if tall < tiles:
             with code.loop(first.intrinsic("smax", tall), stop) as tile:
-                yield Index.symbol(tiles - tall, tile - tall) * (height - 1) + tall * height, height - 1, tile - first
+                yield Index.symbol(tiles - tall, tile - tall) * (height - 1) + tall * height, height - 1
 
     def _batch_of(self, origin: Sequence[Index]) -> list[Index]:
         return [index if size != 1 else ZERO for index, size in zip(origin, self.right.shape)]
@@ -172,7 +155,7 @@ class Product:
         height: int,
         column: Index,
         width: int,
-        turn: Register,
+        ahead: PanelAhead | None,
     ) -> None:
         code, batch = evaluator.code, self._batch_of(origin)
         rows = [self._row(origin, row + i) for i in range(height)]
@@ -186,15 +169,16 @@ class Product:
             return probe
 
         nest = Nest.plan(Box.tile(self.depth_shape), survey)
-        axes = list(nest.axes)
+        axes, unroll = list(nest.axes), 1
         if axes:
             inner = axes.pop()
             unroll = max(n for n in range(1, _DEPTH_UNROLL + 1) if inner.size % n == 0) if height > 1 else 1
             axes += [replace(inner, size=inner.size // unroll, stride=inner.stride * unroll)]
             axes += [replace(inner, size=unroll, unrolled=True)]
+        self._prefetch_epilogue(evaluator, rows, column, width)
         for step, depth in enumerate(Loops(code, evaluator.scope).over(axes, [ZERO] * len(self.depth_shape))):
-            if step == 0:
-                self._prefetch(evaluator, batch, depth, column, turn)
+            if ahead and step == 0:
+                ahead.advance(unroll)
             rights = [evaluator.at(self.right, [*batch, *depth, vector]) for vector in vectors]
             for indices, row_sums in zip(rows, sums):
                 left = evaluator.at(self.left, [*indices, *depth]).splat(self.lanes)
@@ -202,20 +186,17 @@ class Product:
                     total.set(_multiply_add(left.shuffle(range(total.lanes)), right, total.get()))
         self._finish(evaluator, origin, row, column + Index.of((), range(width)), sums)
 
-    def _prefetch(
-        self, evaluator: Evaluator, batch: list[Index], depth: list[Index], column: Index, turn: Register
-    ) -> None:
-        """Weights come from far away. The first tiles of a panel share the job of fetching the next one."""
-        if self.is_staged or self.tiling.row_tiles == 1 or self.right.tensor.size * self.element_bytes < _BLOCK_BYTES:
+    def _prefetch_epilogue(self, evaluator: Evaluator, rows: list[list[Index]], column: Index, width: int) -> None:
+        """A tile touches one or two lines in each of many rows, a pattern that no hardware follows."""
+        size = self.op.result.tensor.size
+        if self.is_tiled or size * self.element_bytes < BLOCK_BYTES or self.depth < _SHORTEST_TO_HIDE_A_MISS:
             return
-        line = CACHE_LINE // self.element_bytes
-        for ahead in range(self.tiling.columns, 2 * self.tiling.columns, line):
-            probe = Probe(evaluator.memories)
-            probe.at(self.right, [*batch, *depth, column + ahead])
-            for memory, offset in probe.loads[:1]:
-                address = memory.address(offset).offset((turn & _DEPTH_UNROLL - 1) * CACHE_LINE)
-                options = [evaluator.code.constant("i32", option) for option in (0, 2, 1)]  # read, second level, data
-                evaluator.code.call("llvm.prefetch.p0", [address, *options], "void")
+        inputs = (operand for op in self.stage.fused if op.name in ELEMENTWISE for operand in op.operands)
+        for value in dict.fromkeys((*inputs, *self.stage.op.results)):
+            if (memory := evaluator.memories.get(value)) and value.tensor.size == size:
+                for row in rows:
+                    offset = Position(self.op.result.shape, [*row, column]).flat - memory.origin
+                    prefetch(memory.address(offset), width * element_bytes(value.element))
 
     def _finish(
         self, evaluator: Evaluator, origin: Sequence[Index], row: Index, columns: Index, sums: list[list[Variable]]

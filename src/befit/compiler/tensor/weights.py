@@ -12,8 +12,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from befit.codegen.kernels.blocking import CACHE_LINE
 from befit.codegen.kernels.cost import product_depth
-from befit.codegen.kernels.products import CACHE_LINE, STAGED_DEPTH
+from befit.codegen.kernels.products import STAGED_DEPTH
 from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import DenseElementsAttr, Module, Operation, Value
@@ -22,7 +23,8 @@ from befit.ir.dtypes import element_bytes
 Undo = Callable[[Hlo, Value], Value]
 
 _METADATA = "weight origins"
-_FEWEST_ROWS_TO_PACK = 16
+_ROWS_TO_PACK, _ROWS_TO_PACK_DEEP = 384, 16
+"""From how many rows on a dispatch of its own packs a right operand that changes, if a task can stage it and if not."""
 
 
 @dataclass(frozen=True)
@@ -86,9 +88,9 @@ def pack_right_operands(function: Operation, origins: Origins) -> None:
         right = widening.operands[0] if widening else op.operands[1]
         outer_rank, columns = len(op.result.shape) - 1, right.shape[-1]
         rows = op.result.tensor.size * product_depth(op) // right.tensor.size
-        is_deep = product_depth(op) > STAGED_DEPTH and rows >= _FEWEST_ROWS_TO_PACK
+        pays = rows >= (_ROWS_TO_PACK_DEEP if product_depth(op) > STAGED_DEPTH else _ROWS_TO_PACK)
         is_reused = constant_of(right) or is_outside_loop(right, op)
-        if columns * element_bytes(right.element) > CACHE_LINE and (is_reused or is_deep):
+        if columns * element_bytes(right.element) > CACHE_LINE and (is_reused or pays):
             if (right, outer_rank) not in packed:
                 packed[right, outer_rank] = _packed(right, outer_rank, origins)
             hlo = Hlo.ahead_of(op)
