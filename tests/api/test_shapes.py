@@ -49,6 +49,15 @@ def test_all_shapes_share_the_weights_of_the_file(path, cache_folder):
     assert (path.read_bytes().count(sample), entry.read_bytes().count(sample)) == (1, 0)
 
 
+def test_all_shapes_share_weights_that_the_compiler_has_derived(cache_folder):
+    weights = floats(200, 200)
+    program = befit.compile(exported(lambda x: x @ (jnp.asarray(weights) * 2 + 1), symbolic("b, 200")))
+    for rows in 1, 40:
+        x = floats(rows, 200)
+        np.testing.assert_allclose(program(x), x @ (weights * 2 + 1), atol=1e-3)
+    assert [entry.stat().st_size < weights.nbytes for entry in cache_folder.iterdir()] == [True, True]
+
+
 def test_other_weights_never_meet_the_same_cached_code():
     for scale in 1, 2:
         table = floats(500) * scale

@@ -12,9 +12,9 @@ import typer
 import befit
 
 COMMANDS: list[str] = [
-    "check",
     "compile",
     "run",
+    "check",
     "convert",
     "opt",
 ]

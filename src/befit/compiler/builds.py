@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from befit.codegen.target import Target
-from befit.compiler.lasting import pool_chunks, read_program, store_program, take_variables
+from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.pipeline import PHASES, Pipeline
 from befit.compiler.scopes import declared_record, exported_functions, narrowed
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
@@ -99,6 +99,9 @@ def _compile(source: Any, options: Options, pipeline: Pipeline, keep_trials: boo
     for _, module in jobs + trials:
         pipeline.lower_tensors(module)
         in_stored_layouts(model, module)
+    for scope, module in jobs + trials:
+        if scope.function is not None:
+            share_derived_weights(model, module)
 
     variables = take_variables(model)
     program, weights = store_program(model)

@@ -10,11 +10,13 @@ from befit.formats.model.layout import Variable
 from befit.formats.model.reader import ModelFile
 from befit.ir import Builder, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr
 from befit.ir.dtypes import tensor_bytes
+from befit.ir.symbols import symbols_of, unused_name
 
 _WEIGHT = "befit.weight"
 """The target of a custom call that stands for the bytes of the weights from `befit.offset` on."""
 _OFFSET = "befit.offset"
-_SMALLEST_WEIGHT = 1024
+_SMALLEST_WEIGHT = 1 << 10
+_SMALLEST_SHARED = 16 << 10
 
 
 def take_variables(module: Module) -> dict[str, Variable]:
@@ -28,12 +30,30 @@ def take_variables(module: Module) -> dict[str, Variable]:
     return variables
 
 
+def share_derived_weights(module: Module, lowered: Module) -> None:
+    """Add the large constants of one specialisation to the module, in a function that nothing calls.
+
+    Other shapes will mostly derive the same ones, such as weights with a scale folded in, and then find them stored.
+    """
+    holder = func.create(unused_name("derived_weights", symbols_of(module)), private=True)
+    for op in lowered.walk():
+        if _large_constant(op, _SMALLEST_SHARED):
+            holder.body.append(Operation(op.name, (), [op.result.type], dict(op.attributes)))
+    if holder.body.first:
+        func.return_(Builder(holder.body))
+        module.body.append(holder)
+
+
+def _large_constant(op: Operation, size: int) -> DenseElementsAttr | None:
+    value = op.attributes.get("value") if op.name == "stablehlo.constant" else None
+    return value if isinstance(value, DenseElementsAttr) and len(value.data) >= size else None
+
+
 def store_program(module: Module) -> tuple[bytes, Pool]:
     """The module's large constants move to the pool."""
     weights = Pool()
     for op in module.walk():
-        value = op.attributes.get("value") if op.name == "stablehlo.constant" else None
-        if isinstance(value, DenseElementsAttr) and len(value.data) >= _SMALLEST_WEIGHT:
+        if value := _large_constant(op, _SMALLEST_WEIGHT):
             attributes = {"call_target_name": StringAttr(_WEIGHT), _OFFSET: IntegerAttr(weights.add(value))}
             op.replace(Builder.ahead_of(op).create("stablehlo.custom_call", (), [op.result.type], attributes).results)
     return b"".join(write_artifact(module, mixed=True)), weights
