@@ -114,7 +114,7 @@ def _plus_half(bits: Register, dropped: int) -> Register:
 
 
 def reduce_precision(bits: Register, source: Layout, exponent_bits: int, mantissa_bits: int) -> Register:
-    """Rounds the bits of a float to narrower fields, which have no subnormals."""
+    """Rounds the bits of an IEEE float to narrower fields, which have no subnormals."""
     size = bits & source.sign - 1
     rounded = size
     if (dropped := source.mantissa_bits - mantissa_bits) > 0:
@@ -123,4 +123,5 @@ def reduce_precision(bits: Register, source: Layout, exponent_bits: int, mantiss
         exponent = rounded.lshr(source.mantissa_bits) + (source.least_exponent - 1)
         bias = (1 << exponent_bits - 1) - 1
         rounded = (exponent <= -bias).select(0, (exponent > bias).select(source.overflow, rounded))
-    return (size > source.largest).select(bits, rounded | bits & source.sign)
+    nan = bits if mantissa_bits else bits.like(source.overflow)  # without a mantissa, NaN cannot be told from infinity
+    return (size > source.overflow).select(nan, rounded | bits & source.sign)

@@ -20,7 +20,7 @@ def _without_reflections(hlo: Hlo, op: Operation) -> list[Value] | None:
     if not a.tensor.size or len(a.shape) < 2 or a.type is not op.results[0].type:
         return None
     if call[1].endswith("gqr"):
-        known = [hlo.broadcast_to(hlo.constant(np.eye(*a.shape[-2:]), a.element), a.shape)]
+        known = [hlo.broadcast_to(hlo.constant(np.eye(a.shape[-2], a.shape[-1]), a.element), a.shape)]
     elif a.shape[-2:] != (1, 1):
         return None
     else:
