@@ -82,7 +82,7 @@ GRAPH_NODES = 500_000
 """Nodes of one TensorFlow function, once its calls are inlined and its loops of changing shape unrolled."""
 
 DYNAMIC_CALL_DEPTH = 100
-"""Functions with dynamic shapes that call one another."""
+"""Calls and regions around a call of a function with dynamic shapes."""
 
 DIMENSION_LIST = 1024
 """The integers in an attribute of a VHLO op that lists dimensions, sizes or strides."""

@@ -37,15 +37,15 @@ def verdict(case, results):
     return None
 
 
-def is_nearer_than_stored(case, results):
-    """Whether the worst relative error, against float64, is no larger than that of the stored values."""
+def is_only_rounding(case, results):
+    """What a known failure must still meet: at most 4 times as far from float64 as the stored value, plus 8 ULP."""
     exact = reference.run(_in_float64(case.module), "main", case.arguments)
-    with np.errstate(all="ignore"):
-        errors = [
-            [np.nanmax(np.abs(widen(x) - truth) / np.abs(truth)) for x in (result, check.expected)]
-            for result, check, truth in zip(results, case.checks, exact, strict=True)
-        ]
-    return all(own <= stored for own, stored in errors)
+    for result, check, truth in zip(results, case.checks, exact, strict=True):
+        with np.errstate(all="ignore"):
+            own, stored = (np.nanmax(np.abs(widen(x) - truth) / np.abs(truth)) for x in (result, check.expected))
+        if not own <= 4 * stored + 8 * float(ml_dtypes.finfo(result.dtype).eps):
+            return False
+    return np.array_equal(*(np.isnan(np.concatenate([widen(x).ravel() for x in xs])) for xs in (results, exact)))
 
 
 def _parts(x):

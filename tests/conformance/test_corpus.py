@@ -4,7 +4,7 @@ import pytest
 
 from tests.conformance.cases import read_cases
 from tests.conformance.engines import ENGINES
-from tests.conformance.judge import is_nearer_than_stored, verdict
+from tests.conformance.judge import is_only_rounding, verdict
 from tests.known_failures import KNOWN_FAILURES
 
 SHARDS = 16
@@ -20,6 +20,6 @@ def test_stablehlo_suite(corpora, suite, shard):
             results = engine(case.module, case.arguments)
             if fault := verdict(case, results):
                 faults[case.name] = f"{name}: {fault}"
-                assert is_nearer_than_stored(case, results), f"{case.name}, {name}: {fault}"
+                assert is_only_rounding(case, results), f"{case.name}, {name}: {fault}"
     assert cases
     assert faults.keys() == {case.name for case in cases} & KNOWN_FAILURES.keys(), faults

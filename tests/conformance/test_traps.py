@@ -69,6 +69,12 @@ TRAPS = {
         i64([-1, 3, 2**63 - 1, -(2**63)]),
         f32([1, 3, 3, 1]),
     ),
+    "collapsed slice of nothing": (
+        lambda h, x, at: h.gather(x, at, ROWS, [0]),
+        f32(range(99)),
+        i32([99, 2]),
+        f32([98, 2]),
+    ),
     "unsigned start": (lambda h, x, at: h.dynamic_slice(x, [at], [2]), f32([1, 2, 3]), u64(2**64 - 1), f32([2, 3])),
     "slice of a slice": (
         lambda h, x, at: h.dynamic_slice(h.dynamic_slice(x, [at], [3]), [at], [2]),

@@ -108,6 +108,10 @@ def _per_feature(op: Operation, x: Array) -> tuple[tuple[int, ...], float]:
     return axes, op.get("epsilon", FloatAttr).value
 
 
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes))
+
+
 def _batch_norm_inference(op: Operation, x: Array, *parameters: Array) -> Array:
     axes, epsilon = _per_feature(op, x)
     scale, offset, mean, variance = (np.expand_dims(parameter, axes) for parameter in parameters)
@@ -116,14 +120,16 @@ def _batch_norm_inference(op: Operation, x: Array, *parameters: Array) -> Array:
 
 def _batch_norm_training(op: Operation, x: Array, scale: Array, offset: Array) -> list[Array]:
     axes, _ = _per_feature(op, x)
-    return [_batch_norm_inference(op, x, scale, offset, x.mean(axes), x.var(axes)), x.mean(axes), x.var(axes)]
+    mean = _mean(x, axes)
+    statistics = [mean.ravel(), _mean((x - mean) ** 2, axes).ravel()]
+    return [_batch_norm_inference(op, x, scale, offset, *statistics), *statistics]
 
 
 def _batch_norm_grad(op: Operation, x: Array, *others: Array) -> list[Array]:
     (axes, epsilon), gradient = _per_feature(op, x), others[3]
     scale, mean, variance = (np.expand_dims(parameter, axes) for parameter in others[:3])
     normal = (x - mean) / np.sqrt(variance + epsilon)
-    centred = gradient - gradient.mean(axes, keepdims=True) - normal * (gradient * normal).mean(axes, keepdims=True)
+    centred = gradient - _mean(gradient, axes) - normal * _mean(gradient * normal, axes)
     return [centred * scale / np.sqrt(variance + epsilon), (gradient * normal).sum(axes), gradient.sum(axes)]
 
 

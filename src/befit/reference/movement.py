@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from befit.dialects.stablehlo.inference.indexing import index_select_axes
 from befit.dialects.stablehlo.windows import dilated
 from befit.ir import DenseElementsAttr, Operation
 from befit.ir.dtypes import Array
@@ -59,7 +60,7 @@ def _dynamic_update_slice(op: Operation, x: Array, update: Array, *starts: Array
 
 
 def _torch_index_select(op: Operation, x: Array, indices: Array) -> Array:
-    axis, batches = op.integer("dim") % x.ndim, op.integer("batch_dims")
+    axis, batches = index_select_axes(op)
     clamped = np.clip(as_indices(indices), 0, x.shape[axis] - 1)
     taken = [np.take(x[batch], clamped[batch], axis - batches) for batch in np.ndindex(x.shape[:batches])]
     return np.array(taken, x.dtype).reshape(x.shape[:axis] + indices.shape[batches:] + x.shape[axis + 1 :])

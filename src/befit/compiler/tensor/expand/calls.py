@@ -73,6 +73,8 @@ def _exact_top_k(hlo: Hlo, op: Operation, comparator: Operation) -> list[Value]:
     if not isinstance(axis, IntegerAttr) or len(comparator.body.arguments) != 2 * len(inputs):
         raise op.error("needs a reduction dimension, and a comparator for its inputs")
     ordered = hlo.sort(inputs, axis.value, lambda inner, *pairs: inner.inline(comparator.body, pairs))
-    return [
-        hlo.slice_along(value, axis.value, 0, result.shape[axis.value]) for value, result in zip(ordered, op.results)
-    ]
+    count = dict(enumerate(op.results[0].shape)).get(axis.value, 0)
+    results = [hlo.slice_along(value, axis.value, 0, count) for value in ordered]
+    if [value.type for value in results] != [result.type for result in op.results]:
+        raise op.error("needs results that are its inputs, cut short along the reduction dimension")
+    return results

@@ -4,7 +4,17 @@ import re
 
 from befit.dialects import flow
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import UNKNOWN, CallSiteLocation, ComplexType, Location, Operation, TensorType
+from befit.ir import (
+    UNKNOWN,
+    CallSiteLocation,
+    ComplexType,
+    FloatType,
+    IntegerType,
+    Location,
+    Operation,
+    TensorType,
+    Type,
+)
 from befit.ir.locations import error_at
 from befit.ir.symbols import is_public
 
@@ -57,17 +67,18 @@ def require_core(function: Operation, called_at: Location) -> None:
     for op in reversed(ops):  # the op that could not be expanded comes after the glue that feeds it
         for value in (*op.operands, *op.results):
             type = value.type
-            is_complex = isinstance(type, TensorType) and isinstance(type.element, ComplexType)
-            if (
-                op.name not in CORE
-                or not isinstance(type, TensorType)
-                or (is_complex and op.name not in _MAY_BE_COMPLEX)
-            ):
+            if op.name not in CORE or not isinstance(type, TensorType) or not _takes(op, type.element):
                 raise op.error(f"is not supported on {type}")
             if not type.is_static:
                 raise op.error(f"works on {type}, whose shape does not follow from the shapes of the arguments")
         if op.name not in CORE:
             raise op.error("is not supported")
+
+
+def _takes(op: Operation, element: Type) -> bool:
+    return (
+        op.name in _MAY_BE_COMPLEX if isinstance(element, ComplexType) else isinstance(element, IntegerType | FloatType)
+    )
 
 
 def _advice(name: str) -> str | None:

@@ -6,7 +6,8 @@ from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width, kind_of
 from befit.dialects.stablehlo.formula import Term, sqrt, terms
-from befit.ir import F32, I1, FloatAttr, IntegerType, Operation, Type, Value
+from befit.dialects.stablehlo.inference.indexing import index_select_axes
+from befit.ir import F32, I1, DenseArrayAttr, FloatAttr, IntegerType, Operation, Type, Value
 from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
@@ -17,12 +18,21 @@ def _broadcast(hlo: Hlo, op: Operation) -> Value:
     return hlo.broadcast_to(op.operands[0], op.result.shape)
 
 
+@RULES.on("stablehlo.gather")
+def _gather_from_inside(hlo: Hlo, op: Operation) -> Value | None:
+    """A collapsed dimension may have slices of size 0. Its start is then clamped to one past the end, and read."""
+    source, sizes = op.operands[0], op.integers("slice_sizes")
+    if 0 not in sizes or not op.result.tensor.size:
+        return None
+    if not source.tensor.size:
+        return hlo.full_like(op.result, 0)
+    return hlo.like(op, op.operands, slice_sizes=DenseArrayAttr.of(max(size, 1) for size in sizes))[0]
+
+
 @RULES.on("stablehlo.torch_index_select")
 def _torch_index_select(hlo: Hlo, op: Operation) -> Value:
     source, indices = op.operands
-    rank, index_rank = len(source.shape), len(indices.shape)
-    axis, batches = op.integer("dim"), op.integer("batch_dims")
-    axis, batches = axis + rank * (axis < 0), batches + index_rank * (batches < 0)
+    rank, index_rank, (axis, batches) = len(source.shape), len(indices.shape), index_select_axes(op)
     offsets = (*range(batches, axis), *range(axis + index_rank - batches, rank - 1 + index_rank - batches))
     numbers = GatherDimensions(offsets, (axis,), tuple(range(batches)), tuple(range(batches)), (axis,), index_rank)
     sizes = [min(size, 1) if at < batches or at == axis else size for at, size in enumerate(source.shape)]

@@ -54,4 +54,7 @@ def _einsum(hlo: Hlo, op: Operation) -> Value:
         axes = [tuple(map(side.index, group)) for group in (batch, contracted) for side in (letters, others)]
         result = hlo.dot_general(result, rhs, DotDimensions(*axes))
         letters = "".join(batch + [letter for letter in letters + others if letter not in shared])
-    return hlo.transpose(result, map(letters.index, wanted))
+    result = hlo.transpose(result, map(letters.index, wanted))
+    if result.type is not op.result.type:
+        raise op.error(f"declares the result {op.result.type}, but '{formula}' gives {result.type}")
+    return result

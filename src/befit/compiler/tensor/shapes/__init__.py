@@ -91,7 +91,8 @@ class _Refinement:
         self._functions[name] = self._module.body.append(copy)
         return copy
 
-    def _block(self, block: Block, types: Sequence[Type]) -> list[Type]:
+    def _block(self, block: Block, types: Sequence[Type]) -> None:
+        self._depth += 1
         for argument, type in zip(block.arguments, types, strict=True):
             argument.type = type
         op = block.first
@@ -103,7 +104,7 @@ class _Refinement:
             else:
                 op.replace(replacement)
                 op = previous.next if previous else block.first
-        return [value.type for value in block.terminator.operands]
+        self._depth -= 1
 
     def _replacement(self, op: Operation) -> Sequence[Value] | None:
         hlo = Hlo.ahead_of(op)
@@ -151,13 +152,11 @@ class _Refinement:
         types = tuple(value.type for value in op.operands)
         key = name, types, tuple(None if array is None else array.tobytes() for array in known)
         if key not in self._copies:
-            if self._depth == limits.DYNAMIC_CALL_DEPTH:
-                raise op.error(f"is recursive, or lies more than {limits.DYNAMIC_CALL_DEPTH} calls deep")
+            if self._depth > limits.DYNAMIC_CALL_DEPTH:
+                raise op.error(f"is recursive, or lies inside more than {limits.DYNAMIC_CALL_DEPTH} calls and regions")
             copy = self._copy(self._functions[name])
             self._known.update((value, x) for value, x in zip(copy.body.arguments, known) if x is not None)
-            self._depth += 1
             self._block(copy.body, types)
-            self._depth -= 1
             func.retype(copy)
             self._copies[key] = copy
         copy = self._copies[key]

@@ -105,10 +105,25 @@ def _scatter(op: Operation) -> list[TensorType]:
     return [TensorType(shape, element) for element in reducer_elements(op, 0, inputs)]
 
 
+def index_select_axes(op: Operation) -> tuple[int, int]:
+    """The indexed dimension and the number of batch dimensions, either of which may count from the end."""
+    axis, batches = op.integer("dim"), op.integer("batch_dims")
+    return axis + len(op.operands[0].shape) * (axis < 0), batches + len(op.operands[1].shape) * (batches < 0)
+
+
+def _torch_index_select(op: Operation) -> TensorType:
+    (source, indices), (axis, batches) = op.operands, index_select_axes(op)
+    require_kind(op, indices, "signed unsigned")
+    require(op, 0 <= batches <= axis < len(source.shape), "a dimension of its operand, after the batch dimensions")
+    require(op, shapes_agree(source.shape[:batches], indices.shape[:batches]), "batch dimensions of equal sizes")
+    return TensorType(source.shape[:axis] + indices.shape[batches:] + source.shape[axis + 1 :], source.element)
+
+
 RULES: dict[str, Rule] = {
     "dynamic_gather": _gather,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,
     "scatter": _scatter,
+    "torch_index_select": _torch_index_select,
 }

@@ -56,6 +56,7 @@ def _convolution(op: Operation) -> TensorType:
     require(op, outputs == DYNAMIC or outputs % (feature_groups * batch_groups) == 0, "outputs that its groups divide")
     positions = window_of(op).positions(tuple(lhs[axis] for axis in numbers.input_spatial_dimensions))
     is_padding_known = len(op.operands) == 2
+    require(op, is_padding_known or shapes_agree(op.operands[2].shape, (len(positions), 2)), "a pair of paddings each")
     sizes = {
         numbers.output_batch_dimension: batch if batch == DYNAMIC else batch // batch_groups,
         numbers.output_feature_dimension: outputs,

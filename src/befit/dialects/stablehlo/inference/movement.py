@@ -114,7 +114,20 @@ def _sized_by_last_operand(static: Rule) -> Rule:
 def _cut_by_last_three_operands(op: Operation) -> TensorType:
     _require_sizes(op, op.operands[-3:])
     require(op, op.operands[0].tensor.rank == op.result.tensor.rank, "a result of its operand's rank")
+    require(op, not any(fill.shape for fill in op.operands[1:-3]), "a padding value of rank 0")
     return TensorType(op.result.shape, common_element(op, op.operands[:-3]))
+
+
+def _rng(op: Operation) -> TensorType:
+    _require_sizes(op, op.operands[2:])
+    require_kind(op, op.operands[0], "boolean signed unsigned float")
+    require(op, not op.operands[0].shape and not op.operands[1].shape, "bounds of rank 0")
+    return TensorType(op.result.shape, common_element(op, op.operands[:2]))
+
+
+def _rng_bit_generator(op: Operation) -> list[Type]:
+    require_kind(op, op.results[1], "signed unsigned float")
+    return [op.operands[0].type, op.results[1].type]
 
 
 def _get_tuple_element(op: Operation) -> Type:
@@ -141,6 +154,8 @@ RULES: dict[str, Rule] = {
     "real_dynamic_slice": _cut_by_last_three_operands,
     "reshape": _reshape,
     "reverse": _reverse,
+    "rng": _rng,
+    "rng_bit_generator": _rng_bit_generator,
     "slice": _slice,
     "transpose": _transpose,
     "tuple": lambda op: TupleType(tuple(value.type for value in op.operands)),
