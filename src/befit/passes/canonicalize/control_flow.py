@@ -125,6 +125,11 @@ def forward_unchanged_state(builder: Builder, op: Operation) -> Sequence[Value] 
     return [results.get(at, value) for at, value in enumerate(initial)]
 
 
+@RULES.on("scf.for")
+def drop_empty_loop(builder: Builder, op: Operation) -> Sequence[Value] | None:
+    return () if not op.results and op.body.first is op.body.last else None
+
+
 @RULES.on("scf.while")
 def skip_loop_that_never_repeats(builder: Builder, op: Operation) -> Sequence[Value] | None:
     never = integer_of(op.body.terminator.operands[0]) == 0
