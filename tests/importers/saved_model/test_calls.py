@@ -1,4 +1,4 @@
-"""A compiled SavedModel is called as the restored object is. The models are in `fixtures/tensorflow/object_cases.py`."""
+"""A SavedModel is called as the restored object is. The models are in `fixtures/tensorflow/object_cases.py`."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor

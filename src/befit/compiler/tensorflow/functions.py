@@ -3,12 +3,12 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
-from befit.compiler.tensorflow.interpreter import Interpreter, Lowering, unused_ops
+from befit.compiler.tensorflow.interpreter import DataDependent, Interpreter, Lowering, unused_ops
 from befit.compiler.tensorflow.rules import RULES
 from befit.dialects import func, tf
 from befit.dialects.iree_input import EXPORTED_NAMES
 from befit.errors import Error
-from befit.ir import ArrayAttr, Block, DictionaryAttr, Module, Operation, Region, StringAttr, TensorType, Type
+from befit.ir import DYNAMIC, ArrayAttr, Block, DictionaryAttr, Module, Operation, Region, StringAttr, TensorType, Type
 from befit.ir.symbols import Symbols, is_public
 
 _NODES_NAMED = 3
@@ -33,6 +33,7 @@ def lower_tensorflow(module: Module, argument_types: Mapping[str, Sequence[Type]
             if all(isinstance(type, TensorType) and type.is_static for type in types):
                 _lower(entry, types, symbols)
             else:
+                _check_for_data_dependence(entry, symbols)
                 kept.update(reached)
         except Error as error:
             if given is not None:
@@ -81,10 +82,29 @@ def _check_support(entry: Operation, reached: list[Operation]) -> None:
         raise Error("uses what befit does not support:" + "".join(f"\n  {line}" for line in lines))
 
 
-def _lower(function: Operation, types: Sequence[Type], symbols: Symbols) -> None:
+def _check_for_data_dependence(entry: Operation, symbols: Symbols) -> None:
+    """Try the graph at some size. Most failures may be the fault of that size, but this one is not."""
+    declared = func.type_of(entry).inputs
+    ranked = [type for type in declared if isinstance(type, TensorType)]
+    if len(ranked) == len(declared):
+        types = [TensorType(tuple(1 if size == DYNAMIC else size for size in t.shape), t.element) for t in ranked]
+        try:
+            _lowered_body(entry, types, symbols)
+        except DataDependent:
+            raise
+        except Error:
+            pass
+
+
+def _lowered_body(function: Operation, types: Sequence[Type], symbols: Symbols) -> Block:
     block = Block(types)
     builder = Lowering(block, Interpreter(RULES, symbols), location=function.location)
     func.return_(builder, map(builder.tensor, builder.call(function, block.arguments)))
+    return block
+
+
+def _lower(function: Operation, types: Sequence[Type], symbols: Symbols) -> None:
+    block = _lowered_body(function, types, symbols)
     function.regions = (Region([block]),)
     function.regions[0].parent = function
     for op in unused_ops(block):

@@ -1,5 +1,6 @@
-"""Resizing. Along each axis, an output pixel is a weighted sum of a few input pixels, which are worked out here.
+"""Resizing and cropping images, and adjusting their colours.
 
+Along each axis of a resize, an output pixel is a weighted sum of a few input pixels, which are worked out here.
 Positions are computed in float32 as TensorFlow computes them, since rounding decides which pixel is nearest.
 """
 
@@ -10,7 +11,9 @@ import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.rules.indexing import take
+from befit.compiler.tensorflow.rules.reductions import mean
 from befit.compiler.tensorflow.table import Rules
+from befit.dialects.stablehlo.formula import Term, apply, where
 from befit.ir import F32, I32, Value
 from befit.ir.dtypes import Array
 
@@ -162,3 +165,54 @@ def _scale_and_translate(
         return _normalized(pixels, np.where((centres < 0) | (centres > size), 0, weights), size)
 
     return _resample(b, x, sizes, taps)
+
+
+@rules.op("CropAndResize")
+def _crop_and_resize(
+    b: Lowering,
+    images: Value,
+    boxes: Value,
+    sources: Value,
+    sizes: list[int],
+    *,
+    method: str = "bilinear",
+    extrapolation_value: float = 0.0,
+) -> Value:
+    """A box is (top, left, bottom, right) as fractions of its source image. Here the positions are data."""
+    _, height, width, channels = images.shape
+    shape = (boxes.shape[0], *sizes)
+    pixels = b.reshape(b.convert(images, F32), (-1, channels))
+
+    def positions(axis: int, size: int) -> Term:
+        edges = (b.reshape(b.slice_along(boxes, 1, at, at + 1), shape[:1]) for at in (axis, axis + 2))
+        start, end = (Term(b, b.broadcast_in_dim(edge, shape, [0])) for edge in edges)
+        if sizes[axis] == 1:
+            return 0.5 * (start + end) * (size - 1)
+        step = (end - start) * (size - 1) / (sizes[axis] - 1)
+        return start * (size - 1) + Term(b, b.iota(shape, axis + 1, F32)) * step
+
+    def per_channel(term: Term) -> Term:
+        return Term(b, b.broadcast_in_dim(term.value, (*shape, channels), range(3)))
+
+    def pixel(y: Term, x: Term) -> Term:
+        row, column = (Term(b, b.convert(term.value, I32)) for term in (y, x))
+        index = (Term(b, b.broadcast_in_dim(sources, shape, [0])) * height + row) * width + column
+        return Term(b, take(b, pixels, index.value, 0))
+
+    def between(at: Term, sample: Callable[[Term], Term]) -> Term:
+        if method == "nearest":
+            return sample(apply("round_nearest_afz", at))
+        before = sample(low := apply("floor", at))
+        return before + (sample(apply("ceil", at)) - before) * per_channel(at - low)
+
+    ys, xs = positions(0, height), positions(1, width)
+    inside = (ys >= 0) & (ys <= height - 1) & (xs >= 0) & (xs <= width - 1)
+    return where(
+        per_channel(inside), between(ys, lambda y: between(xs, lambda x: pixel(y, x))), extrapolation_value
+    ).value
+
+
+@rules.op("AdjustContrastv2")
+def _contrast(b: Lowering, images: Value, factor: Value) -> Value:
+    average = mean(b, images, [-3, -2], keep_dims=True)
+    return b.add(b.multiply(b.subtract(images, average), b.convert(factor, images.element)), average)

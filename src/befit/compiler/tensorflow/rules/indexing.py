@@ -7,14 +7,14 @@ Otherwise a gather gives NaN, or 0 where there is no NaN, and a scatter drops th
 import math
 from collections.abc import Sequence
 
-import ml_dtypes
 import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.reductions import identity_of
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from befit.dialects.stablehlo.builder import Body, Hlo
-from befit.ir import I1, I32, FloatType, Type, Value
+from befit.ir import I1, I32, I64, FloatType, Type, Value
 from befit.ir.dtypes import Array, dtype_of
 
 rules = Rules()
@@ -121,13 +121,26 @@ def _scatter_into_zeros(b: Lowering, indices: Value, updates: Value, shape: list
 def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) -> Value:
     """An empty segment of a minimum or a maximum gives the last finite number."""
     dtype = dtype_of(data.element)
+    combine: Body
     if kind in ("Min", "Max"):
-        bounds = ml_dtypes.finfo(dtype) if isinstance(data.element, FloatType) else np.iinfo(dtype)
-        combine, initial = (Hlo.minimum, bounds.max) if kind == "Min" else (Hlo.maximum, bounds.min)
+        combine = Hlo.minimum if kind == "Min" else Hlo.maximum
+        initial = identity_of(combine, data.element)
+        if isinstance(data.element, FloatType):
+            initial = float(np.nextafter(dtype.type(initial), dtype.type(0)))
     else:
         combine, initial = (Hlo.add, 0) if kind == "Sum" else (Hlo.multiply, 1)
     start = b.full((count, *data.shape[len(segments.shape) :]), initial, data.element)
     return scatter_slices(b, start, b.reshape(segments, (*segments.shape, 1)), data, combine)
+
+
+@rules.family({"SegmentSum": "Sum", "SegmentProd": "Prod"})
+def _sorted_segments(kind: str, b: Lowering, data: Value, segments: Value) -> Value:
+    return _segments(kind, b, data, segments, max(b.integers(segments), default=-1) + 1)
+
+
+@rules.op("Bincount")
+def _flat_bincount(b: Lowering, values: Value, size: int, weights: Value) -> Value:
+    return _bincount(b, b.reshape(values, [values.tensor.size]), size, weights)
 
 
 @rules.op("DenseBincount")
@@ -164,6 +177,15 @@ def _search_sorted(direction: str, b: Lowering, rows: Value, values: Value, *, o
     return count
 
 
+@rules.op("InTopKV2")
+def _in_top_k(b: Lowering, scores: Value, targets: Value, k: Value) -> Value:
+    """Ties count in the target's favour. A score that is not finite, or a target out of range, gives false."""
+    own = gather(b, scores, b.reshape(targets, (*targets.shape, 1)), 1, batch_dims=1)
+    ahead = b.sum(b.convert(b.compare("GT", scores, own), k.element), [1])
+    finite = b.and_(b.apply("is_finite", scores), b.apply("is_finite", own))
+    return b.and_(b.compare("LT", ahead, k), b.reduce([finite], [True], [1], Hlo.and_)[0])
+
+
 @rules.op("ReverseSequence")
 def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
     order = [batch_dim, seq_dim, *(at for at in range(len(x.shape)) if at not in (batch_dim, seq_dim))]
@@ -192,3 +214,9 @@ def _stitch(b: Lowering, *operands: Value) -> Value:
 def _list_difference(b: Lowering, x: Array, y: Array, *, out_idx: Type = I32) -> list[Value]:
     kept = np.flatnonzero(~np.isin(x, y))
     return [b.constant(x[kept]), b.constant(kept, out_idx)]
+
+
+@rules.op("Where")
+def _true_positions(b: Lowering, mask: Array) -> Value:
+    """`tf.repeat` and `tf.boolean_mask` write this, often for a mask that follows from shapes alone."""
+    return b.constant(np.argwhere(mask), I64)

@@ -1,5 +1,6 @@
 """Products, triangles and diagonals of matrices, factorisations, and Fourier transforms."""
 
+import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -133,6 +134,18 @@ def _diagonal(b: Lowering, x: Value, k: list[int], fill: Value) -> Value:
     offset, (*batch, rows, columns) = _single_diagonal(b, k), x.shape
     places = [row * columns + row + offset for row in range(rows) if 0 <= row + offset < columns]
     return take(b, b.reshape(x, (*batch, rows * columns)), b.constant(places, I32), len(batch))
+
+
+@rules.op("Diag")
+def _tensor_from_diagonal(b: Lowering, x: Value) -> Value:
+    matrix = _from_diagonal(b, b.reshape(x, [x.tensor.size]), [0], -1, -1, b.full((), 0, x.element))
+    return b.reshape(matrix, x.shape * 2)
+
+
+@rules.op("DiagPart")
+def _tensor_diagonal(b: Lowering, x: Value) -> Value:
+    shape = x.shape[: len(x.shape) // 2]
+    return b.reshape(_diagonal(b, b.reshape(x, [math.prod(shape)] * 2), [0], x), shape)
 
 
 @rules.op("Cholesky")

@@ -109,6 +109,17 @@ def _running(
     return b.convert(totals, x.element)
 
 
+@rules.op("CumulativeLogsumexp")
+def _running_logsumexp(b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return _running(_log_add_exp, b, x, axis, exclusive=exclusive, reverse=reverse)
+
+
+def _log_add_exp(hlo: Hlo, x: Value, y: Value) -> Value:
+    high, low = hlo.maximum(x, y), hlo.minimum(x, y)
+    total = hlo.add(high, hlo.apply("log_plus_one", hlo.apply("exponential", hlo.subtract(low, high))))
+    return hlo.select(hlo.compare("EQ", low, -math.inf), high, total)
+
+
 @rules.op("TopKV2")
 def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
     if not 0 <= k <= x.shape[-1]:
