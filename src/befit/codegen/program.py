@@ -5,15 +5,17 @@ from dataclasses import dataclass
 from befit.codegen import kernels
 from befit.codegen.driver import Linkage, emit_entry, emit_function
 from befit.codegen.llvm import Unit
-from befit.codegen.objects import compile_object
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
+from befit.codegen.workers import compile_objects
 from befit.dialects import flow, func, stream
 from befit.ir import Operation
 from befit.ir.symbols import Symbols
 
-_KERNEL_UNITS = 4
+_KERNEL_UNITS = 8
 """Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
+
+_KERNELS_TO_A_UNIT = 3
 
 _INLINED_DISPATCHES = 256
 """LLVM's time grows with the square of the number of loops that are inlined into one function."""
@@ -28,7 +30,7 @@ class NativeCode:
 
 def generate(module: Operation, target: Target, timers: Timers | None = None) -> NativeCode:
     units, symbols = emit_units(module, target, timers)
-    return NativeCode([compile_object(unit.text(), target) for unit in units], symbols)
+    return NativeCode(compile_objects([unit.text() for unit in units], target), symbols)
 
 
 def emit_units(module: Operation, target: Target, timers: Timers | None = None) -> tuple[list[Unit], dict[str, str]]:
@@ -44,7 +46,7 @@ def emit_units(module: Operation, target: Target, timers: Timers | None = None) 
             entries[func.name_of(function)] = emit_entry(main, function, linkage)
     inlined = _inlined_kernels(linkage)
     large = [kernel for kernel in linkage.kernels if kernel not in inlined]
-    others = [Unit() for _ in large[:_KERNEL_UNITS]]
+    others = [Unit() for _ in large[::_KERNELS_TO_A_UNIT][:_KERNEL_UNITS]]
     homes = {kernel: others[number % len(others)] for number, kernel in enumerate(large)}
     for kernel, symbol in linkage.kernels.items():
         kernels.emit_kernel(homes.get(kernel, main), target, kernel, symbol, kernel in homes)
