@@ -31,7 +31,8 @@ def function(body):
         (function("%a = arith.addi %a, %x : i32\nreturn"), "does not dominate"),
         (
             function(
-                "cf.cond_br %c, ^a, ^b\n^a: %y = arith.addi %x, %x : i32\ncf.br ^b\n^b: %z = arith.addi %y, %y : i32\nreturn"
+                "cf.cond_br %c, ^a, ^b\n^a: %y = arith.addi %x, %x : i32\ncf.br ^b\n"
+                "^b: %z = arith.addi %y, %y : i32\nreturn"
             ),
             "does not dominate",
         ),

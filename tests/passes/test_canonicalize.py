@@ -27,19 +27,23 @@ def canonical(source):
         ("%0 = arith.constant 0 : i32\n%r = arith.addi %0, %x : i32\nreturn %r", "return %x"),
         ("%r = arith.xori %x, %x : i32\nreturn %r", "%r = arith.constant 0 : i32\nreturn %r"),
         (
-            "%2 = arith.constant 2 : i32\n%a = arith.addi %x, %2 overflow<nsw> : i32\n%r = arith.addi %2, %a : i32\nreturn %r",
+            "%2 = arith.constant 2 : i32\n%a = arith.addi %x, %2 overflow<nsw> : i32\n"
+            "%r = arith.addi %2, %a : i32\nreturn %r",
             "%4 = arith.constant 4 : i32\n%r = arith.addi %x, %4 : i32\nreturn %r",
         ),
         (
-            "%a = unrealized_conversion_cast %x : i32 to f32\n%r = unrealized_conversion_cast %a : f32 to i32\nreturn %r",
+            "%a = unrealized_conversion_cast %x : i32 to f32\n"
+            "%r = unrealized_conversion_cast %a : f32 to i32\nreturn %r",
             "return %x",
         ),
         (
-            '%t = arith.constant true\ncf.assert %t, ""\ncf.cond_br %t, ^a(%x : i32), ^a(%y : i32)\n^a(%r: i32): return %r',
+            '%t = arith.constant true\ncf.assert %t, ""\ncf.cond_br %t, ^a(%x : i32), ^a(%y : i32)\n"
+            "^a(%r: i32): return %r',
             "return %x",
         ),
         (
-            "%k = arith.constant -1 : i8\ncf.switch %k : i8, [default: ^a(%x : i32), 255: ^a(%y : i32)]\n^a(%r: i32): return %r",
+            "%k = arith.constant -1 : i8\ncf.switch %k : i8, [default: ^a(%x : i32), 255: ^a(%y : i32)]\n"
+            "^a(%r: i32): return %r",
             "return %y",
         ),
         (
@@ -47,7 +51,8 @@ def canonical(source):
             "%r = arith.select %c, %x, %y : i32\nreturn %r",
         ),
         (
-            '%t = arith.constant false\nscf.if %t { "d.never"() : () -> () } else { "d.always"() : () -> () }\nreturn %x',
+            '%t = arith.constant false\nscf.if %t { "d.never"() : () -> () } else { "d.always"() : () -> "
+            "() }\nreturn %x',
             '"d.always"() : () -> ()\nreturn %x',
         ),
         (
@@ -96,7 +101,8 @@ def test_float_identities_respect_signed_zeros_and_nan(name, constant, is_droppe
 
 
 def test_a_cycle_in_a_graph_ends():
-    source = '%k = arith.constant 0 : i32\n%a = arith.addi %b, %k : i32\n%b = arith.addi %a, %k : i32\n"d.use"(%a) : (i32) -> ()'
+    source = '%k = arith.constant 0 : i32\n%a = arith.addi %b, %k : i32\n%b = arith.addi %a, %k : i32\n"
+    ""d.use"(%a) : (i32) -> ()'
     assert canonical(source).count("addi") == 1
 
 
@@ -109,7 +115,10 @@ def test_scalars_fold_as_in_mlir():
     from iree.compiler.passmanager import PassManager
 
     choose, lines = random.Random(0), []
-    integer = "addi subi muli andi ori xori maxsi minsi maxui minui divsi divui ceildivui floordivsi remsi remui shli shrsi shrui"
+    integer = (
+        "addi subi muli andi ori xori maxsi minsi maxui minui divsi divui ceildivui floordivsi "
+        "remsi remui shli shrsi shrui"
+    )
     for n in range(600):
         if n % 3:
             type, name = "i8", choose.choice([*integer.split(), "cmpi slt,", "cmpi uge,", "cmpi ne,"])

@@ -51,7 +51,10 @@ def test_cse_reuses_only_what_dominates():
 
 
 def test_cse_compares_regions():
-    reduce = "stablehlo.reduce(%x init: %z) applies stablehlo.{} across dimensions = [0] : (tensor<2xf32>, tensor<f32>) -> tensor<f32>"
+    reduce = (
+        "stablehlo.reduce(%x init: %z) applies stablehlo.{} across dimensions = [0] : "
+        "(tensor<2xf32>, tensor<f32>) -> tensor<f32>"
+    )
     lines = "\n".join(f"%r{n} = {reduce.format(name)}" for n, name in enumerate(["add", "maximum", "add"]))
     use = '"d.use"(%r0, %r1, %r2) : (tensor<f32>, tensor<f32>, tensor<f32>) -> ()'
     assert '"d.use"(%0, %1, %0)' in after(

@@ -40,6 +40,8 @@ def inline(
     count = 0
     for table in [op for op in module.walk() if op is module or registry.has(op, Trait.SYMBOL_TABLE)]:
         calls = _choose(table, registry, should_inline or unless_marked)
+        if not any(calls.values()):
+            continue
         sizes = _measure(calls, keep_recursion)
         callees = {call: callee for chosen in calls.values() for call, callee in chosen.items()}
         spent = set() if may_hide_references(module) else _spent(callees, mentions)

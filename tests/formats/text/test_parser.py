@@ -172,6 +172,13 @@ def test_aliases_that_double_at_each_step_are_refused():
         text.parse(source)
 
 
+def test_locations_that_double_at_each_step_stay_aliases():
+    source = '#a0 = loc("x")\n' + "".join(f"#a{n + 1} = loc(callsite(#a{n} at #a{n}))\n" for n in range(80))
+    assert len(text.print_module(text.parse(source + holding("#a80")))) < 10_000
+    with pytest.raises(befit.Error, match="too much text"):
+        text.parse(source + holding("#d.a<#a80>"))
+
+
 TOKEN = re.compile(r"[%^#@]?[\w.]+|\s+|.", re.DOTALL)
 ODD_TOKENS = ["", "0", "-1", "?", "99999999999999999999", "\0", "é", "\udcff", '"', "1.5", "i1", "tensor<f32>", "[]"]
 

@@ -45,6 +45,7 @@ _MNEMONIC = token(r"([A-Za-z_][\w.]*+)")
 _BODY_PART = re.compile(rf'{STRING}|->|[][<>(){{}}"\0]')
 _BODY_ALIAS = re.compile(rf"{STRING}|[#!]{SUFFIX}(?!<)", re.ASCII)
 _CLOSING = {"<": ">", "[": "]", "(": ")", "{": "}"}
+_ENDLESS = 2**62
 _WIDEST_INTEGER = 2**24 - 1
 _NAMED_TYPES = {"index": INDEX, "none": NoneType(), "token": TokenType()} | {n: FloatType(n) for n in FLOAT_WIDTHS}
 
@@ -63,7 +64,7 @@ class TypeParser(Scanner, ABC):
         self.registry = registry
         self.aliases: dict[str, Alias] = {}
         self.depth = 0
-        self._deepest = self._expansion = 0
+        self._deepest = self._expansion = self._written = 0
         self._known_types: dict[str, Type] = {}
         self._known_function_types: dict[str, FunctionType] = {}
 
@@ -86,12 +87,13 @@ class TypeParser(Scanner, ABC):
         self.expect("=")
         self._deepest = self._expansion = 0
         value = self.type() if name[0] == "!" else self.attribute()
+        length = min(self._expansion, _ENDLESS) + self.position - start
         if isinstance(value, Location):  # printed by alias again, so a stack of calls may be of any depth
-            self.aliases[name] = Alias(value, 1, 0)
+            self.aliases[name] = Alias(value, 1, length)
         elif self._expansion > limits.ALIAS_EXPANSION:
             raise self.error(f"the aliases in {name} stand for over {limits.ALIAS_EXPANSION} characters", start)
         else:
-            self.aliases[name] = Alias(value, self._deepest, self._expansion + self.position - start)
+            self.aliases[name] = Alias(value, self._deepest, length)
 
     def _aliased(self, name: str, position: int) -> Type | Attribute:
         if (alias := self.aliases.get(name)) is None:
@@ -148,6 +150,9 @@ class TypeParser(Scanner, ABC):
         """A body kept by its spelling must not name an alias, whose definition will not be printed again."""
         if part[0] not in self.aliases:
             return part[0]
+        self._written += self.aliases[part[0]].length
+        if self._written > limits.ALIAS_EXPANSION + 100 * len(self.text):
+            raise self.error("the aliases inside unknown dialects' types and attributes stand for too much text")
         return AttributePrinter(self.registry).spell(self._aliased(part[0], self.position))
 
     def type(self) -> Type:
