@@ -119,6 +119,15 @@ def test_state_is_swapped_and_lives_in_the_result(program, count):
     assert lowered.copied == count % 2 * ROW
 
 
+def test_one_spare_buffer_serves_loop_after_loop(program):
+    def body(writer, x):
+        for _ in range(5):
+            (x,) = writer.repeat(3, [x], lambda w, _, y: program.mix(w, [y], [64]))
+        return [x]
+
+    assert lower(program, [64], body).plan.arena_size == ROW
+
+
 def test_state_may_rotate_through_nested_loops_and_branches(program):
     def leapfrog(writer, _, old, new):
         return [new, *program.mix(writer, [old, new], [64])]

@@ -44,7 +44,7 @@ def _lifetimes(assignment: Assignment) -> dict[Storage, tuple[int, int]]:
     lifetimes: dict[Storage, tuple[int, int]] = {}
     for storage in assignment.storages():
         if storage not in lifetimes:
-            ring = [member for member in storage.ring or [storage] if member.live]
+            ring = storage.ring or [storage]
             first, last = min(member.live.starts[0] for member in ring), max(member.live.ends[-1] for member in ring)
             lifetimes |= dict.fromkeys(ring, (first & ~1, last | 1))
     return lifetimes

@@ -20,6 +20,7 @@ def elide_copies(assignment: Assignment, may_tie: bool) -> None:
     _reuse_storage(assignment, spare_views=True)
     _make_views(assignment)
     _reuse_storage(assignment, spare_views=False)
+    _shrink_rings(assignment)
     _compute_into_outputs(assignment)
     if may_tie:
         _tie_inputs(assignment)
@@ -82,6 +83,19 @@ def _owners(storages: list[Storage]) -> list[Storage]:
                 seen[storage] = None
                 storages.append(storage)
     return [storage for storage in seen if not storage.viewed]
+
+
+def _shrink_rings(assignment: Assignment) -> None:
+    """All of a ring's memory is held for as long as any is, so one spare buffer had better serve loop after loop."""
+    for ring in {id(storage.ring): storage.ring for storage in assignment.storages()}.values():
+        kept: list[Storage] = []
+        for member in sorted((member for member in ring if member.live), key=lambda member: member.live.starts[0]):
+            free = next((index for index, other in enumerate(kept) if not other.live.overlaps(member.live)), None)
+            if free is None:
+                kept.append(member)
+            else:
+                kept[free] = assignment.merge(kept[free], member)
+        ring[:] = kept
 
 
 def _compute_into_outputs(assignment: Assignment) -> None:
