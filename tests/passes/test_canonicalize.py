@@ -37,8 +37,8 @@ def canonical(source):
             "return %x",
         ),
         (
-            '%t = arith.constant true\ncf.assert %t, ""\ncf.cond_br %t, ^a(%x : i32), ^a(%y : i32)\n"
-            "^a(%r: i32): return %r',
+            '%t = arith.constant true\ncf.assert %t, ""\ncf.cond_br %t, ^a(%x : i32), ^a(%y : i32)\n'
+            "^a(%r: i32): return %r",
             "return %x",
         ),
         (
@@ -51,8 +51,8 @@ def canonical(source):
             "%r = arith.select %c, %x, %y : i32\nreturn %r",
         ),
         (
-            '%t = arith.constant false\nscf.if %t { "d.never"() : () -> () } else { "d.always"() : () -> "
-            "() }\nreturn %x',
+            '%t = arith.constant false\nscf.if %t { "d.never"() : () -> () } '
+            'else { "d.always"() : () -> () }\nreturn %x',
             '"d.always"() : () -> ()\nreturn %x',
         ),
         (
@@ -101,8 +101,8 @@ def test_float_identities_respect_signed_zeros_and_nan(name, constant, is_droppe
 
 
 def test_a_cycle_in_a_graph_ends():
-    source = '%k = arith.constant 0 : i32\n%a = arith.addi %b, %k : i32\n%b = arith.addi %a, %k : i32\n"
-    ""d.use"(%a) : (i32) -> ()'
+    source = "%k = arith.constant 0 : i32\n%a = arith.addi %b, %k : i32\n%b = arith.addi %a, %k : i32\n"
+    source += '"d.use"(%a) : (i32) -> ()'
     assert canonical(source).count("addi") == 1
 
 
@@ -182,13 +182,13 @@ def test_stablehlo_programs_shrink_and_keep_every_bit():
 
 
 def test_stablehlo_takes_known_branches_and_looks_into_tuples():
-    branch = lambda value: f"{{ stablehlo.return {value} : {T} }}"  # noqa: E731
+    branches = f"{{ stablehlo.return %a : {T} }}, {{ stablehlo.return %b : {T} }}"
     result = canonical(
         f"""func.func @f(%a: {T}, %b: {T}) -> ({T}, {T}) {{
           %i = stablehlo.constant dense<-1> : tensor<i32>
           %p = stablehlo.constant dense<true> : tensor<i1>
-          %x = "stablehlo.case"(%i) ({branch("%a")}, {branch("%b")}) : (tensor<i32>) -> {T}
-          %y = "stablehlo.if"(%p) ({branch("%a")}, {branch("%b")}) : (tensor<i1>) -> {T}
+          %x = "stablehlo.case"(%i) ({branches}) : (tensor<i32>) -> {T}
+          %y = "stablehlo.if"(%p) ({branches}) : (tensor<i1>) -> {T}
           %t = stablehlo.tuple %x, %y : tuple<{T}, {T}>
           %z = stablehlo.get_tuple_element %t[1] : (tuple<{T}, {T}>) -> {T}
           return %x, %z : {T}, {T} }}"""

@@ -64,11 +64,11 @@ def test_cse_compares_regions():
 
 def chain(length, calls_each=1):
     """Each function calls the one before it."""
-    calls = lambda n: "".join(f"%r{k + 1} = call @f{n}(%r{k}) : (i32) -> i32\n" for k in range(calls_each))  # noqa: E731
     source = "func.func private @f0(%x: i32) -> i32 {\n%y = arith.addi %x, %x : i32\nreturn %y : i32 }\n"
     for n in range(length):
+        calls = "".join(f"%r{k + 1} = call @f{n}(%r{k}) : (i32) -> i32\n" for k in range(calls_each))
         visibility = "public" if n == length - 1 else "private"
-        source += f"func.func {visibility} @f{n + 1}(%r0: i32) -> i32 {{\n{calls(n)}return %r{calls_each} : i32 }}\n"
+        source += f"func.func {visibility} @f{n + 1}(%r0: i32) -> i32 {{\n{calls}return %r{calls_each} : i32 }}\n"
     return text.parse(source, "t")
 
 
