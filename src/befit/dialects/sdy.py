@@ -6,6 +6,7 @@ Nothing in befit looks inside them, so a binary attribute is read straight into 
 from collections.abc import Callable, Iterable, Sequence
 
 from befit import limits
+from befit.dialects.common import RETURN_SYNTAX
 from befit.ir import Attribute, Dialect, DialectAttr, OpDefinition, StringAttr, SymbolRefAttr, Trait
 from befit.ir.assembly import Format
 from befit.ir.codecs import SYMBOL_NAME, shortened
@@ -133,7 +134,7 @@ DIALECT = Dialect(
             "body",
             Trait.ISOLATED,
         ),
-        OpDefinition("sdy.return", "values*", traits=Trait.PURE | Trait.TERMINATOR),
+        OpDefinition("sdy.return", "values*", traits=Trait.PURE | Trait.TERMINATOR, syntax=RETURN_SYNTAX),
     ],
     encoding=_SdyEncoding(),
 )

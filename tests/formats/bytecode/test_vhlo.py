@@ -52,7 +52,7 @@ def upgraded_by_jaxlib(data):
     return printed(stablehlo.deserialize_portable_artifact(mlir.make_ir_context(), data), locations=False)
 
 
-def vhlo_by_iree(data):
+def printed_by_iree(data):
     tool = Path(sys.executable).with_name("iree-opt")
     return subprocess.run([tool, "--mlir-print-op-generic"], input=data, capture_output=True, check=True).stdout
 
@@ -89,7 +89,7 @@ def test_what_we_write_for_a_target_is_what_stablehlo_wrote(corpora):
         theirs = path.read_bytes()
         ours = artifact(read_bytecode(theirs), target)
         assert ours[:20] == theirs[:20], "the format version and the producer"
-        judge = upgraded_by_jaxlib if versions.parse(target) <= JAXLIB else vhlo_by_iree
+        judge = upgraded_by_jaxlib if versions.parse(target) <= JAXLIB else printed_by_iree
         assert judge(ours) == judge(theirs), path
 
 
@@ -175,4 +175,14 @@ def test_rare_types_and_attributes_pass_in_both_encodings():
     for data in (artifact(module), written(module)):
         assert b"uniform" not in data and b"#stablehlo" not in data
         assert spelled(read_bytecode(data)) == spelled(module)
-        assert b"sub_axis_info" in vhlo_by_iree(data)
+    assert printed_by_iree(written(module)) == printed_by_iree(spelled(module).encode())
+    assert b"#vhlo.sub_axis_info_v1<pre_size = 1, size = 2>" in printed_by_iree(artifact(module))
+
+
+def test_the_attributes_of_every_op_pass_in_stablehlos_own_encoding(corpora):
+    source = (corpora / "stablehlo" / "vhlo" / "stablehlo_legalize_to_vhlo.1_20_0.mlir").read_bytes()
+    module, tool = text.parse(source), Path(sys.executable).with_name("iree-opt")
+    theirs = subprocess.run([tool, "--emit-bytecode"], input=source, capture_output=True, check=True).stdout
+    assert printed_by_iree(written(module)) == printed_by_iree(source)
+    assert printed_by_iree(written(read_bytecode(theirs))) == printed_by_iree(source)
+    assert "opaque" not in read_bytecode(theirs).metadata

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from befit.dialects.stablehlo.attributes import EnumAttr
-from befit.ir import Attribute, StringAttr, Type
+from befit.ir import ArrayAttr, Attribute, StringAttr, Type
 from befit.ir.encoding import Reader, Writer
 
 Refer = Callable[[Attribute | Type], int]
@@ -42,12 +42,17 @@ UNSIGNED = Field(lambda reader: reader.unsigned(), lambda writer, value, _: writ
 SIGNED = Field(lambda reader: reader.signed(), lambda writer, value, _: writer.signed(value))
 BOOLEAN = Field(lambda reader: reader.boolean(), lambda writer, value, _: writer.boolean(value))
 DOUBLE = Field(lambda reader: reader.double(), lambda writer, value, _: writer.double(value))
+STRING = Field(lambda reader: reader.string(), lambda writer, value, _: writer.string(value))
 TYPE = Field(lambda reader: reader.type(), lambda writer, value, refer: writer.unsigned(refer(value)))
 NAME = Field(
     lambda reader: reader.attribute_of(StringAttr).value,
     lambda writer, value, refer: writer.unsigned(refer(StringAttr(value))),
 )
 DIMS = list_of(SIGNED)
+INLINE_ARRAY = Field(
+    lambda reader: ArrayAttr(reader.list(reader.attribute)),
+    lambda writer, array, refer: writer.list(array.values, lambda value: writer.unsigned(refer(value))),
+)
 
 ENUMS: dict[str, dict[int, str]] = {
     "comparison_direction": dict(enumerate(("EQ", "NE", "GE", "GT", "LE", "LT"))),

@@ -1,7 +1,7 @@
 """StableHLO's and CHLO's own encodings, as torch-mlir writes them. Unlike VHLO, they carry no promise of stability."""
 
 from befit.dialects.encodings import records
-from befit.dialects.encodings.records import BOOLEAN, DIMS, DOUBLE, NAME, SIGNED, TYPE, Records, nested, optional
+from befit.dialects.encodings.records import BOOLEAN, DIMS, DOUBLE, SIGNED, STRING, TYPE, Records, nested, optional
 from befit.dialects.encodings.upstream import DriftingEncoding
 from befit.dialects.stablehlo import attributes, meshes
 from befit.ir import ArrayAttr, Attribute, DialectAttr, Type
@@ -18,10 +18,10 @@ _ATTRIBUTES = Records(
         14: (attributes.OutputOperandAlias, [DIMS, SIGNED, DIMS]),
         15: (attributes.DotAlgorithm, [TYPE, TYPE, TYPE, SIGNED, SIGNED, SIGNED, BOOLEAN]),
         17: (attributes.ResultAccuracy, [DOUBLE, DOUBLE, SIGNED, nested(attributes.EnumAttr)]),
-        18: (meshes.ReplicaGroupMeshAxes, [nested(), nested(ArrayAttr)]),
+        18: (meshes.ReplicaGroupMeshAxes, [nested(), records.INLINE_ARRAY]),
         19: (meshes.SubAxisInfo, [SIGNED, SIGNED]),
-        20: (meshes.AxisRef, [NAME, optional(BOOLEAN, nested(meshes.SubAxisInfo))]),
-        21: (meshes.MeshAxis, [NAME, SIGNED]),
+        20: (meshes.AxisRef, [STRING, optional(BOOLEAN, nested(meshes.SubAxisInfo))]),
+        21: (meshes.MeshAxis, [STRING, SIGNED]),
         22: (meshes.Mesh, [nested(ArrayAttr), optional(BOOLEAN, nested())]),
     },
     enums={
