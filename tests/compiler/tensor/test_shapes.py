@@ -29,7 +29,7 @@ PROGRAMS = {
     "control flow": lambda x: lax.scan(lambda c, row: (lax.cond(row[0] > 0, jnp.sin, jnp.cos, c) + row, c.sum()), x, x),
     "random": lambda x: (jax.random.normal(jax.random.key(1), x.shape), lax.rng_bit_generator(KEY, x.shape)),
     "special": lambda x: (jax.scipy.special.erf(x), jnp.sinh(x), jnp.fft.fft(x).imag),
-    "lapack": lambda x: jnp.linalg.cholesky(x @ x.T + jnp.eye(x.shape[0])),
+    "lapack": lambda x: jax.scipy.linalg.solve(x @ x.T + jnp.eye(x.shape[0]), x, assume_a="pos"),
 }
 
 

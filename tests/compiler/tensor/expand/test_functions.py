@@ -100,7 +100,7 @@ def test_complex_operator(name):
     assert_within(64, *both(name, plane(200, 0.7), plane(200, 0.7)), floor=1)
 
 
-@pytest.mark.parametrize("name", ["abs", "exponential", "log", "sqrt"])
+@pytest.mark.parametrize("name", ["abs", "exponential", "log", "sqrt", "tanh"])
 def test_complex_extremes(name):
     sizes = [0.0, 5e-324, 1, 709.9, 1e308, np.inf]
     z = np.array([complex(a * x, b * y) for x in sizes for y in sizes[:3] for a in (1, -1) for b in (1, -1)])

@@ -9,7 +9,7 @@ from befit.dialects import func
 from befit.ir import ComplexType
 from befit.ir.dtypes import dtype_of
 from befit.ir.symbols import symbols_of
-from tests.conformance.engines import expanded, interpreted
+from tests.conformance.engines import expanded, interpreted, native
 from tests.conformance.programs import assert_same, parsed
 
 Q = "!quant.uniform<i8:f32, 0.05:3>"
@@ -74,6 +74,20 @@ BODIES = {
         %d = stablehlo.dot_general %t, %q, contracting_dims = [1] x [0]
           : (tensor<3x2x{Q}>, tensor<2x3x{Q}>) -> tensor<3x3x{Q}>
         %r = stablehlo.uniform_dequantize %d : (tensor<3x3x{Q}>) -> tensor<3x3xf32>"""),
+    "half-precision solve": ("tensor<2x3xf16>", f"""
+        %b = stablehlo.convert %x : ({X}) -> tensor<2x3xf16>
+        %a = stablehlo.constant dense<[[4.0, 2.0], [2.0, 5.0]]> : tensor<2x2xf16>
+        %l = stablehlo.cholesky %a, lower = true : tensor<2x2xf16>
+        %r = "stablehlo.triangular_solve"(%l, %b)
+          {{left_side = true, lower = true, unit_diagonal = false, transpose_a = #stablehlo<transpose NO_TRANSPOSE>}}
+          : (tensor<2x2xf16>, tensor<2x3xf16>) -> tensor<2x3xf16>"""),
+    "wider scatter": ("tensor<3xf64>", f"""
+        %zero = stablehlo.constant dense<0.0> : tensor<f32>
+        %r = "stablehlo.select_and_scatter"(%v, %v, %zero) ({{ ^bb0(%p: tensor<f32>, %q: tensor<f32>):
+          %s = stablehlo.compare GE, %p, %q : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          stablehlo.return %s : tensor<i1> }}, {{ {SUM.format("f64")} }})
+          {{window_dimensions = array<i64: 2>, padding = dense<[[0, 1]]> : tensor<1x2xi64>}}
+          : ({V}, {V}, tensor<f32>) -> tensor<3xf64>"""),
     "complex bits": ("tensor<3x4xi16>", f"%r = stablehlo.bitcast_convert %z : ({Z}) -> tensor<3x4xi16>"),
     "broadcasting": ("tensor<2x3xi1>", f"""
         %f = stablehlo.convert %i : (tensor<2xi32>) -> tensor<2xf32>
@@ -103,11 +117,12 @@ def arguments_of(module):
     ]
 
 
+@pytest.mark.parametrize("engine", [expanded, native])
 @pytest.mark.parametrize("name", BODIES)
-def test_expansion_keeps_the_result(name):
+def test_expansion_keeps_the_result(name, engine):
     module = module_of(*BODIES[name])
     arguments = arguments_of(module)
-    assert_same(expanded(module, arguments), interpreted(module, arguments), tolerance=1e-6)
+    assert_same(engine(module, arguments), interpreted(module, arguments), tolerance=1e-6)
 
 
 def test_a_composite_becomes_its_decomposition_unless_a_native_op_is_better():
@@ -130,8 +145,9 @@ def test_rng_has_its_distribution(element, a, b, distribution, mean, deviation):
         %n = stablehlo.constant dense<20000> : tensor<1xi64>
         %r = stablehlo.rng %a, %b, %n, distribution = {distribution}
           : ({scalar}, {scalar}, tensor<1xi64>) -> {result}""")  # fmt: skip
-    for engine in (expanded, interpreted):
-        (draws,) = engine(module, arguments_of(module))
+    with pytest.warns(UserWarning, match="same numbers on every run"):
+        results = expanded(module, arguments_of(module))
+    for draws in (*results, *interpreted(module, arguments_of(module))):
         assert (draws.mean(), draws.std()) == pytest.approx((mean, deviation), abs=0.03 * deviation)
 
 

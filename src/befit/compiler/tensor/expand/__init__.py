@@ -6,11 +6,11 @@ from befit.compiler.tensor.expand import (
     complex_ops,
     control,
     lapack,
-    legacy,
     parts,
     products,
     quantized,
     random,
+    variants,
 )
 from befit.compiler.tensor.expand.core import is_interface, require_core
 from befit.dialects import func, registry
@@ -18,7 +18,9 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import UNKNOWN, Location, Operation
 from befit.ir.symbols import Symbols
 
-_RULES = quantized.RULES | control.RULES | legacy.RULES | complex_ops.RULES | parts.RULES | products.RULES | chlo.RULES
+_RULES = (
+    quantized.RULES | control.RULES | variants.RULES | complex_ops.RULES | parts.RULES | products.RULES | chlo.RULES
+)
 
 
 def expand(module: Operation) -> None:

@@ -159,7 +159,8 @@ def tanh(z: Complex) -> Complex:
     secant2 = 1 + slope * slope
     scale = 1 + secant2 * grown * grown
     near = Complex(secant2 * real.sqrt(1 + grown * grown) * grown / scale, slope / scale)
-    far = Complex(copysign(z.re.full(1), z.re), 4 * slope / secant2 * real.exp(-2 * abs(z.re)))
+    ripple = where(is_inf(z.re), copysign(z.im.full(0), z.im), 4 * slope / secant2 * real.exp(-2 * abs(z.re)))
+    far = Complex(copysign(z.re.full(1), z.re), ripple)
     return choose(abs(z.re) > 22, far, near)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
@@ -85,7 +86,8 @@ def _bit_generator(hlo: Hlo, op: Operation) -> list[Value]:
 
 
 def _fixed_draws(hlo: Hlo, op: Operation, seed: int) -> Value:
-    """`rng` has no state to take. As the specification allows, each op draws the same numbers whenever it runs."""
+    """The specification allows `rng` to be deterministic."""
+    warnings.warn(str(op.error("has no state, so it draws the same numbers on every run: use a key")), stacklevel=1)
     result, (a, b) = op.result.tensor, terms(hlo, op.operands[:2])
     state = terms(hlo, [hlo.constant([word], UI64) for word in (seed, 0)])
     bits = Term(hlo, hlo.reshape(_threefry(hlo, state, (result.size,), is_wide=True)[1], result.shape))

@@ -12,6 +12,7 @@ from befit.ir.dtypes import Array
 from befit.ir.locations import error_at
 
 _SHAPE_OPERANDS = "indices_of_shape_operands"
+_COUNTING_OPERANDS = (_SHAPE_OPERANDS, "operand_layouts", "result_layouts")
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def _with_shape_operands(site: Site) -> Sequence[Value]:
         raise op.error("needs a shape operand for each result")
     types: list[Type] = [site.shaped(op.operands[index], at) for at, index in enumerate(indices)]
     kept = [value for index, value in enumerate(op.operands) if index not in indices]
-    attributes = {name: value for name, value in op.attributes.items() if name != _SHAPE_OPERANDS}
+    attributes = {name: value for name, value in op.attributes.items() if name not in _COUNTING_OPERANDS}
     return site.hlo.create(op.name, kept, types, attributes).results
 
 

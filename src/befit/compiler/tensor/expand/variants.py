@@ -1,7 +1,5 @@
 """Ops that are shorthand for others, and forms of core ops that native code leaves out."""
 
-from collections.abc import Sequence
-
 from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width, kind_of
@@ -39,27 +37,28 @@ def _torch_index_select(hlo: Hlo, op: Operation) -> Value:
     return hlo.gather(source, indices, numbers, sizes)
 
 
-@RULES.on("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter", "stablehlo.select_and_scatter")
-def _promote_inputs(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
+@RULES.on("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter")
+def _promote_inputs(hlo: Hlo, op: Operation) -> list[Value] | None:
     """A reducing region may work in wider elements than the op's inputs have."""
-    if op.operands[0].element is op.results[0].element and len(op.results) == 1:
+    wanted = [result.element for result in op.results]
+    if wanted == [value.element for value in op.operands[: len(wanted)]]:
         return None
-    if op.name == "stablehlo.select_and_scatter":
-        selecting = op.regions[0].blocks[0]
-        narrow, wide = op.operands[0].element, op.result.element
-        for argument in selecting.arguments:
-            argument.type = op.regions[1].blocks[0].arguments[0].type
-            narrowed = Hlo(selecting, selecting.first, op.location).convert(argument, narrow)
-            argument.replace_uses(narrowed, but=narrowed.producer)
-        elements = [wide] * 3
-    else:
-        wanted = [result.element for result in op.results]
-        indices = [op.operands[len(wanted)].element] if op.name == "stablehlo.scatter" else []
-        elements = wanted + indices + wanted
-    if all(value.element is element for value, element in zip(op.operands, elements)):
+    indices = [op.operands[len(wanted)].element] if op.name == "stablehlo.scatter" else []
+    return hlo.like(op, list(map(hlo.convert, op.operands, wanted + indices + wanted)))
+
+
+@RULES.on("stablehlo.select_and_scatter")
+def _promote_selection(hlo: Hlo, op: Operation) -> list[Value] | None:
+    narrow, wide = op.operands[0].element, op.result.element
+    if narrow is wide:
         return None
-    op.set_operands([hlo.convert(value, element) for value, element in zip(op.operands, elements)])
-    return op.results
+    select, scatter = (region.blocks[0] for region in op.regions)
+    types = [argument.type for argument in scatter.arguments]
+    regions = [
+        hlo.region(types, lambda inner, *pair: inner.inline(select, [inner.convert(x, narrow) for x in pair])),
+        hlo.region(types, lambda inner, *pair: inner.inline(scatter, pair)),
+    ]
+    return hlo.emit(op.name, [hlo.convert(x, wide) for x in op.operands], [op.result.type], regions, **op.attributes)
 
 
 @RULES.on("stablehlo.cholesky", "stablehlo.triangular_solve")
