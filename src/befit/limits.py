@@ -92,3 +92,6 @@ INLINED_OPS = 5_000_000
 
 SEGMENTS = 1 << 16
 """Groups of operands in an op of an old file, which may give all their sizes as one number."""
+
+GRAPH_IMPLIED_ELEMENTS = 1 << 28
+"""Elements that a constant of a SavedModel leaves out at its end, when it is not one value throughout."""

@@ -88,7 +88,7 @@ class Checkpoint:
 
 
 def _masked_crc(data: bytes | memoryview) -> int:
-    crc: int = google_crc32c.value(np.frombuffer(data, np.uint8))  # type: ignore[no-untyped-call]
+    crc: int = google_crc32c.value(np.frombuffer(data, np.uint8))
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 

@@ -1,6 +1,5 @@
 """Finding a SavedModel's files, and telling the owner of another kind of TensorFlow file how to export it."""
 
-import zipfile
 from pathlib import Path
 
 from befit.errors import Error
@@ -21,7 +20,9 @@ _EXPORT_FROZEN = (
 def is_saved_model(path: PathLike) -> bool:
     """Whether `import_saved_model` is the importer that can read this path, or can best say why it cannot."""
     path = Path(path)
-    return path.is_dir() or path.suffix.lower() in (".pb", ".pbtxt") or _is_keras_file(path)
+    # A protocol buffer has no magic number: go by the extension, and by the tag of its first field.
+    is_graph = path.suffix.lower() == ".pb" and _start(path)[:1] in (b"\x08", b"\x0a", b"\x12")
+    return path.is_dir() or is_graph or path.name.startswith("saved_model.pb") or _is_keras_file(path)
 
 
 def import_saved_model(path: PathLike) -> Module:
@@ -61,14 +62,11 @@ def _graph_file(path: Path) -> Path:
     return path / "saved_model.pb"
 
 
+def _start(path: Path) -> bytes:
+    return bytes(map_file(path)[:4096]) if path.is_file() else b""
+
+
 def _is_keras_file(path: Path) -> bool:
-    """An HDF5 file, or a zip archive with Keras's configuration in it."""
-    if not path.is_file():
-        return False
-    if map_file(path)[:8] == b"\x89HDF\r\n\x1a\n":
-        return True
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return "config.json" in archive.namelist()
-    except (zipfile.BadZipFile, OSError):
-        return False
+    """An HDF5 file, or a zip archive that starts with Keras's metadata and configuration."""
+    start = _start(path)
+    return start.startswith(b"\x89HDF\r\n\x1a\n") or (start.startswith(b"PK\3\4") and b"config.json" in start)

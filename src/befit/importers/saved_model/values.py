@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from befit import limits
 from befit.dialects import tf
 from befit.errors import Error
 from befit.importers.saved_model.protos import Proto
@@ -82,6 +83,8 @@ def tensor_type(dtype: int, shape: Proto) -> Type:
 
 def static_shape(shape: Proto) -> tuple[int, ...]:
     sizes = tuple(dim.size for dim in shape.dim)
+    if len(sizes) > limits.RANK:
+        raise Error(f"a stored tensor has more than {limits.RANK} dimensions")
     if shape.unknown_rank or any(size < 0 for size in sizes) or math.prod(filter(None, sizes)) >= 1 << 56:
         raise Error(f"a stored tensor has the impossible shape {list(sizes)}")
     return sizes
@@ -110,6 +113,8 @@ def _array(tensor: Proto) -> Array:
     if len(values) <= 1:
         return np.broadcast_to(values[0] if len(values) else np.zeros((), dtype), shape)
     size = math.prod(shape)
+    if size - len(values) > limits.GRAPH_IMPLIED_ELEMENTS:
+        raise Error(f"a constant of shape {list(shape)} lists only {len(values)} of its elements")
     return np.pad(values[:size], (0, max(0, size - len(values))), "edge").reshape(shape)
 
 

@@ -5,7 +5,7 @@ from befit.compiler.tensorflow.rules.indexing import COMBINERS, gather, gather_s
 from befit.compiler.tensorflow.rules.slices import Masks, strided_update
 from befit.compiler.tensorflow.table import Rules
 from befit.compiler.tensorflow.values import Variable
-from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.builder import Body
 from befit.ir import I32, Type, Value
 
 rules = Rules()
@@ -50,9 +50,9 @@ def _assign(b: Lowering, variable: Variable, value: Value) -> None:
     variable.value = value
 
 
-@rules.family({"AssignAddVariableOp": Hlo.add, "AssignSubVariableOp": Hlo.subtract})
-def _update(combine: Body, b: Lowering, variable: Variable, value: Value) -> None:
-    _assign(b, variable, b.tensor(combine(b, variable.value, value)))
+@rules.family({"AssignAddVariableOp": "add", "AssignSubVariableOp": "subtract"})
+def _update(name: str, b: Lowering, variable: Variable, value: Value) -> None:
+    _assign(b, variable, b.apply(name, variable.value, value))
 
 
 @rules.family({f"ResourceScatterNd{name}": combine for name, combine in COMBINERS.items()})
