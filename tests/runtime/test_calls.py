@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import gc
 import inspect
+import json
 import pickle
 import sys
 
@@ -16,7 +17,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import befit
+from befit.runtime.binding import bind
 from befit.runtime.conversion import Mismatch, dense_array
+from befit.runtime.signature import Signature
 from befit.runtime.trees import Leaf
 from tests.models import exported, floats
 
@@ -233,6 +236,16 @@ def test_signatures_are_shown(nested):
     for callable_ in nested, nested["main"]:
         kinds = [(name, each.kind.name) for name, each in inspect.signature(callable_).parameters.items()]
         assert kinds == [(f"arg{i}", "POSITIONAL_ONLY") for i in range(3)] + [("scale", "KEYWORD_ONLY")]
+
+
+def test_a_record_may_let_parameters_go_by_position_or_keyword_and_fix_constants():
+    record = {"a": ["f32", ["named", "y", "f32"], ["named", "training", ["const", False]]], "r": [], "n": ["x", "y"]}
+    signature = Signature("f", json.dumps(record))
+    for args, kwargs in ((1, 2), {}), ((1,), {"y": 2, "training": False}), ((), {"y": 2, "x": 1}):
+        assert bind(signature, *args, **kwargs) == [1, 2]
+    for kwargs, message in ({"x": 1}, "two values for keyword 'x'"), ({"training": True}, "must be False"):
+        with pytest.raises(befit.Error, match=message):
+            bind(signature, 1, 2, **kwargs)
 
 
 def test_into_reuses_arrays_whatever_the_model_calls_its_keywords():

@@ -64,7 +64,7 @@ def what_it_takes(signature: Signature) -> str:
 def nested(signature: Signature, arrays: Sequence[Array]) -> tuple[list[Any], dict[str, Any]]:
     """The positional and keyword arguments that hold these arrays."""
     values = filled(signature.parameters, iter(arrays))
-    return [values.pop(position) for position in range(signature.positional)], values
+    return [values.pop(position) for position in signature.parameters.keys if isinstance(position, int)], values
 
 
 def random_arrays(signature: Signature) -> list[Array]:

@@ -1,6 +1,7 @@
 """Compiling a model into the contents of a file, and a file's lasting part into one more build."""
 
 import dataclasses
+import gc
 import os
 import threading
 import warnings
@@ -23,6 +24,8 @@ from befit.formats.model.writer import model_chunks
 from befit.ir import DictionaryAttr, Module, StringAttr
 from befit.runtime.signature import Signature
 
+_WORTH_COLLECTING = 32 << 20
+
 # A child that was forked in the middle of a compile would find LLVM locked for ever, so a fork waits.
 _COMPILING = threading.RLock()
 os.register_at_fork(before=_COMPILING.acquire, after_in_parent=_COMPILING.release, after_in_child=_COMPILING.release)
@@ -44,7 +47,9 @@ class Options:
 def compile_model(source: Any, options: Options) -> list[Chunk]:
     """The pieces of the model's file."""
     with _compiling():
-        return _compile(source, options, options.pipeline())
+        chunks = _compile(source, options, options.pipeline())
+    _free_copies_of_weights(sum(map(len, chunks)))
+    return chunks
 
 
 def module_after(phase: str, source: Any, options: Options) -> Module:
@@ -67,10 +72,22 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
 def rebuild(file: ModelFile, scope: Scope) -> Build:
     """For this machine. The new code reads the file's weights where they lie."""
     with _compiling():
-        model, weights = read_program(file)
-        pipeline, module = Pipeline([Target.host()], file.description.exact), _narrowed(model, scope)
-        pipeline.lower_tensors(module)
-        return pipeline.build(module, scope, weights)[0]
+        build = _rebuild(file, scope)
+    _free_copies_of_weights(len(file.weights))
+    return build
+
+
+def _rebuild(file: ModelFile, scope: Scope) -> Build:
+    model, weights = read_program(file)
+    pipeline, module = Pipeline([Target.host()], file.description.exact), _narrowed(model, scope)
+    pipeline.lower_tensors(module)
+    return pipeline.build(module, scope, weights)[0]
+
+
+def _free_copies_of_weights(size: int) -> None:
+    """IR has cycles, and a process that only makes calls may never give the collector a reason to run."""
+    if size > _WORTH_COLLECTING:
+        gc.collect()
 
 
 class _Stop(Exception):

@@ -42,7 +42,8 @@ class Signature:
         named = {entry[1]: _tree(entry[2]) for entry in record["a"] if entry and entry[0] == "named"}
         positional = [_tree(entry) for entry in record["a"] if not entry or entry[0] != "named"]
         aliases = record.get("n", [])[: len(positional)]
-        self.positional = len(positional)
+        self.positional = max(len(positional), len(record.get("n", [])))
+        """How many parameters may be given by position."""
         self.keywords: tuple[str | None, ...] = (*aliases, *[None] * (len(positional) - len(aliases)), *named)
         """For each parameter, the name by which it may be given."""
         self.parameters = Container(Kind.DICT, (*range(len(positional)), *named), (*positional, *named.values()))
