@@ -5,6 +5,7 @@ from befit.compiler.tensor.calls import entries_of, inline_calls
 from befit.compiler.tensor.expand import expand
 from befit.compiler.tensor.folding import folding_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
+from befit.compiler.tensor.recognition import recognise_functions
 from befit.compiler.tensor.shapes import specialize
 from befit.compiler.tensor.verifier import verify_dispatches
 from befit.compiler.tensor.weights import Origins, pack_right_operands
@@ -22,6 +23,7 @@ def lower_to_dispatches(module: Module, exact: bool = False) -> None:
     for entry in entries_of(module):
         entry.attributes[flow.ENTRY] = UNIT
         specialize(module, entry, func.type_of(entry).inputs)
+    recognise_functions(module)
     expand(module)
     inline_calls(module)
 

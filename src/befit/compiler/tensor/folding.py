@@ -83,4 +83,6 @@ def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:
                 return [hlo.convert(target, result.element) for target, result in zip(op.operands, op.results)]
             case "gather" if op.operands[0].tensor.size:
                 return None  # an index vector of no components is never read
+            case name if name not in ("gather", "dot_general", "convolution", "fft"):  # these sum over nothing
+                raise op.error("is not supported on an empty tensor")
     return [hlo.full(result.shape, 0, result.element) for result in op.results]

@@ -1,6 +1,5 @@
 """Recognising the bodies of reductions whose order does not matter."""
 
-import ml_dtypes
 import numpy as np
 
 from befit.ir import I1, Block, IntegerType
@@ -16,13 +15,16 @@ def identity_of(body: Block) -> Array | None:
         return None
     element = op.result.element
     dtype, zero = dtype_of(element), 0.0
+    least: float
+    greatest: float
     if element is I1:
         least, greatest, ones = 0, 1, 1
     elif isinstance(element, IntegerType):
-        limits = ml_dtypes.iinfo(dtype)
-        least, greatest, ones = limits.min, limits.max, -1 if limits.min else limits.max
+        least = 0 if element.sign == "u" else -(1 << element.width - 1)
+        greatest = least + (1 << element.width) - 1
+        ones = -1 if least else greatest
     elif dtype.kind != "c" and dtype.itemsize > 1:
-        least, greatest, ones, zero = -np.inf, np.inf, 0, -0.0  # type: ignore[assignment]
+        least, greatest, ones, zero = -np.inf, np.inf, 0, -0.0
     else:
         return None
     identities = {"add": zero, "multiply": 1, "maximum": least, "minimum": greatest, "and": ones, "or": 0, "xor": 0}

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Sequence
 from befit.codegen.kernels.library import library_ties, library_workspace
 from befit.compiler.tensor.control import inputs_of
 from befit.compiler.tensor.fusion.groups import Group
+from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.dialects import func
 from befit.dialects.flow import KERNELS
@@ -59,16 +60,17 @@ class Kernels:
             root.replace_uses(result)
 
     def _outline(self, group: Group, results: list[Value]) -> Operation:
-        roots = set(group.roots)
-        operands = list(dict.fromkeys(x for stage in group.stages for x in stage.reads if x not in roots))
-        ops = [op for stage in group.stages for op in stage.ops]
+        ordered = {stage: _in_order_of_use(stage) for stage in group.stages}
+        ops = [op for stage in group.stages for op in ordered[stage]]
+        loaded = {value for stage in group.stages for value in stage.reads}.difference(group.roots)
+        operands = list(dict.fromkeys(value for op in ops for value in op.operands if value in loaded))
         main = next((op for name in _NAMING for op in ops if op.name == name), group.place)
         kernel = func.create("", [operand.type for operand in operands], private=True, location=main.location)
         builder = Builder(kernel.body, location=main.location)
         stored: dict[Value, Value] = dict(zip(operands, kernel.body.arguments))
         for nest in group.nests:
             values = dict(stored)
-            for op in dict.fromkeys(op for stage in nest for op in stage.ops):
+            for op in dict.fromkeys(op for stage in nest for op in ordered[stage]):
                 if op.name == "flow.stage":
                     values[op.result] = values[op.operands[0]]
                 else:
@@ -111,6 +113,21 @@ class Kernels:
             self._table.append(kernel)
         attributes = {"kernel": self._known[key], "tied_operands": tied}
         return builder.create("flow.dispatch", operands, func.type_of(kernel).results, attributes)
+
+
+def _in_order_of_use(stage: Stage) -> list[Operation]:
+    """An order that depends on the expression alone, so that equal stages give equal kernels."""
+    waiting, ordered = set(stage.ops), list[Operation]()
+
+    def visit(value: Value) -> None:
+        if (op := value.producer) in waiting:
+            waiting.remove(op)
+            for operand in op.operands:
+                visit(operand)
+            ordered.append(op)
+
+    visit(stage.roots[0])
+    return ordered
 
 
 def _block_of(op: Operation) -> Block:

@@ -16,7 +16,7 @@ class Stage:
 
     roots: list[Value]
     ops: list[Operation] = field(default_factory=list)
-    """What it computes, in program order once the partition is done."""
+    """What it computes."""
     reads: dict[Value, list[Read]] = field(default_factory=dict)
     """The stored values that it loads."""
     anchor: Operation | None = None

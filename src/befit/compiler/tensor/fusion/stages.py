@@ -80,8 +80,6 @@ class Partition:
         for value, reads in self._reads.items():
             for read in reads:
                 read.stage.reads.setdefault(value, []).append(read)
-        for stage in self.stages.values():
-            stage.ops.reverse()
         self._lift_slices(block)
 
     def _place(self, op: Operation, is_end: bool) -> None:

@@ -1,0 +1,70 @@
+"""Tiles and vectors follow the CPU. LLVM splits any vector to fit, so one machine can run every CPU's layout."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import befit
+from befit.codegen.target import Target
+from tests.conformance.programs import assert_same
+from tests.models import exported, floats
+
+NHWC = ("NHWC", "HWIO", "NHWC")
+
+
+def attention(q, k, v):
+    return jnp.einsum("hqk,khd->qhd", jax.nn.softmax(jnp.einsum("qhd,khd->hqk", q, k)), v)
+
+
+def convolve(x, kernel, **options):
+    return lax.conv_general_dilated(
+        x, kernel, **{"window_strides": (1, 1), "padding": "SAME"} | options, dimension_numbers=NHWC
+    )
+
+
+CASES = {
+    "packed weights": (lambda x: jax.nn.relu(x @ floats(300, 333) + floats(333)), [(53, 300)]),
+    "one row": (lambda x: x @ floats(70, 450), [(70,)]),
+    "staged and transposed": (lambda x, w: x @ w.T, [(31, 90), (77, 90)]),
+    "packed at run time": (lambda x, w: x.T @ w, [(1100, 20), (1100, 70)]),
+    "integers": (lambda x, w: (9 * x).astype("int8") @ (9 * w).astype("int8"), [(19, 40), (40, 35)]),
+    "attention in tiles": (attention, [(64, 8, 24)] * 3),
+    "winograd": (lambda x: convolve(x, floats(3, 3, 64, 72)), [(2, 22, 17, 64)]),
+    "strided": (lambda x: convolve(x, floats(5, 5, 3, 20), window_strides=(2, 2)), [(1, 33, 31, 3)]),
+    "depthwise": (lambda x: convolve(x, floats(3, 3, 1, 70), feature_group_count=70), [(1, 13, 11, 70)]),
+    "transposed": (
+        lambda x: convolve(x, floats(4, 3, 9, 18), lhs_dilation=(2, 3), padding=[(2, 1), (0, 3)]),
+        [(2, 7, 6, 9)],
+    ),
+    "kernel gradient": (jax.grad(lambda k, x: (convolve(x, k) ** 2).sum()), [(3, 3, 5, 18), (3, 9, 8, 5)]),
+    "transposition": (lambda x: x.transpose(2, 1, 0) + 1, [(37, 3, 41)]),
+    "short rows": (lambda x: jnp.stack([x[:, 2], x[:, 0] * 2], 1), [(301, 3)]),
+    "stencil": (lambda x: sum(jnp.pad(x, 1)[i : i + 45, j : j + 83] for i in range(3) for j in range(3)), [(45, 83)]),
+    "long reductions": (lambda x: (x.sum(0), x.max(), x.argmin(1)), [(1031, 71)]),
+}
+
+
+@pytest.fixture(params=[(16, 16), (16, 32), (32, 16), (64, 32)], ids=["sse", "neon", "avx2", "avx512"])
+def geometry(request, monkeypatch):
+    monkeypatch.setattr(Target, "vector_bytes", request.param[0])
+    monkeypatch.setattr(Target, "vector_registers", request.param[1])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernels_are_right_at_every_width(name, geometry):
+    function, shapes = CASES[name]
+    arguments = [floats(*shape, seed=seed + 1) for seed, shape in enumerate(shapes)]
+    results = befit.compile(exported(function, *arguments))(*arguments)
+    expected = [np.asarray(x) for x in jax.tree.leaves(jax.jit(function)(*arguments))]
+    assert_same(jax.tree.leaves(results), expected, 1e-5)
+
+
+@pytest.mark.parametrize("cpu", ["skylake-avx512", "neoverse-n1"])
+@pytest.mark.parametrize("name", ["packed weights", "winograd", "attention in tiles"])
+def test_code_for_other_cpus_is_emitted(name, cpu, tmp_path):
+    function, shapes = CASES[name]
+    befit.compile(exported(function, *(floats(*shape) for shape in shapes)), cpu=cpu).save(tmp_path / "m.bef")
+    machine = {"skylake-avx512": b"\x3e\0", "neoverse-n1": b"\xb7\0"}[cpu]
+    assert b"\x7fELF\2\1\1" + bytes(9) + b"\1\0" + machine in (tmp_path / "m.bef").read_bytes()
