@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import befit
+from befit.files import map_file
 from befit.formats.bef.reader import BefFile
 from befit.formats.model import storage, writer
 from befit.formats.model.layout import Part
@@ -122,6 +124,17 @@ def test_a_save_that_fails_halfway_leaves_the_old_file_whole(path, whole, killed
     assert done.returncode == -signal.SIGXFSZ if killed else done.stdout.startswith(f"cannot write {path}")
     assert path.read_bytes() == whole
     assert killed or os.listdir(path.parent) == [path.name]
+
+
+def test_released_pages_leave_the_process_and_come_back(tmp_path):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+    (tmp_path / "ones").write_bytes(b"\1" * (32 << 20))
+    array = np.frombuffer(map_file(tmp_path / "ones")[64:], np.uint8).reshape(-1, 64)
+    total, before = array.sum(), resident()
+    storage.release_pages(array.data)
+    assert before - resident() > 24 << 20 and array.sum() == total
 
 
 def test_a_small_file_may_be_overwritten_while_it_is_loaded(path):

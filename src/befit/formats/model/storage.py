@@ -30,9 +30,11 @@ def address_of(data: Chunk) -> int:
 
 def release_pages(data: Chunk) -> None:
     """If these bytes are part of a mapped file, let its pages leave this process's memory until they are next read."""
-    mapping = memoryview(data).obj
-    if isinstance(mapping, mmap.mmap) and memoryview(mapping).readonly:
-        mapping.madvise(mmap.MADV_DONTNEED)
+    owner: object = data
+    while isinstance(owner, memoryview | np.ndarray):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 class Storage:
