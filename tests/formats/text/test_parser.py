@@ -81,9 +81,10 @@ def test_bad_text_is_refused(source, message):
         text.parse(source)
 
 
-def test_a_file_saved_on_windows_gives_the_same_module():
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_other_line_ends_give_the_same_module(line_end):
     source = (FIXTURES / "text/upstream.mlir").read_text()
-    saved = b"\xef\xbb\xbf" + source.replace("\n", "\r\n").encode()
+    saved = b"\xef\xbb\xbf" + source.replace("\n", line_end).encode()
     assert text.print_module(text.parse(saved), True, True) == text.print_module(text.parse(source), True, True)
 
 

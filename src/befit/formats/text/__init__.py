@@ -23,7 +23,7 @@ def parse(
 ) -> Module:
     """The module that a text holds, not yet verified. `name` and `first_line` go into locations and errors."""
     text = text if isinstance(text, str) else str(text, "utf-8", "surrogateescape")
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with _bulk_work(name):
         return OperationParser(text, name, registry or dialects.registry(), first_line).file()
 
