@@ -74,6 +74,15 @@ def test_every_truncation_is_refused_with_an_offset():
             read_bytecode(data[:size], "cut")
 
 
+def test_nested_regions_cannot_each_claim_the_whole_file():
+    data = bytearray(written(nested_regions(40, UNIT), 0))
+    ir = Tables(memoryview(data), "").ir
+    one_block_and_no_values = b"\x07\x03\x01"  # after the count and the flag of an op's regions
+    data[ir.position : ir.end] = data[ir.position : ir.end].replace(one_block_and_no_values, b"\x07\x03\x41")
+    with pytest.raises(Error, match="more blocks and values than the section has bytes"):
+        read_bytecode(data)
+
+
 def test_a_newer_format_is_refused():
     with pytest.raises(Error, match="format version is 7"):
         read_bytecode(b"ML\xefR\x0fx\0")

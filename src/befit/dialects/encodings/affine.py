@@ -1,5 +1,6 @@
 """Affine maps and integer sets as LLVM 24 stores them. befit writes them as text, which every release reads."""
 
+import functools
 from typing import Literal
 
 from befit import limits
@@ -13,6 +14,7 @@ _OPERATORS: dict[int, Literal["+", "*", "mod", "floordiv", "ceildiv"]] = {
 _IDENTITY, _PERMUTATION, _PROJECTION, _GENERAL = range(4)
 
 
+@functools.lru_cache(limits.AFFINE_VARIABLES)
 def identity_map(rank: int) -> AffineMapAttr:
     return AffineMapAttr(rank, 0, tuple(AffineLeaf("dim", position) for position in range(rank)))
 

@@ -101,6 +101,7 @@ class _Reader:
         self._tables = entries.tables
         self._version = entries.tables.version
         self._is_lazy = lazy
+        self._unclaimed = entries.tables.ir.left
         self._origin = Origin(entries)
         self._metadata: dict[str, object] = {}
         self._properties: dict[tuple[int, int], Properties] = {}
@@ -238,11 +239,19 @@ class _Reader:
         regions = tuple(_LazyRegion(load) for _ in range(count))
         return regions
 
+    def _reserve(self, cursor: Cursor) -> int:
+        """A count of blocks or values. Each takes a byte, and nested regions must not all claim the same bytes."""
+        count = cursor.count()
+        self._unclaimed -= count
+        if self._unclaimed < 0:
+            raise cursor.error("the regions declare more blocks and values than the section has bytes")
+        return count
+
     def _read_region(self, cursor: Cursor, values: _Values, depth: int) -> Region:
-        region = Region([Block() for _ in range(cursor.count())])
+        region = Region([Block() for _ in range(self._reserve(cursor))])
         if region.blocks:
             outer_next, start = values.next, len(values.numbered)
-            values.numbered += [None] * cursor.count()
+            values.numbered += [None] * self._reserve(cursor)
             values.next = start
             for block in region.blocks:
                 self._read_block(cursor, block, values, region.blocks, depth)
