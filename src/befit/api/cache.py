@@ -43,13 +43,17 @@ class BuildCache:
         return build
 
     def put(self, build: Build) -> Build:
-        """Gives the build as a file would, with its constants in one aligned piece."""
-        chunks = model_chunks(Description({}, {}, False), b"", [build], {}, [])
+        stored = file_of(build, self._name)
         with contextlib.suppress(OSError, Error):
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_file(self._path, chunks)
+            write_file(self._path, [stored.storage.view])
             _trim(self._path.parent)
-        return ModelFile(Storage.of(chunks, self._name)).builds[0]
+        return stored.builds[0]
+
+
+def file_of(build: Build, name: str) -> ModelFile:
+    """A file of this build alone, from which it comes back with its constants in one aligned piece."""
+    return ModelFile(Storage.of(model_chunks(Description({}, {}, False), b"", [build], {}, []), name))
 
 
 def _trim(folder: Path) -> None:

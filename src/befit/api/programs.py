@@ -59,6 +59,12 @@ def load(
     if not isinstance(path, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(f"befit.load takes a path or bytes, got {type(path).__name__}")
     storage = Storage.open(path) if isinstance(path, str | os.PathLike) else Storage.of([path], "<bytes>")
+    return program_of(storage, threads, verify, kernels)
+
+
+def program_of(
+    storage: Storage, threads: int | None, verify: bool = True, kernels: KernelRegistry | None = None
+) -> Program:
     if not is_sealed(storage.view):
         return _plain_program(storage, kernels, thread_count(threads))
     model = Model(ModelFile(storage), rebuild, threads, verify)
@@ -69,6 +75,12 @@ def load(
 def _plain_program(storage: Storage, kernels: KernelRegistry | None, threads: int) -> Program:
     from befit.runtime.plain import PlainProgram
 
+    plain_file(storage)
+    return Program(PlainProgram(bytes(storage.view), storage.name, kernels, threads))
+
+
+def plain_file(storage: Storage) -> BefFile:
+    """Bytes that end in no seal must be a plain BEF program."""
     if not storage.view:
         raise Error(f"{storage.name} is empty")
     if not is_bef(storage.view):
@@ -76,7 +88,7 @@ def _plain_program(storage: Storage, kernels: KernelRegistry | None, threads: in
     file = BefFile(storage.view, storage.name)
     if Part.MANIFEST in file.sections or "befit.launch" in file.kernel_names:
         raise Error(f"{storage.name} is damaged: the end of the model is missing, or it is only the host program")
-    return Program(PlainProgram(bytes(storage.view), storage.name, kernels, threads))
+    return file
 
 
 def rebuild(file: ModelFile, scope: Scope) -> Build:

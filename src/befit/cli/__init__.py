@@ -14,6 +14,8 @@ import befit
 COMMANDS: list[str] = [
     "compile",
     "run",
+    "inspect",
+    "bench",
     "check",
     "convert",
     "opt",

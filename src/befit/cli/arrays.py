@@ -67,13 +67,14 @@ def nested(signature: Signature, arrays: Sequence[Array]) -> tuple[list[Any], di
     return [values.pop(position) for position in signature.parameters.keys if isinstance(position, int)], values
 
 
-def random_arrays(signature: Signature) -> list[Array]:
-    """The same on every run. Integers are 0 or 1, which suits most indices, and an open size is a small one."""
+def random_arrays(signature: Signature, sizes: str | None = None) -> list[Array]:
+    """The same on every run. Integers are 0 or 1, which suits most indices, and open sizes are small ones."""
     shapes: Sequence[tuple[int, ...]] = [leaf.shape for leaf in signature.arguments.values() if leaf.is_fixed]
-    if not signature.is_fixed:
-        from befit.compiler.sizes import trial_scopes
+    if sizes or not signature.is_fixed:
+        from befit.compiler.sizes import requested_scopes, trial_scopes
 
-        if (scope := next(trial_scopes(signature), None)) is None:
+        scopes = iter(requested_scopes([signature], sizes)) if sizes else trial_scopes(signature)
+        if (scope := next(scopes, None)) is None:
             raise Error(f"cannot guess the shapes: {what_it_takes(signature)}")
         shapes = scope.shapes
     generator = np.random.default_rng(0)

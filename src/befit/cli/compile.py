@@ -1,14 +1,13 @@
 """`befit compile`."""
 
 import enum
-import os
 import sys
 from typing import Annotated
 
 import typer
 
 from befit.cli.progress import progress
-from befit.cli.streams import source_of, write_output
+from befit.cli.streams import protect, source_of, write_output
 from befit.errors import Error
 
 
@@ -51,8 +50,7 @@ def command(
         raise typer.BadParameter("give the file to write, as in -o model.bef", param_hint="--output")
     if output == "-" and not stop_after and sys.stdout.isatty():
         raise Error("a .bef file is not written to a terminal")
-    if output and os.path.isfile(model) and os.path.isfile(output) and os.path.samefile(model, output):
-        raise Error(f"{output} is the model itself, which would be lost: choose another output")
+    protect(model, output)
     source = source_of(model)
     with progress(model) as on_start:
         options = Options(cpu or (), shapes or (), exact, on_start)

@@ -2,22 +2,27 @@
 
 import os
 
-from befit.api.programs import compiled_program, load
+from befit.api.programs import program_of
 from befit.cli.progress import progress
 from befit.cli.streams import source_of
 from befit.files import map_file
 from befit.formats.bef.reader import is_bef
+from befit.formats.model.storage import Storage
 from befit.runtime.program import Program
 
 
 def open_program(name: str, threads: int | None = None) -> Program:
+    return program_of(open_storage(name), threads)
+
+
+def open_storage(name: str) -> Storage:
     """A model is compiled in memory."""
     source = source_of(name)
     if isinstance(source, str) and os.path.exists(source) and not os.path.isfile(source) and not os.path.isdir(source):
         source = bytes(map_file(source))  # a pipe can be read only once
     if not os.path.isdir(name) and is_bef(source if isinstance(source, bytes) else map_file(source)):
-        return load(source, threads)
+        return Storage.of([source], name) if isinstance(source, bytes) else Storage.open(source)
     from befit.compiler.builds import Options, compile_model
 
     with progress(name) as on_start:
-        return compiled_program(compile_model(source, Options(on_start=on_start)), name, threads)
+        return Storage.of(compile_model(source, Options(on_start=on_start)), name)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from befit.cli.streams import write_output
+from befit.cli.streams import protect, write_output
 from befit.errors import Error
 
 
@@ -40,6 +40,7 @@ def command(
         raise typer.BadParameter("standard input can be read only once")
     if output == "-" and sys.stdout.isatty():
         raise Error("an .npz file is not written to a terminal")
+    protect(file, output)
     program = open_program(file, threads)
     chosen = program.default if function is None else program[function]
     results = dict(arrays.results_by_key(_call(chosen, inputs or [], random)))

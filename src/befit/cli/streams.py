@@ -1,5 +1,6 @@
 """Files on the command line, where `-` stands for standard input or output."""
 
+import os
 import sys
 from collections.abc import Iterable
 
@@ -10,6 +11,11 @@ from befit.files import write_file
 def source_of(name: str) -> str | bytes:
     """The path, or for `-` the bytes of standard input."""
     return sys.stdin.buffer.read() if name == "-" else name
+
+
+def protect(model: str, output: str | None) -> None:
+    if output and os.path.isfile(model) and os.path.isfile(output) and os.path.samefile(model, output):
+        raise Error(f"{output} is the model itself, which would be lost: choose another output")
 
 
 def write_output(name: str | None, chunks: Iterable[bytes | bytearray | memoryview]) -> None:

@@ -9,7 +9,7 @@ from befit.codegen.llvm import Function, Register
 from befit.ir import Operation
 from befit.ir.dtypes import Array
 
-_MOST_EVENTS = 1 << 20
+MOST_EVENTS = 1 << 20
 _CLOCK_MONOTONIC = 1
 
 
@@ -20,7 +20,7 @@ class Timers:
         self.sites: list[tuple[Operation, Operation]] = []
         """Each dispatch with its kernel."""
         self._count = np.zeros(1, np.int64)
-        self._events = np.zeros((_MOST_EVENTS + 1, 3), np.int64)  # the last row takes what does not fit
+        self._events = np.zeros((MOST_EVENTS + 1, 3), np.int64)  # the last row takes what does not fit
 
     @contextmanager
     def around(self, code: Function, dispatch: Operation, kernel: Operation) -> Iterator[None]:
@@ -31,7 +31,7 @@ class Timers:
         row = _address(code, self._events).offset(taken * 3, "i64")
         for column, value in enumerate((code.index(len(self.sites)), start, end)):
             row.offset(column, "i64").store(value)
-        counter.store((taken + 1).intrinsic("smin", _MOST_EVENTS))
+        counter.store((taken + 1).intrinsic("smin", MOST_EVENTS))
         self.sites.append((dispatch, kernel))
 
     def take(self) -> Array:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from befit.codegen.target import Target
+from befit.codegen.timers import Timers
 from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.pipeline import PHASES, Pipeline
 from befit.compiler.scopes import declared_record, exported_functions, narrowed
@@ -69,17 +70,17 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
     raise Error(f"the phase '{phase}' needs fixed shapes: give some")
 
 
-def rebuild(file: ModelFile, scope: Scope) -> Build:
+def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Build:
     """For this machine. The new code reads the file's weights where they lie."""
     with _compiling():
-        build = _rebuild(file, scope)
+        build = _rebuild(file, scope, timers)
     _free_copies_of_weights(len(file.weights))
     return build
 
 
-def _rebuild(file: ModelFile, scope: Scope) -> Build:
+def _rebuild(file: ModelFile, scope: Scope, timers: Timers | None) -> Build:
     model, weights = read_program(file)
-    pipeline, module = Pipeline([Target.host()], file.description.exact), _narrowed(model, scope)
+    pipeline, module = Pipeline([Target.host()], file.description.exact, timers=timers), _narrowed(model, scope)
     pipeline.lower_tensors(module)
     return pipeline.build(module, scope, weights)[0]
 

@@ -8,7 +8,7 @@ from befit.formats.bef.layout import Chunk
 from befit.formats.bytecode import read_bytecode, write_artifact
 from befit.formats.model.layout import Variable
 from befit.formats.model.reader import ModelFile
-from befit.ir import Builder, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr
+from befit.ir import Builder, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr, TensorType
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import symbols_of, unused_name
 
@@ -64,7 +64,7 @@ def read_program(file: ModelFile) -> tuple[Module, Pool]:
     module = read_bytecode(file.program, file.name)
     places: dict[int, DenseElementsAttr] = {}
     for op in module.walk():
-        if op.name == "stablehlo.custom_call" and op.string("call_target_name") == _WEIGHT:
+        if _is_weight(op):
             value = _weight(op, file, places)
             op.replace(
                 Builder.ahead_of(op).create("stablehlo.constant", (), [op.result.type], {"value": value}).results
@@ -73,6 +73,16 @@ def read_program(file: ModelFile) -> tuple[Module, Pool]:
     if any(weights.add(value) != offset for offset, value in sorted(places.items())):
         raise Error(f"{file.name} is damaged: its weights are not where its program expects them")
     return module, weights
+
+
+def weight_types(file: ModelFile) -> dict[int, TensorType]:
+    """The type of the weight at each offset. The weights themselves are not read."""
+    weights = filter(_is_weight, read_bytecode(file.program, file.name).walk())
+    return {op.integer(_OFFSET): op.result.tensor for op in weights}
+
+
+def _is_weight(op: Operation) -> bool:
+    return op.name == "stablehlo.custom_call" and op.string("call_target_name") == _WEIGHT
 
 
 def _weight(op: Operation, file: ModelFile, places: dict[int, DenseElementsAttr]) -> DenseElementsAttr:
