@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import befit
 from befit import Error
 from befit.dialects import func
 from befit.formats import text
@@ -35,6 +36,18 @@ def test_public_functions_are_exported_with_flat_paths():
     assert "tf_saved_model.exported_names" not in hidden.attributes
     assert [op.name for op in one.body] == ["stablehlo.constant", "stablehlo.add", "func.return"]
     assert np.array_equal(one.body.first.get("value", DenseElementsAttr).array, [1, -2])
+
+
+def test_tuples_cross_as_nested_sequences():
+    program = befit.compile(b"""
+      !pair = tuple<tensor<i32>, tensor<i32>>
+      func.func @main(%pair: !pair, %x: tensor<i32>) -> tuple<tensor<i32>, !pair> {
+        %second = stablehlo.get_tuple_element %pair[1] : (!pair) -> tensor<i32>
+        %sum = stablehlo.add %second, %x : tensor<i32>
+        %all = stablehlo.tuple %sum, %pair : tuple<tensor<i32>, !pair>
+        return %all : tuple<tensor<i32>, !pair>
+      }""")
+    assert program((1, 2), 10) == (12, (1, 2))
 
 
 def test_every_form_of_a_module_imports_alike():

@@ -4,12 +4,13 @@ from befit.dialects import func, registry
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
+from befit.importers import tuples
 from befit.importers.old_lapack import upgrade_lapack_calls
 from befit.importers.sharding import remove_sharding
-from befit.ir import ArrayAttr, Attribute, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr
+from befit.ir import ArrayAttr, Attribute, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr, TupleType
 from befit.ir.encoding import OpaqueProperties
 from befit.ir.rare_attributes import DenseResourceAttr
-from befit.ir.symbols import is_public
+from befit.ir.symbols import is_public, symbols_of, unused_name
 from befit.ir.verifier import verify
 
 
@@ -21,8 +22,9 @@ def import_module(module: Module, name: str) -> Module:
         public = list(filter(is_public, functions))
         if not public:
             raise Error(f"{name} has no public function to compile")
+        taken = set(symbols_of(module))
         for function in public:
-            _export_flat(function)
+            _export_flat(function, taken)
     return module
 
 
@@ -54,7 +56,11 @@ def export(function: Operation, name: str, argument_paths: list[ArrayAttr], resu
     func.set_result_attributes(function, with_paths(result_paths))
 
 
-def _export_flat(function: Operation) -> None:
-    type = func.type_of(function)
-    results = [path()] if len(type.results) == 1 else list(map(path, range(len(type.results))))
-    export(function, func.name_of(function), list(map(path, range(len(type.inputs)))), results)
+def _export_flat(function: Operation, taken: set[str]) -> None:
+    type, name = func.type_of(function), func.name_of(function)
+    if any(isinstance(each, TupleType) for each in (*type.inputs, *type.results)):
+        function = tuples.flat_wrapper(function, unused_name(f"{name}_flat", taken))
+        taken.add(func.name_of(function))
+    is_bare = len(type.results) == 1
+    results = [path(*(steps[1:] if is_bare else steps)) for steps, _ in tuples.leaves(type.results)]
+    export(function, name, [path(*steps) for steps, _ in tuples.leaves(type.inputs)], results)

@@ -23,9 +23,8 @@ from befit.formats.bytecode.tables import Tables
 from befit.formats.bytecode.use_lists import UseListOrder, read_orders, uses_of
 from befit.formats.collection import collection_paused
 from befit.ir import UNKNOWN, Attribute, Block, DictionaryAttr, Location, Module, Operation, Region, Registry, Value
+from befit.ir.arity import upgrade_segments
 from befit.ir.types import NoneType
-
-_OLD_NAMES = {"operand_segment_sizes": "operandSegmentSizes", "result_segment_sizes": "resultSegmentSizes"}
 
 
 def read_bytecode(
@@ -164,8 +163,8 @@ class _Reader:
         op = Operation(names[name].name, (), (), None, (), self._location(cursor))
         if mask & container.HAS_ATTRIBUTES:
             op.attributes = self._dictionary(cursor)
-            if self._version < container.INLINE_SEGMENT_SIZES:
-                self._rename_segment_sizes(op)
+            if self._version < container.INLINE_SEGMENT_SIZES and (known := entries.registry.operations.get(op.name)):
+                upgrade_segments(op.attributes, known.inherent)
         if mask & container.HAS_PROPERTIES:
             key = name, unsigned()
             inherent, op.properties = self._properties.get(key) or self._read_properties(cursor, *key)
@@ -215,12 +214,6 @@ class _Reader:
         if is_framed:
             inner.finish()
         return tuple(regions)
-
-    def _rename_segment_sizes(self, op: Operation) -> None:
-        if definition := self._entries.registry.operations.get(op.name):
-            for old, new in _OLD_NAMES.items():
-                if old in op.attributes and new in definition.inherent:
-                    op.attributes[new] = op.attributes.pop(old)
 
     def _defer(self, framed: Cursor, count: int, depth: int) -> tuple[Region, ...]:
         def load() -> None:
