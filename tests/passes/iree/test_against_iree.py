@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from befit.formats.text import parse, print_module
+from tests.known_failures import KNOWN_FAILURES
 from tests.passes.iree.forms import after, assert_same, normal_form
 
 PROPAGATE = ["iree-util-propagate-subranges"]
@@ -34,7 +35,9 @@ def by_function(path):
         ("2022/propagate_subviews", "iree-stream-propagate-subviews{expand-public}", 6),
     ],
 )
-def test_lit_tests(corpora, stem, name, count):
+def test_lit_tests(request, corpora, stem, name, count):
+    if reason := KNOWN_FAILURES.get(f"subviews/{stem}"):
+        request.applymarker(pytest.mark.xfail(reason=reason))
     sources, outputs = (cases(corpora / f"subviews/{stem}{suffix}") for suffix in (".mlir", ".out.mlir"))
     assert len(sources) == len(outputs) == count
     for source, output in zip(sources, outputs):
@@ -72,6 +75,14 @@ def test_probes(corpora):
     for path in compared:
         source = path.with_name(path.name.replace(".out", "")).read_text()
         assert_same(after(PROPAGATE, source), path.read_text())
+
+
+@pytest.mark.parametrize("probe", ["global_initializer", "global_name_clash", "private_call", "public_signature"])
+def test_probes_after_the_clean_ups(corpora, probe):
+    names = ("simplify-global-accesses", "apply-patterns", "fold-globals", "fuse-globals", "ipo")
+    passes = [*PROPAGATE, "canonicalize", "cse", *(f"iree-util-{name}" for name in names)]
+    source, cleaned = ((corpora / f"subviews/probes/{probe}.today{x}.mlir").read_text() for x in ("", ".cleaned"))
+    assert_same(after(passes, source), cleaned)
 
 
 def test_every_probe_gives_valid_ir(corpora):
