@@ -41,7 +41,7 @@ class NativeKernel:
         emit_kernel(unit, target, kernel, "kernel", exported=True)
         self._kernel, self._library = kernel, Library([compile_object(unit.text(), target)])
         self._context = np.zeros(len(Context), np.uint64)
-        self._context[Context.PARALLEL_FOR] = ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value
+        self._context[Context.PARALLEL_FOR] = ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value or 0
         self._context[Context.LAPACK] = lapack.table() if self._library.defines(lapack.MARKER) else 0
         self._context[Context.THREADS] = 1
 
