@@ -18,7 +18,7 @@ _SAME_IN_STABLEHLO = {
     "BitwiseXor": "xor", "Ceil": "ceil", "Complex": "complex", "ComplexAbs": "abs", "Cos": "cosine", "Div": "divide",
     "Exp": "exponential", "Expm1": "exponential_minus_one", "Floor": "floor", "Imag": "imag", "Invert": "not",
     "IsFinite": "is_finite", "Log": "log", "Log1p": "log_plus_one", "LogicalAnd": "and", "LogicalNot": "not",
-    "LogicalOr": "or", "Maximum": "maximum", "Minimum": "minimum", "Mod": "remainder", "Mul": "multiply",
+    "LogicalOr": "or", "Maximum": "maximum", "Mod": "remainder", "Mul": "multiply",
     "Neg": "negate", "Real": "real", "RealDiv": "divide", "Rint": "round_nearest_even", "Rsqrt": "rsqrt",
     "Sigmoid": "logistic", "Sign": "sign", "Sin": "sine", "Sqrt": "sqrt", "Sub": "subtract", "Tan": "tan",
     "Tanh": "tanh", "TruncateMod": "remainder",
@@ -43,6 +43,17 @@ def _compare(direction: str, b: Lowering, x: Value, y: Value) -> Value:
 def _equal(direction: str, b: Lowering, x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
     clash = any(1 not in sizes and sizes[0] != sizes[1] for sizes in zip(reversed(x.shape), reversed(y.shape)))
     return b.constant(direction == "NE") if clash and not incompatible_shape_error else b.compare(direction, x, y)
+
+
+@rules.op("Minimum")
+def _minimum(b: Lowering, x: Value, y: Value) -> Value:
+    """`tf.math.bincount` sizes its result as `min(most, max(least, size))`, which is known if the bounds meet."""
+    inner = y.producer
+    if inner and inner.name == "stablehlo.maximum" and x.type is y.type and isinstance(x.element, IntegerType):
+        least = inner.operands[0]
+        if b.is_known(x) and b.is_known(least) and (b.array(x) <= b.array(least)).all():
+            return x
+    return b.minimum(x, y)
 
 
 @rules.op("IsNan")
