@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import befit
 from befit import reference
 from befit.importers import import_model
 
@@ -31,3 +32,32 @@ def test_old_calls_become_todays(call):
     np.testing.assert_allclose(
         reference.run(module, "main", [a, b])[0], np.linalg.solve(np.linalg.cholesky(a).T, 3 * b)
     )
+
+
+SYMBOLIC = """
+func.func @main(%a: tensor<?x?xf64>) -> tensor<?x?xf64> {
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %n = stablehlo.get_dimension_size %a, dim = 0 : (tensor<?x?xf64>) -> tensor<i32>
+  %square = stablehlo.broadcast_in_dim %n, dims = [] : (tensor<i32>) -> tensor<2xi32>
+  %scalar = stablehlo.constant dense<> : tensor<0xi32>
+  %l:2 = stablehlo.custom_call @lapack_dpotrf(%one, %one, %n, %a, %square, %scalar)
+    {indices_of_shape_operands = dense<[4, 5]> : tensor<2xi64>}
+    : (tensor<i32>, tensor<i32>, tensor<i32>, tensor<?x?xf64>, tensor<2xi32>, tensor<0xi32>)
+    -> (tensor<?x?xf64>, tensor<i32>)
+  return %l#0 : tensor<?x?xf64>
+}"""
+
+
+def test_an_old_call_keeps_the_shapes_of_its_results():
+    a = np.array([[4.0, 2], [2, 10]])
+    np.testing.assert_allclose(np.tril(befit.compile(SYMBOLIC.encode())(a)), np.linalg.cholesky(a))
+
+
+def test_the_shape_operand_of_a_solve_is_not_taken_for_its_scale():
+    jax = pytest.importorskip("jax")
+    batch, size = jax.export.symbolic_shape("b, n")
+    specs = [jax.ShapeDtypeStruct((batch, size, columns), np.float32) for columns in (size, 3)]
+    program = befit.compile(jax.export.export(jax.jit(jax.numpy.linalg.solve))(*specs))
+    random = np.random.default_rng(0)
+    a, b = random.random((2, 4, 4), np.float32) + 4 * np.eye(4, dtype=np.float32), random.random((2, 4, 3), np.float32)
+    np.testing.assert_allclose(program(a, b), np.linalg.solve(a, b), atol=1e-6)

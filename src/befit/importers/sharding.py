@@ -1,14 +1,11 @@
 """Removing the annotations that say how a program is spread over devices. On one device they mean nothing."""
 
 from befit.dialects import func
+from befit.dialects.stablehlo.custom_calls import ANNOTATIONS
 from befit.errors import Error
 from befit.ir import Attribute, Builder, Module, Operation
 
 _IDENTITY_OPS = {"sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier", "sdy.all_reduce"}
-_IDENTITY_CALLS = {
-    "Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "LayoutConstraint", "annotate_device_placement",
-    "xla.sdy.FuncResultSharding", "xla.sdy.GlobalToLocalShape", "xla.sdy.LocalToGlobalShape",
-}  # fmt: skip
 _DEVICE_COUNTS = ("mhlo.num_partitions", "mhlo.num_replicas")
 
 
@@ -36,7 +33,7 @@ def remove_sharding(module: Module, name: str) -> None:
 
 
 def _is_identity_call(op: Operation) -> bool:
-    return op.name == "stablehlo.custom_call" and op.string("call_target_name") in _IDENTITY_CALLS
+    return op.name == "stablehlo.custom_call" and op.string("call_target_name") in ANNOTATIONS
 
 
 def _inline(op: Operation) -> None:

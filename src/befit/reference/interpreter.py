@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from befit.dialects import func
+from befit.dialects.stablehlo.custom_calls import ANNOTATIONS
 from befit.errors import Error
 from befit.ir import ArrayAttr, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
 from befit.ir.dtypes import Array
@@ -32,14 +33,7 @@ def _alone(op: Operation, *operands: Array) -> list[Array]:
     return [x if receives else np.zeros_like(x) for x in operands]
 
 
-_COLLECTIVES = (
-    "all_gather",
-    "all_reduce",
-    "all_to_all",
-    "collective_broadcast",
-    "collective_permute",
-    "reduce_scatter",
-)
+_COLLECTIVES = "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"
 _LANEWISE: dict[str, Rule] = {
     **elementwise.RULES,
     **special.LANEWISE,
@@ -55,12 +49,11 @@ _RULES: dict[str, Rule] = {
     **random.RULES,
     **reductions.RULES,
     **special.RULES,
-    **in_dialect("stablehlo", dict.fromkeys(_COLLECTIVES, _alone)),
+    **in_dialect("stablehlo", dict.fromkeys(_COLLECTIVES.split(), _alone)),
     "stablehlo.partition_id": lambda op: np.zeros((), np.uint32),
     "stablehlo.replica_id": lambda op: np.zeros((), np.uint32),
 }
 _CALLS = {"func.call": "callee", "stablehlo.composite": "decomposition", "flow.dispatch": "kernel"}
-_ANNOTATIONS = ("Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape", "annotate_device_placement")
 
 
 def can_evaluate(op: Operation) -> bool:
@@ -155,7 +148,7 @@ class Interpreter:
         target = op.string("call_target_name")
         if lapack.knows(target):
             return lapack.call(op, *operands)
-        if target in _ANNOTATIONS:
+        if target in ANNOTATIONS:
             return operands
         if target == "AllocateBuffer":
             return [np.zeros(op.result.shape, storage_dtype(op.result.element))]

@@ -1,18 +1,16 @@
 """Calls of functions, composites, and the custom calls that stand for ordinary ops."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from befit.compiler.tensor.expand.core import is_interface
 from befit.compiler.tensor.expand.parts import has_parts, pass_parts
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, called_computation
 from befit.dialects.stablehlo.inference import verify_types
-from befit.ir import ArrayAttr, Attribute, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, Value
+from befit.ir import Attribute, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, Value
 from befit.ir.rewriting import Rules
 from befit.ir.symbols import Symbols
 
-ANNOTATIONS = frozenset(
-    {"LayoutConstraint", "SPMDFullToShardShape", "SPMDShardToFullShape", "Sharding", "annotate_device_placement"}
-)
 _BETTER_THAN_DECOMPOSED = ("chlo.erf", "chlo.erfc", "chlo.top_k")
 _OLD_SPELLINGS = {"mhlo.erf": "chlo.erf", "mhlo.tan": "stablehlo.tan", "mhlo.topk": "chlo.top_k"}
 
@@ -48,13 +46,6 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
         return None
 
     return rules
-
-
-def called_computation(op: Operation, find: Callable[[str], Operation | None]) -> Operation:
-    match op.attributes.get("called_computations"):
-        case ArrayAttr((SymbolRefAttr(name),)) if function := find(name):
-            return function
-    raise op.error("needs one called computation")
 
 
 def _dictionary(op: Operation, name: str) -> dict[str, Attribute]:

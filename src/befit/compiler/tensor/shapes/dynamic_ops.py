@@ -4,15 +4,20 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from befit.compiler.tensor.expand.calls import ANNOTATIONS, called_computation
 from befit.dialects.stablehlo.builder import Hlo, padding_attribute
+from befit.dialects.stablehlo.custom_calls import (
+    ANNOTATIONS,
+    SHAPE_OPERANDS,
+    called_computation,
+    own_operands,
+    shape_operands,
+)
 from befit.errors import Error
 from befit.ir import I64, DenseArrayAttr, IntegerAttr, Operation, TensorType, Type, UnrankedTensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.locations import error_at
 
-_SHAPE_OPERANDS = "indices_of_shape_operands"
-_COUNTING_OPERANDS = (_SHAPE_OPERANDS, "operand_layouts", "result_layouts")
+_COUNTING_OPERANDS = (SHAPE_OPERANDS, "operand_layouts", "result_layouts")
 
 
 @dataclass(frozen=True)
@@ -51,7 +56,7 @@ class Site:
 
 def name_of(op: Operation) -> str:
     if op.name == "stablehlo.custom_call":
-        return _SHAPE_OPERANDS if _SHAPE_OPERANDS in op.attributes else f"@{op.string('call_target_name')}"
+        return SHAPE_OPERANDS if SHAPE_OPERANDS in op.attributes else f"@{op.string('call_target_name')}"
     return op.name
 
 
@@ -138,13 +143,9 @@ def _rng(site: Site) -> None:
 
 def _with_shape_operands(site: Site) -> Sequence[Value]:
     op = site.op
-    indices = op.integers(_SHAPE_OPERANDS)
-    if len(indices) != len(op.results) or not all(0 <= index < len(op.operands) for index in indices):
-        raise op.error("needs a shape operand for each result")
-    types: list[Type] = [site.shaped(op.operands[index], at) for at, index in enumerate(indices)]
-    kept = [value for index, value in enumerate(op.operands) if index not in indices]
+    types: list[Type] = [site.shaped(shape, at) for at, shape in enumerate(shape_operands(op))]
     attributes = {name: value for name, value in op.attributes.items() if name not in _COUNTING_OPERANDS}
-    return site.hlo.create(op.name, kept, types, attributes).results
+    return site.hlo.create(op.name, own_operands(op), types, attributes).results
 
 
 def _broadcast(site: Site) -> Value:
@@ -157,6 +158,15 @@ def _iota(site: Site) -> Value:
     return site.hlo.iota(type.shape, site.op.integer("iota_dimension"), type.element)
 
 
+def _reshape(site: Site) -> Value:
+    source, shape = site.op.operands
+    return site.hlo.reshape(source, site.shaped(shape).shape)
+
+
+def _dimension_size(site: Site) -> Value:
+    return site.hlo.dimension_size(site.op.operands[0], site.op.integer("dimension"))
+
+
 def _pad(site: Site) -> Value:
     source, fill, *amounts = site.op.operands
     return site.hlo.pad(source, fill, *map(site.integers, amounts))
@@ -164,7 +174,7 @@ def _pad(site: Site) -> Value:
 
 RULES: dict[str, Callable[[Site], Value | Sequence[Value] | None]] = {
     **{f"@{target}": lambda site: site.operands(len(site.op.results)) for target in ANNOTATIONS},
-    _SHAPE_OPERANDS: _with_shape_operands,
+    SHAPE_OPERANDS: _with_shape_operands,
     "@shape_assertion": _assertion,
     "@stablehlo.dynamic_reduce_window": _reduce_window,
     "@stablehlo.dynamic_rng_bit_generator": _bit_generator,
@@ -174,12 +184,8 @@ RULES: dict[str, Callable[[Site], Value | Sequence[Value] | None]] = {
     "stablehlo.dynamic_gather": _gather,
     "stablehlo.dynamic_iota": _iota,
     "stablehlo.dynamic_pad": _pad,
-    "stablehlo.dynamic_reshape": lambda site: site.hlo.reshape(
-        site.op.operands[0], site.shaped(site.op.operands[1]).shape
-    ),
-    "stablehlo.get_dimension_size": lambda site: site.hlo.dimension_size(
-        site.op.operands[0], site.op.integer("dimension")
-    ),
+    "stablehlo.dynamic_reshape": _reshape,
+    "stablehlo.get_dimension_size": _dimension_size,
     "stablehlo.real_dynamic_slice": _slice,
     "stablehlo.rng": _rng,
     "stablehlo.set_dimension_size": _set_dimension_size,
