@@ -17,6 +17,7 @@ from befit.codegen.kernels.cost import product_depth
 from befit.codegen.kernels.products import STAGED_DEPTH
 from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
 from befit.dialects.stablehlo.builder import Hlo
+from befit.formats.model.storage import release_pages
 from befit.ir import DenseElementsAttr, Module, Operation, Value
 from befit.ir.dtypes import element_bytes
 
@@ -109,6 +110,7 @@ def _packed(right: Value, outer_rank: int, origins: Origins) -> Value:
     if constant := constant_of(right):
         array = np.pad(constant.array, [(0, 0)] * (rank - 1) + [(0, padding)]) if padding else constant.array
         panels = hlo.constant(array.reshape(split).transpose(order))
+        release_pages(constant.data)
         origins.derive(right, panels, lambda hlo, value: _unpacked(hlo, value, shape, outer_rank))
         return panels
     padded = hlo.pad(right, 0, [0] * rank, [0] * (rank - 1) + [padding])
