@@ -33,6 +33,8 @@ def normalize(module: Module, name: str) -> None:
     remove_sharding(module, name)
     upgrade_lapack_calls(module)
     for op in module.walk():
+        if op.name.startswith("shape."):
+            raise op.error("is not supported: run the pass shape-legalize-to-stablehlo first, as docs/pytorch.md shows")
         if isinstance(op.properties, OpaqueProperties):
             raise op.error("is not supported: befit does not know how its attributes are stored")
         if isinstance(value := op.attributes.get("value"), DenseResourceAttr):
