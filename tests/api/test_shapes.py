@@ -13,7 +13,7 @@ from befit import limits
 from befit.compiler import builds
 from befit.formats.model.reader import ModelFile
 from befit.formats.model.storage import Storage
-from tests.models import assert_layer, exported, floats, layer, layer_weights, saved, symbolic
+from tests.models import assert_layer, exported, floats, layer, layer_weights, run_python, saved, symbolic
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,21 @@ def test_each_shape_is_compiled_once_for_all_threads_and_later_loads(path, compi
         list(callers.map(lambda rows: check(program, rows), [1, 1, 1, 7, 7, 1] * 50))
     check(befit.load(path), 7)
     assert sorted(compiled) == [(1, 48), (7, 48)]
+
+
+def test_processes_that_start_together_fill_one_cache(path, compiled, cache_folder):
+    script = """
+        import befit, numpy as np, sys
+        program = befit.load(sys.argv[1])
+        print([program(np.ones((rows, 48))).tolist() for rows in (1, 2, 3)])
+    """
+    with ThreadPoolExecutor(3) as starters:
+        printed = set(starters.map(lambda _: run_python(script, path), range(3)))
+    program = befit.load(path)
+    for rows in 1, 2, 3:
+        check(program, rows)
+    assert printed == {str([program(np.ones((rows, 48))).tolist() for rows in (1, 2, 3)])}
+    assert not compiled and len(os.listdir(cache_folder)) == 3
 
 
 def test_all_shapes_share_the_weights_of_the_file(path, cache_folder):

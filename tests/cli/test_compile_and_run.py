@@ -36,9 +36,14 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.mark.parametrize("name", ["nested", "collatz", "scan_gradient", "symbolic", "half", "random"])
+EXPORTS = "collatz convnet_gradient half linalg nested ordering random scan_gradient symbolic three_platforms"
+ALL_29 = [f"{release}/{name}" for release in ("0.4.38", "0.10.2", "0.12.1") for name in EXPORTS.split()]
+ALL_29.remove("0.4.38/random")  # that release could not serialise a key
+
+
+@pytest.mark.parametrize("name", ALL_29)
 def test_exports_give_their_stored_results(corpora, name):
-    stem = corpora / "jax_exports/0.10.2" / name
+    stem = corpora / "jax_exports" / name
     assert befit_command("compile", f"{stem}.jaxexport", "-o", "m.bef") == (0, "", "")
     assert befit_command("run", "m.bef", "-i", f"{stem}.npz", "-o", "out.npz") == (0, "", "")
     with np.load(f"{stem}.npz") as stored, np.load("out.npz") as results:
