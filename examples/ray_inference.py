@@ -1,4 +1,4 @@
-"""Batch inference on a Ray cluster, with one copy of the weights a node. Needs `pip install 'befit[ray]'`.
+"""Batch inference on a Ray cluster, with one copy of the weights a node. Needs befit's extra `ray`.
 
 `ray.put` moves the program into the node's shared memory, where every worker runs it in place.
 """

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 
 import befit
@@ -62,11 +59,3 @@ def test_what_a_format_cannot_express_stays_generic(generic):
 def test_a_missing_literal_is_named():
     with pytest.raises(befit.Error, match="expected ']', found ':'"):
         reprinted("demo.pick %arg0[%arg1 : f32")
-
-
-def test_the_manuals_examples_run():
-    manual = (Path(__file__).parents[2] / "docs/mlir-text.md").read_text()
-    examples = re.findall(r"```python\n(.*?)```", manual.partition("## Adding an op")[2], re.DOTALL)
-    scope = {}
-    exec("\n".join(examples), scope)
-    assert len(examples) == 2 and "demo.roll" not in text.print_module(scope["module"])

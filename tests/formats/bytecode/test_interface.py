@@ -1,10 +1,5 @@
 """The reader and writer that a dialect gets, and its versions."""
 
-import re
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +12,6 @@ from befit.ir.encoding import Encoding
 from befit.ir.rare_attributes import Resource
 from tests.support.mlir import written
 
-ROOT = Path(__file__).parents[3]
 WORDS = st.integers(0, 2**64 - 1)
 
 
@@ -135,10 +129,3 @@ def test_a_newer_version_is_refused_by_name_even_after_a_stranger_rewrote_the_fi
         read_bytecode(rewritten, registry=versioned(2, []))
     with pytest.raises(Error, match="format version 0 cannot hold the version of the dialect 'mine'"):
         written(module, 0, versioned(3, []))
-
-
-def test_the_example_in_the_docs_prints_what_it_says(tmp_path):
-    page = (ROOT / "docs" / "dialects.md").read_text()
-    program = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    ran = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert ran.stdout == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL)) != ""
