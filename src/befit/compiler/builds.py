@@ -11,9 +11,10 @@ from typing import Any
 
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
+from befit.compiler.abi import exported_functions
 from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.pipeline import PHASES, Pipeline
-from befit.compiler.scopes import declared_record, exported_functions, narrowed
+from befit.compiler.scopes import declared_record, narrowed
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.errors import Error

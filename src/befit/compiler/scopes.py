@@ -1,30 +1,20 @@
 """Which functions of a model a build holds, and at which shapes."""
 
 import json
-from collections.abc import Iterator
 
-from befit.compiler.abi.structure import Container, Leaf, Tree, structure_of
+from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.compiler.tensor.shapes import specialize
 from befit.compiler.tensorflow import lower_tensorflow
 from befit.dialects import func
+from befit.dialects.common import is_static
 from befit.dialects.iree_input import EXPORTED_NAMES, STRUCTURE
 from befit.formats.model.layout import Scope
 from befit.ir import ArrayAttr, Module, Operation, StringAttr, TensorType, Type, UnrankedTensorType
 
 
-def exported_functions(module: Module) -> dict[str, Operation]:
-    return {
-        name.value: function
-        for function in func.functions(module)
-        for name in function.get(EXPORTED_NAMES, ArrayAttr, ArrayAttr(())).values
-        if isinstance(name, StringAttr)
-    }
-
-
 def declared_record(function: Operation) -> str:
     """The `iree.abi` record of a function before its shapes are fixed."""
-    structure = structure_of(function, func.argument_attributes(function), func.result_attributes(function))
-    return structure.record(func.type_of(function))
+    return structure_of(function).record(func.type_of(function))
 
 
 def narrowed(model: Module, scope: Scope) -> Module:
@@ -35,7 +25,7 @@ def narrowed(model: Module, scope: Scope) -> Module:
         function.attributes.pop(EXPORTED_NAMES, None)
         function.attributes["sym_visibility"] = StringAttr("private")
     for name, function in exported.items():
-        if name == scope.function or (scope.function is None and all(map(_is_fixed, func.type_of(function).inputs))):
+        if name == scope.function or (scope.function is None and all(map(is_static, func.type_of(function).inputs))):
             names = function.get(EXPORTED_NAMES, ArrayAttr, ArrayAttr(())).values
             function.attributes[EXPORTED_NAMES] = ArrayAttr((*names, StringAttr(name)))
             function.attributes.pop("sym_visibility", None)
@@ -52,27 +42,14 @@ def narrowed(model: Module, scope: Scope) -> Module:
     return module
 
 
-def _is_fixed(type: Type) -> bool:
-    return type.is_static if isinstance(type, TensorType) else not isinstance(type, UnrankedTensorType)
-
-
 def _argument_types(function: Operation, scope: Scope) -> list[Type]:
     """The scope has its shapes in the order of the signature's leaves, which need not be that of the arguments."""
     types = list(func.type_of(function).inputs)
-    structure = structure_of(function, func.argument_attributes(function), func.result_attributes(function))
-    indices = [index for tree in structure.arguments for index in leaf_indices(tree)]
+    indices = [index for tree in structure_of(function).arguments for index in leaf_indices(tree)]
     for index, shape in zip(indices, scope.shapes, strict=True):
         if isinstance(type := types[index], TensorType | UnrankedTensorType):
             types[index] = TensorType(shape, type.element)
     return types
-
-
-def leaf_indices(tree: Tree) -> Iterator[int]:
-    if isinstance(tree, Leaf):
-        yield tree.index
-    elif isinstance(tree, Container):
-        for child in tree.children:
-            yield from leaf_indices(child)
 
 
 def _forget_named_sizes(function: Operation) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from befit.ir import I1, Block, OpDefinition, Operation, TensorType, Type, UnrankedTensorType, Value
+from befit.ir import I1, Block, OpDefinition, Operation, TensorType, TupleType, Type, UnrankedTensorType, Value
 from befit.ir.assembly import Format
 from befit.ir.syntax import OperationState, Parser, Printer, require
 from befit.ir.types import VectorType
@@ -64,3 +64,9 @@ class ConstantSyntax:
         value = op.attributes["value"]
         require(getattr(value, "type", None) is op.result.type)
         return f"{printer.attribute_dict(op, ['value'])} {printer.attribute(value)}"
+
+
+def is_static(type: Type) -> bool:
+    if isinstance(type, TupleType):
+        return all(map(is_static, type.elements))
+    return type.is_static if isinstance(type, TensorType) else not isinstance(type, UnrankedTensorType)

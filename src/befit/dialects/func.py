@@ -68,8 +68,8 @@ def retype(function: Operation) -> None:
     """Make the declared type agree with the body's arguments and with what it returns."""
     ends = (block.last for block in function.regions[0].blocks if block.last and not block.last.successors)
     end = next(ends, None)
-    results = [value.type for value in end.operands] if end else type_of(function).results
-    set_type(function, [argument.type for argument in function.body.arguments], results)
+    results = types_of(end.operands) if end else type_of(function).results
+    set_type(function, types_of(function.body.arguments), results)
 
 
 def argument_attributes(function: Operation) -> list[dict[str, Attribute]]:

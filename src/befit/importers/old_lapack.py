@@ -69,7 +69,7 @@ def _constant(value: Value) -> int:
 
 def _replace(op: Operation, operands: list[Value], result_count: int, changes: dict[str, Attribute]) -> None:
     """Layouts and aliases are hints for XLA that count operands, so they go."""
-    kept = {name: op.attributes[name] for name in ("call_target_name", "mhlo.backend_config") if name in op.attributes}
+    kept = {name: value for name, value in op.attributes.items() if name in ("call_target_name", "mhlo.backend_config")}
     if shapes := shape_operands(op)[:result_count]:
         kept[SHAPE_OPERANDS] = DenseElementsAttr.of(np.arange(len(shapes), dtype=np.int64) + len(operands))
         operands = operands + shapes

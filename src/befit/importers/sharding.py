@@ -1,6 +1,7 @@
 """Removing the annotations that say how a program is spread over devices. On one device they mean nothing."""
 
 from befit.dialects import func
+from befit.dialects.common import types_of
 from befit.dialects.stablehlo.custom_calls import ANNOTATIONS
 from befit.errors import Error
 from befit.ir import Attribute, Builder, Module, Operation
@@ -21,7 +22,7 @@ def remove_sharding(module: Module, name: str) -> None:
         if op.name in ("sdy.mesh", "sdy.sharding_group") and not op.results:
             op.erase()
         elif op.name in _IDENTITY_OPS or _is_identity_call(op):
-            _check_same_types(op, [value.type for value in op.operands], [value.type for value in op.results])
+            _check_same_types(op, types_of(op.operands), types_of(op.results))
             op.replace(op.operands)
         elif op.name == "sdy.manual_computation" and op.regions and op.regions[0].blocks:
             _inline(op)
@@ -38,7 +39,7 @@ def _is_identity_call(op: Operation) -> bool:
 
 def _inline(op: Operation) -> None:
     inner, outer = (*op.body.arguments, *op.body.terminator.operands), (*op.operands, *op.results)
-    _check_same_types(op, [value.type for value in inner], [value.type for value in outer])
+    _check_same_types(op, types_of(inner), types_of(outer))
     if len(op.body.arguments) != len(op.operands):
         raise op.error("needs an argument for each operand")
     op.replace(Builder.ahead_of(op).inline(op.body, op.operands))

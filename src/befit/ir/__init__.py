@@ -21,6 +21,7 @@ from befit.ir.core import Block, Module, Operation, Region, Value
 from befit.ir.dialect import Dialect, OpDefinition, Registry, Trait
 from befit.ir.interning import Attribute, Type
 from befit.ir.locations import UNKNOWN, CallSiteLocation, FileLocation, FusedLocation, Location, NameLocation
+from befit.ir.rare_attributes import Resource
 from befit.ir.types import (
     BF16,
     DYNAMIC,
@@ -95,6 +96,7 @@ __all__ = [
     "Operation",
     "Region",
     "Registry",
+    "Resource",
     "StringAttr",
     "SymbolRefAttr",
     "TensorType",

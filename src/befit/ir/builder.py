@@ -48,3 +48,12 @@ class Builder:
             if op is not block.last:
                 self.insert(op.clone(mapping))
         return [mapping.get(value, value) for value in block.terminator.operands]
+
+    def splice(self, block: Block, arguments: Sequence[Value] = ()) -> Sequence[Value]:
+        """As `inline`, but the ops are moved. The terminator stays behind."""
+        for argument, value in zip(block.arguments, arguments, strict=True):
+            argument.replace_uses(value)
+        for op in block:
+            if op is not block.last:
+                self.insert(op.detach())
+        return block.terminator.operands

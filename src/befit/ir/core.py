@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from befit.errors import Error
@@ -116,6 +116,14 @@ class Operation:
     @property
     def parent_op(self) -> Operation | None:
         return self.parent.parent_op if self.parent else None
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether the op has results, and nothing uses any of them."""
+        for result in self.results:
+            if result.users:
+                return False
+        return bool(self.results)
 
     def error(self, message: str) -> Error:
         return error_at(self.location, f"'{self.name}' {message}")
@@ -336,3 +344,9 @@ class Module(Operation):
         module = Module(copy.attributes, copy.regions[0], copy.location)
         module.metadata = dict(self.metadata)
         return module
+
+
+def substitute(replacements: Mapping[Value, Value]) -> None:
+    """Redirect the uses of many values, visiting an op once however many of them it takes."""
+    for user in dict.fromkeys(user for value in replacements for user in value.users):
+        user.set_operands([replacements.get(operand, operand) for operand in user.operands])

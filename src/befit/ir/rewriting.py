@@ -55,7 +55,7 @@ class Rules(Generic[B]):
             queued.remove(op)
             if not _is_inside(op, root):
                 continue
-            is_dead = op.results and not any(result.users for result in op.results) and is_pure(op)
+            is_dead = op.is_unused and is_pure(op)
             if not (is_dead or op.name in self._by_name or ANY_OP in self._by_name):
                 continue
             inputs = (*op.operands, *op.captures()) if op.regions and op.results else op.operands

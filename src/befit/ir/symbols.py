@@ -1,9 +1,10 @@
 """Finding the operations that symbol references name."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 
-from befit.ir.attributes import StringAttr, SymbolRefAttr
+from befit.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
 from befit.ir.core import Operation
+from befit.ir.interning import Attribute
 
 VISIBILITIES = ("public", "private", "nested")
 
@@ -48,3 +49,37 @@ def unused_name(wanted: str, taken: Container[str]) -> str:
     while name in taken:
         name, number = f"{wanted}_{number}", number + 1
     return name
+
+
+def claim_name(wanted: str, taken: set[str]) -> str:
+    """An `unused_name`, which is then taken too."""
+    name = unused_name(wanted, taken)
+    taken.add(name)
+    return name
+
+
+def rename_references(op: Operation, names: Mapping[str, str]) -> None:
+    """Make the op's own attributes refer to symbols by their new names."""
+
+    def renamed(attribute: Attribute) -> Attribute:
+        match attribute:
+            case SymbolRefAttr(root, nested):
+                return SymbolRefAttr(names.get(root, root), nested)
+            case ArrayAttr(values):
+                return ArrayAttr(tuple(map(renamed, values)))
+            case DictionaryAttr(entries):
+                return DictionaryAttr(tuple((key, renamed(value)) for key, value in entries))
+        return attribute
+
+    op.attributes = {key: renamed(value) for key, value in op.attributes.items()}
+
+
+def rename_symbols(table: Operation, names: Mapping[str, str]) -> None:
+    """Rename symbols of a module, and every reference to them. A nested module has names of its own."""
+    if not names:
+        return
+    symbols = symbols_of(table)
+    for old, new in names.items():
+        symbols[old].attributes["sym_name"] = StringAttr(new)
+    for op in (op for top in table.body if top.name != "builtin.module" for op in top.walk()):
+        rename_references(op, names)

@@ -29,7 +29,7 @@ class _Eliminator:
             for key in added.pop(block):
                 del known[key]
             for op in reversed(block):
-                if op.results and not any(result.users for result in op.results) and self._registry.is_pure(op):
+                if op.is_unused and self._registry.is_pure(op):
                     op.erase()
                     self.erased += 1
 

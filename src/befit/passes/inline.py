@@ -132,21 +132,11 @@ def _expand(call: Operation, callees: dict[Operation, Operation]) -> list[Operat
             callees[op] = callees[original]
             further.append(op)
     if len(copy.regions[0].blocks) == 1:
-        _splice_block(call, copy.body)
+        call.replace(Builder.ahead_of(call).splice(copy.body, call.operands))
+        copy.body.terminator.erase()
     else:
         _splice_blocks(call, copy.regions[0].blocks)
     return further
-
-
-def _splice_block(call: Operation, body: Block) -> None:
-    builder, end = Builder.ahead_of(call), body.terminator
-    for argument, operand in zip(body.arguments, call.operands, strict=True):
-        argument.replace_uses(operand)
-    for op in body:
-        if op is not end:
-            builder.insert(op.detach())
-    call.replace(end.operands)
-    end.erase()
 
 
 def _splice_blocks(call: Operation, blocks: list[Block]) -> None:

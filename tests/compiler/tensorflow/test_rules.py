@@ -9,7 +9,7 @@ import pytest
 
 import befit
 from befit import reference
-from befit.compiler.scopes import exported_functions
+from befit.compiler.abi import exported_functions
 from befit.compiler.tensorflow import lower_tensorflow
 from befit.compiler.tensorflow.rules import RULES
 from befit.dialects import func, registry

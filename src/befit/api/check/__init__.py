@@ -12,9 +12,9 @@ import numpy as np
 from befit import reference
 from befit.api import programs
 from befit.api.check.kernels import NativeKernel
-from befit.compiler.abi.structure import structure_of
+from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.compiler.builds import Options, module_after
-from befit.compiler.scopes import declared_record, exported_functions, leaf_indices, narrowed
+from befit.compiler.scopes import declared_record, narrowed
 from befit.dialects import flow, func
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
@@ -66,7 +66,7 @@ class Comparison:
         self._module = narrowed(model, Scope(signature.name, tuple(array.shape for array in arrays)))
         function = exported_functions(self._module)[signature.name]
         taken, given = func.argument_attributes(function), func.result_attributes(function)
-        structure = structure_of(function, taken, given)
+        structure = structure_of(function)
         by_index = dict(zip((index for tree in structure.arguments for index in leaf_indices(tree)), arrays))
         self._arguments = [by_index[at] if at in by_index else self._variable(x) for at, x in enumerate(taken)]
         paths = ("/".join(map(str, path)) for path in signature.results)

@@ -7,31 +7,29 @@ None and constants cross as nothing: at the root they have no argument or result
 
 from collections.abc import Mapping, Sequence
 
-from befit.compiler.abi.structure import Container, Leaf, Tree, structure_of
+from befit.compiler.abi.reading import structure_of
+from befit.compiler.abi.structure import Container, Leaf, Tree
 from befit.dialects import func
 from befit.dialects.iree_input import ABI, BUFFER_VIEW, EXPORTED_NAMES, LIST, STRUCTURE, VARIABLE
 from befit.ir import (
-    INDEX,
     ArrayAttr,
     Attribute,
     Builder,
-    DictionaryAttr,
-    IntegerAttr,
     Module,
     Operation,
     StringAttr,
-    SymbolRefAttr,
     TensorType,
     Type,
     UnrankedTensorType,
     Value,
 )
-from befit.ir.symbols import symbols_of, unused_name
+from befit.ir.symbols import claim_name, rename_symbols, symbols_of
+from befit.passes.iree import indices
 
 
 def wrap_exported_functions(module: Module) -> None:
     """Afterwards the wrappers are the only exported functions, and no `tf_saved_model` attribute is left on them."""
-    exported = _exported_functions(module)
+    exported = exported_functions(module)
     _free_names(module, exported)
     for name, function in exported.items():
         Builder.ahead_of(function).insert(_wrapper(name, function))
@@ -42,7 +40,7 @@ def wrap_exported_functions(module: Module) -> None:
     module.attributes = _without_marks(module.attributes)
 
 
-def _exported_functions(module: Module) -> dict[str, Operation]:
+def exported_functions(module: Module) -> dict[str, Operation]:
     exported: dict[str, Operation] = {}
     for function in func.functions(module):
         for name in function.get(EXPORTED_NAMES, ArrayAttr, ArrayAttr(())).values:
@@ -54,27 +52,10 @@ def _exported_functions(module: Module) -> dict[str, Operation]:
 
 
 def _free_names(module: Module, exported: Mapping[str, Operation]) -> None:
-    """Rename the symbols whose names the wrappers need, and every reference to them."""
+    """Rename the symbols whose names the wrappers need."""
     symbols = symbols_of(module)
-    taken, renamed = {*symbols, *exported}, {}
-    for name in exported:
-        if name in symbols:
-            renamed[name] = unused_name(f"{name}__ireesm", taken)
-            taken.add(renamed[name])
-            symbols[name].attributes["sym_name"] = StringAttr(renamed[name])
-
-    def updated(attribute: Attribute) -> Attribute:
-        if isinstance(attribute, SymbolRefAttr) and attribute.root in renamed:
-            return SymbolRefAttr(renamed[attribute.root], attribute.nested)
-        if isinstance(attribute, ArrayAttr):
-            return ArrayAttr(tuple(map(updated, attribute.values)))
-        if isinstance(attribute, DictionaryAttr):
-            return DictionaryAttr(tuple((key, updated(value)) for key, value in attribute.entries))
-        return attribute
-
-    if renamed:
-        for op in (op for top in module.body if top.name != "builtin.module" for op in top.walk()):
-            op.attributes = {key: updated(value) for key, value in op.attributes.items()}
+    taken = {*symbols, *exported}
+    rename_symbols(module, {name: claim_name(f"{name}__ireesm", taken) for name in exported if name in symbols})
 
 
 def _without_marks(attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
@@ -88,7 +69,7 @@ def _without_marks(attributes: Mapping[str, Attribute]) -> dict[str, Attribute]:
 def _wrapper(name: str, function: Operation) -> Operation:
     type = func.type_of(function)
     argument_attributes, result_attributes = func.argument_attributes(function), func.result_attributes(function)
-    structure = structure_of(function, argument_attributes, result_attributes)
+    structure = structure_of(function)
     wrapper = func.create(name, location=function.location)
     wrapper.attributes[ABI] = StringAttr(structure.record(type))
     builder = Builder(wrapper.body, location=function.location)
@@ -133,7 +114,9 @@ def _unpack(
         return
     for slot, child in enumerate(tree.children):
         if isinstance(child, Leaf | Container):
-            item = builder.create("iree_input.list.get", [value, _index(builder, slot)], [_crossing(child, types)])
+            item = builder.create(
+                "iree_input.list.get", [value, indices.constant(builder, slot)], [_crossing(child, types)]
+            )
             _unpack(builder, child, item.result, types, leaves)
 
 
@@ -143,15 +126,11 @@ def _pack(builder: Builder, tree: Leaf | Container, leaves: Sequence[Value]) -> 
         if isinstance(value.type, TensorType | UnrankedTensorType):
             return builder.create("iree_input.cast.tensor_to_buffer_view", [value], [BUFFER_VIEW]).result
         return value
-    size = _index(builder, len(tree.children))
+    size = indices.constant(builder, len(tree.children))
     items = builder.create("iree_input.list.create", [size], [LIST]).result
     builder.create("iree_input.list.resize", [items, size])
     for slot, child in enumerate(tree.children):
         if isinstance(child, Leaf | Container):
             item = _pack(builder, child, leaves)
-            builder.create("iree_input.list.set", [items, _index(builder, slot), item])
+            builder.create("iree_input.list.set", [items, indices.constant(builder, slot), item])
     return items
-
-
-def _index(builder: Builder, value: int) -> Value:
-    return builder.create("arith.constant", [], [INDEX], {"value": IntegerAttr(value, INDEX)}).result

@@ -211,7 +211,7 @@ def _snake_case(name: str) -> str:
 def unused_ops(block: Block) -> Iterator[Operation]:
     """Last first, so that erasing each as it comes frees those before it."""
     for op in reversed(block):
-        if op.results and not any(result.users for result in op.results):
+        if op.is_unused:
             yield op
         else:
             for region in op.regions:

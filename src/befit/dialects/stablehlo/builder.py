@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import numpy.typing as npt
 
+from befit.dialects.common import types_of
 from befit.dialects.stablehlo.attributes import (
     ConvDimensions,
     DotDimensions,
@@ -278,7 +279,7 @@ class Hlo(Builder):
         self, inputs: Sequence[Value], indices: Value, updates: Sequence[Value], numbers: ScatterDimensions, body: Body
     ) -> list[Value]:
         operands, regions = [*inputs, indices, *updates], [self._reducer(inputs, body)]
-        return self.emit("scatter", operands, _types(inputs), regions, scatter_dimension_numbers=numbers)
+        return self.emit("scatter", operands, types_of(inputs), regions, scatter_dimension_numbers=numbers)
 
     # Products
 
@@ -318,7 +319,7 @@ class Hlo(Builder):
         attributes: dict[str, Attribute],
     ) -> list[Value]:
         scalars = [self.full((), initial, value.element) for value, initial in zip(inputs, initials, strict=True)]
-        return self.emit(name, [*inputs, *scalars], _types(inputs), [self._reducer(inputs, body)], **attributes)
+        return self.emit(name, [*inputs, *scalars], types_of(inputs), [self._reducer(inputs, body)], **attributes)
 
     def reduce(self, inputs: Sequence[Value], initials: Sequence[Operand], dimensions: Ints, body: Body) -> list[Value]:
         """`body` gets all the accumulators, then all the elements."""
@@ -346,21 +347,17 @@ class Hlo(Builder):
         """`precedes` gets two elements of the first input, then two of the second, and so on."""
         regions = [self.region([TensorType((), value.element) for value in inputs for _ in range(2)], precedes)]
         stable = TRUE if is_stable else FALSE
-        return self.emit("sort", inputs, _types(inputs), regions, dimension=IntegerAttr(dimension), is_stable=stable)
+        return self.emit("sort", inputs, types_of(inputs), regions, dimension=IntegerAttr(dimension), is_stable=stable)
 
     def while_(self, state: Sequence[Value], condition: Body, body: Body) -> list[Value]:
-        types = _types(state)
+        types = types_of(state)
         return self.emit("while", state, types, [self.region(types, condition), self.region(types, body)])
 
     def case(self, index: Value, branches: Sequence[Body]) -> list[Value]:
         """An index out of range takes the last branch. An `i1` index takes the first when false."""
         chosen = self.convert(index, I32) if index.element is I1 else index
         regions = [self.region([], branch) for branch in branches]
-        return self.emit("case", [chosen], _types(regions[0].blocks[0].terminator.operands), regions)
-
-
-def _types(values: Iterable[Value]) -> list[Type]:
-    return [value.type for value in values]
+        return self.emit("case", [chosen], types_of(regions[0].blocks[0].terminator.operands), regions)
 
 
 def _window(padding: Padding | None, **lists: Ints | None) -> dict[str, Attribute]:

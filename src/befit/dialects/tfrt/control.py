@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from befit.dialects import func
+from befit.dialects.common import types_of
 from befit.dialects.tfrt import syntax
 from befit.dialects.tfrt.scalars import CHAIN
 from befit.ir import I1, I32, ArrayAttr, FunctionType, OpDefinition, Operation, SymbolRefAttr, Trait, Type
@@ -42,7 +43,7 @@ def check_callee(op: Operation, callee: FunctionType, name: str = "") -> None:
     if op.name not in CONTROL_OPS:
         return
     inputs = tuple(operand.type for operand in op.operands[len(CONTROL_OPS[op.name].leading) :])
-    results = tuple(result.type for result in op.results)
+    results = types_of(op.results)
     if op.name in _PARALLEL:
         inputs, results = (I32, I32, *inputs), results if callee.results else ()
     elif op.name == "tfrt.while":
@@ -54,7 +55,7 @@ def check_callee(op: Operation, callee: FunctionType, name: str = "") -> None:
 
 def _verify(op: Operation) -> None:
     control = CONTROL_OPS[op.name]
-    operands, results = (tuple(value.type for value in values) for values in (op.operands, op.results))
+    operands, results = (types_of(values) for values in (op.operands, op.results))
     if operands[: len(control.leading)] != control.leading:
         raise op.error(f"needs its first operands to be ({', '.join(map(str, control.leading))})")
     if op.name in ("tfrt.while", "tfrt.repeat.i32") and results != operands[1:]:
@@ -69,7 +70,7 @@ def _verify(op: Operation) -> None:
         if len(region.blocks) != 1 or not (end := region.blocks[0].last) or end.name != RETURN:
             raise op.error(f"needs each region to be one block that ends in '{RETURN}'")
         arguments = tuple(argument.type for argument in region.blocks[0].arguments)
-        check_callee(op, FunctionType(arguments, tuple(operand.type for operand in end.operands)))
+        check_callee(op, FunctionType(arguments, types_of(end.operands)))
 
 
 def _verify_return(op: Operation) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from befit.dialects.common import types_of
 from befit.ir import (
     BF16,
     F16,
@@ -41,7 +42,7 @@ class ScalarOp:
         count = len(self.operands) - (self.operands[-1:] == (CHAIN,))
         operands = self.operands[:count] + (CHAIN,) * (len(op.operands) - count)
         for what, values, types in (("operands", op.operands, operands), ("results", op.results, self.results)):
-            if tuple(value.type for value in values) != types:
+            if types_of(values) != types:
                 found = ", ".join(str(value.type) for value in values)
                 raise op.error(f"needs the {what} ({', '.join(map(str, types))}), but has ({found})")
         for name, type in self.attributes.items():

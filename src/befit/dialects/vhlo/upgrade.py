@@ -1,5 +1,6 @@
 """From the VHLO ops of any release to today's StableHLO. Types and attributes were converted as they were read."""
 
+from befit.dialects.common import types_of
 from befit.dialects.vhlo import fields, versions
 from befit.dialects.vhlo.forms import FORMS, Form
 from befit.ir import Attribute, Module, Operation
@@ -24,7 +25,7 @@ def to_stablehlo(module: Module) -> None:
 
 def _is_identity(cast: Operation) -> bool:
     """A cast between VHLO's types and the builtin ones has become one."""
-    same_types = [value.type for value in cast.operands] == [value.type for value in cast.results]
+    same_types = types_of(cast.operands) == types_of(cast.results)
     return same_types and bool(cast.operands) and all(value.owner is not cast for value in cast.operands)
 
 

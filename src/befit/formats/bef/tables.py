@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from befit.dialects import func, tfrt
+from befit.dialects.common import types_of
 from befit.errors import Error
 from befit.formats import text
 from befit.formats.bef.attribute_writer import AttributeWriter
@@ -28,7 +29,6 @@ from befit.ir import (
     Region,
     SymbolRefAttr,
     Type,
-    Value,
 )
 from befit.ir.symbols import Symbols
 
@@ -122,7 +122,7 @@ class Tables:
             raise end.error("cannot return an argument from a sync function")
         if kind == FunctionKind.SYNC and len(set(end.operands)) < len(end.operands):
             raise end.error("cannot return one value twice from a sync function")
-        function = Function(owner, name, kind, _types(block.arguments), _types(end.operands), block)
+        function = Function(owner, name, kind, types_of(block.arguments), types_of(end.operands), block)
         defined: set[Operation | Block] = {block}
         for op in block:
             for operand in op.operands:
@@ -143,7 +143,7 @@ class Tables:
         if op.name in (tfrt.RETURN, "func.func", "builtin.module") or op.successors:
             raise op.error("cannot stand in the middle of a BEF function")
         bodies = [self._read_region(op, region, "", FunctionKind.ASYNC) for region in op.regions]
-        self._add_types(op, _types(op.results))
+        self._add_types(op, types_of(op.results))
         self.kernels.setdefault(op.name, len(self.kernels))
         self._add_string(op, op.name)
         kernel = Kernel(op, {}, [])
@@ -194,10 +194,6 @@ class Tables:
     def _unit_texts(self) -> dict[Operation, str]:
         modules = [op for op in self._module.walk() if tfrt.is_compiled_module(op) and op is not self._module]
         return dict(zip(modules, text.print_excerpts(modules, generic=True)))
-
-
-def _types(values: Iterable[Value]) -> tuple[Type, ...]:
-    return tuple([value.type for value in values])
 
 
 def _sorted_attributes(op: Operation) -> list[tuple[str, Attribute]]:

@@ -17,7 +17,7 @@ from befit.formats.bytecode.tables import NamedResource
 from befit.ir import Attribute, Registry, Type
 from befit.ir.encoding import OpaqueAttr, OpaqueType, Version, Writer
 from befit.ir.rare_attributes import DistinctAttr, Resource
-from befit.ir.symbols import unused_name
+from befit.ir.symbols import claim_name
 
 Key = TypeVar("Key")
 
@@ -89,10 +89,9 @@ class Numbering:
 
     def handle_of(self, resource: Resource) -> int:
         if resource not in self._handles:
-            name = unused_name(resource.name, self._resource_names)
+            name = claim_name(resource.name, self._resource_names)
             self._handles[resource] = len(self._resources)
             self._resources.append(NamedResource("builtin", name, resource))
-            self._resource_names.add(name)
         return self._handles[resource]
 
     def write_sections(

@@ -24,6 +24,7 @@ from befit.formats.bytecode.use_lists import UseListOrder, read_orders, uses_of
 from befit.formats.collection import collection_paused
 from befit.ir import UNKNOWN, Attribute, Block, DictionaryAttr, Location, Module, Operation, Region, Registry, Value
 from befit.ir.arity import upgrade_segments
+from befit.ir.core import substitute
 from befit.ir.types import NoneType
 
 
@@ -73,8 +74,7 @@ class _Values:
                 for number, value in enumerate(self.numbered[start:], start)
                 if value and number in self.placeholders
             }
-            for user in dict.fromkeys(user for placeholder in real for user in placeholder.users):
-                user.set_operands([real.get(operand, operand) for operand in user.operands])
+            substitute(real)
         del self.numbered[start:]
 
 

@@ -14,7 +14,7 @@ from befit.ir.dialect import Registry
 from befit.ir.encoding import OpaqueAttr, OpaqueType
 from befit.ir.interning import Attribute, Type
 from befit.ir.locations import UNKNOWN, CallSiteLocation, FileLocation, FusedLocation, Location, NameLocation
-from befit.ir.symbols import unused_name
+from befit.ir.symbols import claim_name
 from befit.ir.syntax import Printer
 
 _WORD = re.compile(WORD, re.ASCII)
@@ -180,8 +180,7 @@ class AttributePrinter:
         match attribute:
             case rare.DenseResourceAttr(type, resource):
                 if resource not in self.resources:
-                    self.resources[resource] = unused_name(resource.name, self._resource_names)
-                    self._resource_names.add(self.resources[resource])
+                    self.resources[resource] = claim_name(resource.name, self._resource_names)
                 return self._typed(f"dense_resource<{keyword_or_string(self.resources[resource])}>", type)
             case rare.SparseElementsAttr(type, indices, values):
                 parts = elements.spell_elements(indices, quote, False), elements.spell_elements(values, quote)

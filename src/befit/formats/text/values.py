@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from befit.formats.text.scanner import Scanner
 from befit.ir import Block, Operation, Type, Value
+from befit.ir.core import substitute
 from befit.ir.syntax import Use
 
 
@@ -100,5 +101,4 @@ class Names:
         """Give each early use its value."""
         for name, (_, position) in self._awaited.items():
             raise self._scanner.error(f"{name} is not defined", position)
-        for user in dict.fromkeys(user for stand_in in self._arrived for user in stand_in.users):
-            user.set_operands([self._arrived.get(operand, operand) for operand in user.operands])
+        substitute(self._arrived)

@@ -10,6 +10,7 @@ import numpy as np
 from befit.dialects import func
 from befit.dialects.iree_input import STRUCTURE
 from befit.dialects.stablehlo.attributes import TOKEN
+from befit.dialects.stablehlo.branches import taken_branch
 from befit.importers import stablehlo
 from befit.importers.jax_export.record import Aval, Export, Tree
 from befit.ir import (
@@ -49,7 +50,7 @@ def select_platform(module: Module, platform: int) -> None:
         if op.name == "func.call" and (callee := op.get("callee", SymbolRefAttr).root) in dropped:
             op.set_operands(op.operands[: dropped[callee]] + op.operands[dropped[callee] + 1 :])
         elif op.name == "stablehlo.case" and op.operands and (branch := _known_integer(op.operands[0])) is not None:
-            _keep_branch(op, branch)
+            op.replace(Builder.ahead_of(op).splice(taken_branch(op, branch)))
 
 
 def _known_integer(value: Value, depth: int = 8) -> int | None:
@@ -67,16 +68,6 @@ def _known_integer(value: Value, depth: int = 8) -> int | None:
         case "stablehlo.clamp", [int(low), int(number), int(high)]:
             return min(max(number, low), high)
     return None
-
-
-def _keep_branch(case: Operation, index: int) -> None:
-    """An index out of range selects the last branch."""
-    branch = case.regions[index if 0 <= index < len(case.regions) else -1].blocks[0]
-    builder, end = Builder.ahead_of(case), branch.terminator
-    for op in branch:
-        if op is not end:
-            builder.insert(op.detach())
-    case.replace(end.operands)
 
 
 def restore_signature(main: Operation, export: Export, name: str) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from befit.dialects import func, tf
 from befit.dialects.iree_input import EXPORTED_NAMES, INDEX_PATH, STRUCTURE, VARIABLE
 from befit.errors import Error
+from befit.importers import stablehlo
 from befit.importers.saved_model import values
 from befit.importers.saved_model.checkpoint import Checkpoint
 from befit.importers.saved_model.graphs import Library
@@ -19,7 +20,6 @@ from befit.ir import (
     Attribute,
     Builder,
     DenseElementsAttr,
-    IntegerAttr,
     Module,
     NameLocation,
     Operation,
@@ -29,7 +29,7 @@ from befit.ir import (
     TypeAttr,
     Value,
 )
-from befit.ir.symbols import symbols_of, unused_name
+from befit.ir.symbols import claim_name, symbols_of
 
 
 class ModelImporter:
@@ -77,7 +77,7 @@ class ModelImporter:
 
     def _add_global(self, node_id: int, taken: set[str]) -> None:
         if value := self._value(node_id):
-            name = _claim(self._objects.node(node_id).variable.name or "variable", taken)
+            name = claim_name(self._objects.node(node_id).variable.name or "variable", taken)
             attributes = {
                 "sym_name": StringAttr(name),
                 "sym_visibility": StringAttr("private"),
@@ -90,7 +90,7 @@ class ModelImporter:
 
     def _entry(self, name: str, trace: Trace, taken: set[str]) -> Operation:
         type = func.type_of(self._library.function(trace.function))
-        entry = func.create(_claim(f"{name}_entry", taken), trace.arguments.types, location=NameLocation(name))
+        entry = func.create(claim_name(f"{name}_entry", taken), trace.arguments.types, location=NameLocation(name))
         entry.attributes |= {tf.GRAPH: UNIT, EXPORTED_NAMES: ArrayAttr((StringAttr(name),))}
         builder = Builder(entry.body, location=entry.location)
         operands: list[Value] = list(entry.body.arguments)
@@ -125,8 +125,7 @@ class ModelImporter:
         return value.type
 
     def _marks(self, paths: list[tuple[int | str, ...]], variables: list[int]) -> list[dict[str, Attribute]]:
-        steps = ([StringAttr(step) if isinstance(step, str) else IntegerAttr(step) for step in path] for path in paths)
-        marks: list[dict[str, Attribute]] = [{INDEX_PATH: ArrayAttr(tuple(path))} for path in steps]
+        marks: list[dict[str, Attribute]] = [{INDEX_PATH: stablehlo.path(*steps)} for steps in paths]
         return marks + [{VARIABLE: self._globals[node_id]} for node_id in variables]
 
     def _capture(self, builder: Builder, node_id: int, is_assigned: bool) -> Value:
@@ -141,9 +140,3 @@ class ModelImporter:
         if not self._objects.node(node_id).HasField("variable"):
             return tensor
         return builder.create(tf.VARIABLE, [tensor], [tf.VALUE], {"mutable": TRUE} if is_assigned else {}).result
-
-
-def _claim(wanted: str, taken: set[str]) -> str:
-    name = unused_name(wanted, taken)
-    taken.add(name)
-    return name

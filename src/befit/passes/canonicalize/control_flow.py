@@ -4,24 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from befit.dialects import cf
+from befit.dialects.common import types_of
 from befit.ir import Block, Builder, Operation, Region, Value
 from befit.ir.rewriting import Rules
 from befit.passes.canonicalize.constants import integer_of
 
 RULES: Rules[Builder] = Rules()
-
-
-def splice(builder: Builder, region: Region, arguments: Sequence[Value] = ()) -> Sequence[Value]:
-    """Move the ops of a region's one block to the builder's place, and give what its terminator yields."""
-    if not region.blocks:
-        return ()
-    (block,) = region.blocks
-    for argument, value in zip(block.arguments, arguments, strict=True):
-        argument.replace_uses(value)
-    for op in block:
-        if op is not block.last:
-            builder.insert(op.detach())
-    return block.terminator.operands
 
 
 @RULES.on("cf.cond_br", "cf.switch")
@@ -68,7 +56,10 @@ def merge_blocks(region: Region) -> int:
 @RULES.on("scf.if")
 def take_known_branch(builder: Builder, op: Operation) -> Sequence[Value] | None:
     condition = integer_of(op.operands[0])
-    return None if condition is None else splice(builder, op.regions[0 if condition else 1])
+    if condition is None:
+        return None
+    blocks = op.regions[0 if condition else 1].blocks
+    return builder.splice(blocks[0]) if blocks else ()
 
 
 @RULES.on("scf.if")
@@ -85,13 +76,13 @@ def take_known_case(builder: Builder, op: Operation) -> Sequence[Value] | None:
     index, cases = integer_of(op.operands[0]), op.integers("cases")
     if index is None and cases:
         return None
-    return splice(builder, op.regions[cases.index(index) + 1 if index in cases else 0])
+    return builder.splice(op.regions[cases.index(index) + 1 if index in cases else 0].blocks[0])
 
 
 @RULES.on("scf.execute_region")
 def open_plain_region(builder: Builder, op: Operation) -> Sequence[Value] | None:
     is_plain = len(op.regions[0].blocks) == 1 and op.body.terminator.name == "scf.yield"
-    return splice(builder, op.regions[0]) if is_plain and "no_inline" not in op.attributes else None
+    return builder.splice(op.body) if is_plain and "no_inline" not in op.attributes else None
 
 
 @RULES.on("scf.for")
@@ -105,7 +96,7 @@ def unroll_short_loop(builder: Builder, op: Operation) -> Sequence[Value] | None
     if upper <= lower:
         return op.operands[3:]
     runs_once = step is not None and lower + step >= upper
-    return splice(builder, op.regions[0], (op.operands[0], *op.operands[3:])) if runs_once else None
+    return builder.splice(op.body, (op.operands[0], *op.operands[3:])) if runs_once else None
 
 
 @RULES.on("scf.for")
@@ -133,7 +124,7 @@ def drop_empty_loop(builder: Builder, op: Operation) -> Sequence[Value] | None:
 @RULES.on("scf.while")
 def skip_loop_that_never_repeats(builder: Builder, op: Operation) -> Sequence[Value] | None:
     never = integer_of(op.body.terminator.operands[0]) == 0
-    return splice(builder, op.regions[0], op.operands)[1:] if never else None
+    return builder.splice(op.body, op.operands)[1:] if never else None
 
 
 @RULES.on("func.call_indirect")
@@ -142,4 +133,4 @@ def call_known_function(builder: Builder, op: Operation) -> Sequence[Value] | No
     if source is None or source.name != "func.constant":
         return None
     attributes = op.attributes | {"callee": source.attributes["value"]}
-    return builder.create("func.call", op.operands[1:], [result.type for result in op.results], attributes).results
+    return builder.create("func.call", op.operands[1:], types_of(op.results), attributes).results

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from befit.dialects.common import types_of
+from befit.dialects.stablehlo.branches import taken_branch
 from befit.ir import Builder, DenseArrayAttr, FloatType, IntegerType, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.passes.canonicalize.constants import constant_of, equals, integer_of
-from befit.passes.canonicalize.control_flow import splice
 
 RULES: Rules[Builder] = Rules()
 
@@ -144,10 +144,8 @@ def look_into_complex(builder: Builder, op: Operation) -> Sequence[Value] | None
 
 @RULES.on("stablehlo.if", "stablehlo.case")
 def take_known_branch(builder: Builder, op: Operation) -> Sequence[Value] | None:
-    """An index out of range takes the last branch."""
     index = 0 if len(op.regions) == 1 else integer_of(op.operands[0])
     if index is None:
         return None
-    index = 1 - index if op.name == "stablehlo.if" else index
-    region = op.regions[index if 0 <= index < len(op.regions) else -1]
-    return None if _instead(op, region.blocks[0].terminator.operands) is None else splice(builder, region)
+    branch = taken_branch(op, index)
+    return None if _instead(op, branch.terminator.operands) is None else builder.splice(branch)

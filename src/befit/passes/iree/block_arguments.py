@@ -12,7 +12,8 @@ from collections.abc import Hashable, Sequence
 
 from befit.dialects import registry
 from befit.ir import Operation, Trait, Value
-from befit.passes.iree.junctions import Junction, local_junctions, substitute
+from befit.ir.core import substitute
+from befit.passes.iree.junctions import Junction, local_junctions
 from befit.passes.iree.program import Program, hoist
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from befit.dialects import registry, stream
+from befit.dialects.common import types_of
 from befit.ir import INDEX, Builder, Operation, Value
 from befit.ir.rewriting import Rules
 from befit.passes.iree.indices import add, folded_sum, known
@@ -27,7 +28,7 @@ def _same(first: Value, second: Value) -> bool:
 
 
 def _like(builder: Builder, op: Operation, operands: Sequence[Value]) -> Sequence[Value]:
-    return builder.create(op.name, operands, [result.type for result in op.results], op.attributes).results
+    return builder.create(op.name, operands, types_of(op.results), op.attributes).results
 
 
 @RULES.on(*SUBVIEWS)

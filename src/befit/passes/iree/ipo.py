@@ -12,7 +12,8 @@ from collections.abc import Hashable, Sequence
 
 from befit.dialects import registry
 from befit.ir import Builder, Operation, Trait, Value
-from befit.passes.iree.junctions import RETURNS, Signature, signature_of, substitute
+from befit.ir.core import substitute
+from befit.passes.iree.junctions import RETURNS, Signature, signature_of
 from befit.passes.iree.program import Program
 
 

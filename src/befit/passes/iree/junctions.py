@@ -6,7 +6,7 @@ dropping columns is then the same job for every kind of op.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -183,9 +183,3 @@ def _of_structured(op: Operation) -> Iterator[Junction]:
             before, after = blocks
             yield Junction([Sender(op), Sender(after.terminator)], [Receiver(before)], op)
             yield Junction([Sender(before.terminator, 1)], [Receiver(after), Receiver(op)], op)
-
-
-def substitute(replacements: Mapping[Value, Value]) -> None:
-    """Redirect the uses of many values, visiting an op once however many of them it takes."""
-    for user in dict.fromkeys(user for value in replacements for user in value.users):
-        user.set_operands([replacements.get(operand, operand) for operand in user.operands])

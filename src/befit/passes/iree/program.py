@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from befit.dialects import registry
-from befit.ir import ArrayAttr, Attribute, DictionaryAttr, Operation, SymbolRefAttr, Trait
-from befit.ir.symbols import is_public
+from befit.ir import Operation, SymbolRefAttr, Trait
+from befit.ir.symbols import is_public, rename_references
 from befit.passes.references import References, may_hide_references
 
 _FUNCTIONS = ("func.func", "util.func")
@@ -86,7 +86,7 @@ class Program:
         for name in survivors:
             uses = self.uses[name]
             for op in (*uses.loads, *uses.others):
-                op.attributes = {key: _renamed(value, survivors) for key, value in op.attributes.items()}
+                rename_references(op, survivors)
             for op in (*uses.stores, self.globals[name]):
                 op.erase()
 
@@ -124,20 +124,9 @@ def hoist(function: Operation, ops: Iterable[Operation], key: Callable[[Operatio
 
 def erase_dead_ops(function: Operation) -> None:
     for op in reversed(list(function.walk())):
-        if op.results and not any(result.users for result in op.results) and registry().is_pure(op):
+        if op.is_unused and registry().is_pure(op):
             op.erase()
 
 
 def _within(op: Operation) -> Iterator[Operation]:
     return iter((op,)) if op.name == "builtin.module" else op.walk()
-
-
-def _renamed(attribute: Attribute, names: Mapping[str, str]) -> Attribute:
-    match attribute:
-        case SymbolRefAttr(root, ()):
-            return SymbolRefAttr(names.get(root, root))
-        case ArrayAttr(values):
-            return ArrayAttr(tuple(_renamed(value, names) for value in values))
-        case DictionaryAttr(entries):
-            return DictionaryAttr(tuple((key, _renamed(value, names)) for key, value in entries))
-    return attribute

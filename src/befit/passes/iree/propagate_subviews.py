@@ -14,9 +14,10 @@ from collections.abc import Sequence
 from befit.dialects import func
 from befit.dialects.util import is_resource
 from befit.ir import INDEX, UNIT, Builder, Operation, StringAttr, SymbolRefAttr, TypeAttr, Value
-from befit.ir.symbols import symbols_of, unused_name
+from befit.ir.core import substitute
+from befit.ir.symbols import claim_name, symbols_of
 from befit.passes.iree import indices
-from befit.passes.iree.junctions import Junction, Sender, Signature, local_junctions, signature_of, substitute
+from befit.passes.iree.junctions import Junction, Sender, Signature, local_junctions, signature_of
 from befit.passes.iree.program import Program
 from befit.passes.iree.resources import size_of, subview, subview_behind
 
@@ -71,8 +72,7 @@ def _add_companion_globals(program: Program) -> dict[str, list[str]]:
         if "initial_value" in op.attributes or program.uses[name].others:
             continue
         builder, visibility = Builder.behind(op), {k: v for k, v in op.attributes.items() if k == "sym_visibility"}
-        companions[name] = [unused_name(name + suffix, taken) for suffix in _SUFFIXES]
-        taken.update(companions[name])
+        companions[name] = [claim_name(name + suffix, taken) for suffix in _SUFFIXES]
         for other in companions[name]:
             attributes = {"sym_name": StringAttr(other), "type": TypeAttr(INDEX), "is_mutable": UNIT, **visibility}
             builder.create("util.global", attributes=attributes)

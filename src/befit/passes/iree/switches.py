@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from befit.dialects import registry
+from befit.dialects.common import types_of
 from befit.ir import I1, Builder, IntegerAttr, Operation, Region, Value
 from befit.ir.rewriting import Rules
 from befit.passes.iree import indices
@@ -30,7 +31,7 @@ def _one_case(builder: Builder, op: Operation) -> Sequence[Value] | None:
     (otherwise, then), op.regions = op.regions, ()
     if not op.results and otherwise.blocks[0].first is otherwise.blocks[0].last:
         otherwise = Region()
-    return builder.create("scf.if", [matches], [result.type for result in op.results], None, [then, otherwise]).results
+    return builder.create("scf.if", [matches], types_of(op.results), None, [then, otherwise]).results
 
 
 @_RULES.on("scf.index_switch")

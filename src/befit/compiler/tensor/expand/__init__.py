@@ -14,6 +14,7 @@ from befit.compiler.tensor.expand import (
 )
 from befit.compiler.tensor.expand.core import is_interface, require_core
 from befit.dialects import func, registry
+from befit.dialects.iree_input import ABI
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import UNKNOWN, Location, Operation
 from befit.ir.symbols import Symbols
@@ -36,7 +37,7 @@ def expand(module: Operation) -> None:
         function = pending.pop()
         if not function.regions[0].blocks:
             raise function.error(f"@{func.name_of(function)} is declared but has no body")
-        if "iree.abi" not in function.attributes:
+        if ABI not in function.attributes:
             if not is_interface(function):
                 parts.split_signature(function)
             rules.apply(function, Hlo, _is_pure)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from befit.compiler.tensor.expand.core import is_interface
 from befit.compiler.tensor.expand.parts import has_parts, pass_parts
+from befit.dialects.common import types_of
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, called_computation
 from befit.dialects.stablehlo.inference import verify_types
@@ -35,7 +36,7 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
     @rules.on("stablehlo.custom_call")
     def custom_call(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
         target = op.string("call_target_name")
-        if target in ANNOTATIONS and [value.type for value in op.operands] == [value.type for value in op.results]:
+        if target in ANNOTATIONS and types_of(op.operands) == types_of(op.results):
             return op.operands
         if target in _OLD_SPELLINGS and len(op.operands) == 1:
             return _renamed(hlo, op, _OLD_SPELLINGS[target], _dictionary(op, "mhlo.attributes"))

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from befit.dialects.common import types_of
+from befit.dialects.stablehlo.branches import taken_branch
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import I32, I64, UI32, DenseElementsAttr, Operation, Value
@@ -9,11 +11,13 @@ from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
+_COLLECTIVES = "all_gather all_reduce all_to_all collective_broadcast reduce_scatter"
+
 
 @RULES.on("stablehlo.if")
 def _if(hlo: Hlo, op: Operation) -> Sequence[Value]:
     (on_true, on_false), op.regions = op.regions, ()
-    index, types = hlo.convert(op.operands[0], I32), [result.type for result in op.results]
+    index, types = hlo.convert(op.operands[0], I32), types_of(op.results)
     return hlo.create("stablehlo.case", [index], types, regions=[on_false, on_true]).results
 
 
@@ -23,8 +27,7 @@ def _known_branch(hlo: Hlo, op: Operation) -> list[Value] | None:
     source = op.operands[0].producer
     if not source or source.name != "stablehlo.constant":
         return None
-    index = int(source.get("value", DenseElementsAttr).array)
-    return hlo.inline(op.regions[index if 0 <= index < len(op.regions) else -1].blocks[0], [])
+    return hlo.inline(taken_branch(op, int(source.get("value", DenseElementsAttr).array)), [])
 
 
 @RULES.on("stablehlo.map")
@@ -67,12 +70,7 @@ def _first_device(hlo: Hlo, op: Operation) -> Value:
     return hlo.constant(0, UI32)
 
 
-@RULES.on(
-    *(
-        f"stablehlo.{name}"
-        for name in ("all_gather", "all_reduce", "all_to_all", "collective_broadcast", "reduce_scatter")
-    )
-)
+@RULES.on(*(f"stablehlo.{name}" for name in _COLLECTIVES.split()))
 def _collective(hlo: Hlo, op: Operation) -> list[Value] | None:
     if any(op.integers("replica_groups")) or [x.shape for x in op.operands] != [x.shape for x in op.results]:
         return None

@@ -7,6 +7,7 @@ A tuple becomes its elements, a token nothing, a complex tensor two real ones, a
 from collections.abc import Iterable, Iterator, Sequence
 
 from befit.dialects import func
+from befit.dialects.common import types_of
 from befit.dialects.quant.types import UniformQuantizedType
 from befit.dialects.stablehlo.attributes import TOKEN
 from befit.dialects.stablehlo.builder import Hlo
@@ -91,7 +92,7 @@ def _join(hlo: Hlo, type: Type, parts: Iterator[Value]) -> Value:
 def _split_block(block: Block, owner: Operation) -> None:
     hlo, whole = Hlo(block, block.first, owner.location), list(block.arguments)
     parts = [block.add_argument(type, argument.location) for argument in whole for type in part_types(argument.type)]
-    for argument, joined in zip(whole, join(hlo, [argument.type for argument in whole], parts)):
+    for argument, joined in zip(whole, join(hlo, types_of(whole), parts)):
         argument.replace_uses(joined)
     block.set_arguments(parts)
     end = block.terminator
@@ -120,7 +121,7 @@ def pass_parts(hlo: Hlo, op: Operation) -> list[Value] | None:
             left, right = ([next(arguments) for _ in part_types(operand.type)] for _ in range(2))
             paired += [argument for pair in zip(left, right) for argument in pair]
         regions[0].blocks[0].set_arguments(paired)
-    types = [result.type for result in op.results]
+    types = types_of(op.results)
     flat_types = [part for type in types for part in part_types(type)]
     return join(hlo, types, hlo.create(op.name, split(hlo, *op.operands), flat_types, op.attributes, regions).results)
 

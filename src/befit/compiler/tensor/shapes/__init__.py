@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from befit import limits, reference
 from befit.compiler.tensor.shapes import dynamic_ops
 from befit.dialects import func
+from befit.dialects.common import is_static, types_of
+from befit.dialects.iree_input import ABI
+from befit.dialects.stablehlo.branches import taken_branch
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.inference import RULES, infer_types
 from befit.dialects.stablehlo.inference.constraints import compatible, listing
 from befit.errors import Error
-from befit.ir import Block, Operation, StringAttr, SymbolRefAttr, TensorType, TupleType, Type, UnrankedTensorType, Value
+from befit.ir import Block, Operation, StringAttr, SymbolRefAttr, TensorType, Type, UnrankedTensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.symbols import symbols_of, unused_name
 
@@ -33,12 +36,6 @@ def specialize(module: Operation, function: Operation, argument_types: Sequence[
         _Refinement(module, dynamic).enter(function, argument_types)
 
 
-def _is_static(type: Type) -> bool:
-    if isinstance(type, TupleType):
-        return all(map(_is_static, type.elements))
-    return type.is_static if isinstance(type, TensorType) else not isinstance(type, UnrankedTensorType)
-
-
 def _callee_name(op: Operation) -> str:
     return op.get(_CALLEE[op.name], SymbolRefAttr).root
 
@@ -55,7 +52,7 @@ def _dynamic_functions(module: Operation) -> set[str]:
                 callers.setdefault(_callee_name(op), set()).add(name)
             elif dynamic_ops.name_of(op) in dynamic_ops.RULES:
                 pending.append(name)
-        if not all(map(_is_static, types)):
+        if not all(map(is_static, types)):
             pending.append(name)
     dynamic: set[str] = set()
     while pending:
@@ -75,7 +72,7 @@ class _Refinement:
 
     def enter(self, function: Operation, types: Sequence[Type]) -> None:
         name = func.name_of(function)
-        others = [other for other in func.functions(self._module) if "iree.abi" not in other.attributes]
+        others = [other for other in func.functions(self._module) if ABI not in other.attributes]
         if calls := [op for other in others for op in other.walk() if op.name in _CALLEE and _callee_name(op) == name]:
             general = func.name_of(self._copy(function))  # its callers may bring other shapes
             self._dynamic.add(general)
@@ -109,8 +106,7 @@ class _Refinement:
     def _replacement(self, op: Operation) -> Sequence[Value] | None:
         hlo = Hlo.ahead_of(op)
         if op.name in ("stablehlo.case", "stablehlo.if") and op.operands[0] in self._known:
-            index = int(self._known[op.operands[0]] if op.name == "stablehlo.case" else ~self._known[op.operands[0]])
-            return hlo.inline(op.regions[index if 0 <= index < len(op.regions) else -1].blocks[0], [])
+            return hlo.inline(taken_branch(op, int(self._known[op.operands[0]])), [])
         if rule := dynamic_ops.RULES.get(dynamic_ops.name_of(op)):
             replacement = rule(dynamic_ops.Site(hlo, op, self._known, self._functions))
             return [replacement] if isinstance(replacement, Value) else replacement
@@ -126,7 +122,7 @@ class _Refinement:
                 self._block(block, [x.type for x in (op.operands if op.name == "stablehlo.while" else block.arguments)])
             types = _inferred(op)
         for result, type in zip(op.results, types, strict=True):
-            if not _is_static(type):
+            if not is_static(type):
                 raise dynamic_ops.depends_on_data(op)
             if not compatible(result.type, type):
                 raise op.error(f"declares the result {result.type}, but for these arguments it is {type}")
@@ -149,7 +145,7 @@ class _Refinement:
             return [result.type for result in op.results]
         if name not in self._functions or not self._functions[name].regions[0].blocks:
             raise op.error(f"refers to @{name}, which is not defined")
-        types = tuple(value.type for value in op.operands)
+        types = types_of(op.operands)
         key = name, types, tuple(None if array is None else array.tobytes() for array in known)
         if key not in self._copies:
             if self._depth > limits.DYNAMIC_CALL_DEPTH:

@@ -4,6 +4,7 @@ from befit.compiler.tensor.expand import expand
 from befit.compiler.tensor.shapes import specialize
 from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.table import Rules
+from befit.dialects.common import types_of
 from befit.formats.bytecode import read_bytecode
 from befit.ir import Value
 from befit.ir.symbols import symbols_of
@@ -16,7 +17,7 @@ rules = Rules()
 def _call_module(b: Lowering, *operands: Value, module: str) -> list[Value]:
     program = read_bytecode(memoryview(module.encode(errors="surrogateescape")), f"the module of '{b.location}'")
     main = symbols_of(program)["main"]
-    specialize(program, main, [operand.type for operand in operands])
+    specialize(program, main, types_of(operands))
     expand(program)  # composites and custom calls may refer to functions too; this leaves only plain calls
     inline(program)
     return b.inline(main.body, operands)

@@ -1,5 +1,6 @@
 """Rules for ops that make tensors or move their elements by a fixed pattern."""
 
+from befit.dialects.common import types_of
 from befit.dialects.stablehlo.elements import kind_of
 from befit.dialects.stablehlo.inference.constraints import (
     Rule,
@@ -158,5 +159,5 @@ RULES: dict[str, Rule] = {
     "rng_bit_generator": _rng_bit_generator,
     "slice": _slice,
     "transpose": _transpose,
-    "tuple": lambda op: TupleType(tuple(value.type for value in op.operands)),
+    "tuple": lambda op: TupleType(types_of(op.operands)),
 }
