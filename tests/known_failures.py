@@ -1,7 +1,6 @@
 """Every case that is known to fail, with its reason. A listed case that passes fails its test."""
 
 KNOWN_FAILURES: dict[str, str] = {
-    "subviews/today/simplify_global_accesses": "two cases spell flow.dispatch in a custom form, which it lacks",
     "testdata/cosh_float32_20_20_chlo": "one stored value is 4 ULP from the correctly rounded one; 3 are allowed",
     "testdata/cumprod_complex64_8_9": "products near 1e5 are a few ULP off, against an absolute tolerance of 0.001",
     "testdata/pow_complex64_20_30_complex64_20_30": "the stored values are less accurate than the tolerance",

@@ -1,5 +1,6 @@
 """Work that has been cut into kernels. `docs/architecture.md` shows where these ops stand in the pipeline."""
 
+from befit.dialects.ties import DISPATCH_SYNTAX
 from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
 
 REGISTER_ELEMENTS = 32
@@ -27,7 +28,9 @@ def tied_operands(op: Operation) -> tuple[int, ...]:
 DIALECT = Dialect(
     "flow",
     [
-        OpDefinition("flow.dispatch", "arguments*", "results*", "kernel tied_operands", traits=Trait.PURE),
+        OpDefinition(
+            "flow.dispatch", "arguments*", "results*", "kernel tied_operands", traits=Trait.PURE, syntax=DISPATCH_SYNTAX
+        ),
         # The bytes of `source` from `offset` on, read as the result's type. Offsets are in bytes and in bounds.
         OpDefinition("flow.tensor.slice", "source offset", "result", traits=Trait.PURE),
         # `target` with the bytes from `offset` on replaced by those of `update`.

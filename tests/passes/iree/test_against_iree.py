@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from befit.formats.text import parse, print_module
-from tests.known_failures import KNOWN_FAILURES
 from tests.passes.iree.forms import after, assert_same, normal_form
 
 PROPAGATE = ["iree-util-propagate-subranges"]
@@ -35,9 +34,7 @@ def by_function(path):
         ("2022/propagate_subviews", "iree-stream-propagate-subviews{expand-public}", 6),
     ],
 )
-def test_lit_tests(request, corpora, stem, name, count):
-    if reason := KNOWN_FAILURES.get(f"subviews/{stem}"):
-        request.applymarker(pytest.mark.xfail(reason=reason))
+def test_lit_tests(corpora, stem, name, count):
     sources, outputs = (cases(corpora / f"subviews/{stem}{suffix}") for suffix in (".mlir", ".out.mlir"))
     assert len(sources) == len(outputs) == count
     for source, output in zip(sources, outputs):
