@@ -161,6 +161,45 @@ def test_a_handler_that_raises_nothing_runs_and_the_call_still_gives_its_result(
     assert interrupted(script, endless) == ["handled", "True"]
 
 
+TWO_LOOPS = (
+    ENDLESS.replace(b"@main", b"private @power")
+    + b"""
+util.global private mutable @exponent = dense<2> : tensor<i64>
+func.func @both(%n: tensor<i64> {tf_saved_model.index_path = [0]}, %old: tensor<i64> {befit.variable = @exponent})
+    -> (tensor<i64> {tf_saved_model.index_path = []}, tensor<i64> {befit.variable = @exponent})
+    attributes {tf_saved_model.exported_names = ["main"]} {
+  %first = call @power(%old) : (tensor<i64>) -> tensor<i64>
+  %second = call @power(%n) : (tensor<i64>) -> tensor<i64>
+  %sum = stablehlo.add %first, %second : tensor<i64>
+  return %sum, %n : tensor<i64>, tensor<i64>
+}
+"""
+)
+"""5 ** n plus 5 ** (the n of the call before), on two streams."""
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_ctrl_c_ends_a_loop_on_another_stream_and_changes_no_variable(tmp_path, threads):
+    script = """
+        program = befit.load(sys.argv[1], threads=int(sys.argv[2]))
+        before, first = len(os.listdir("/proc/self/task")), program(3)
+        try:
+            print(flush=True)
+            program(-1)
+        except KeyboardInterrupt:
+            print(first, program(1), program(0), len(os.listdir("/proc/self/task")) - before)
+    """
+    path = saved(TWO_LOOPS, tmp_path / "two.bef")
+    assert interrupted(script, path, str(threads)) == ["150", "130", "6", str(threads - 1)]
+
+
+def test_a_variable_may_be_passed_twice():
+    source = COUNTER.replace(
+        b"(%now: tensor<2xi32>", b"(%same: tensor<2xi32> {befit.variable = @total}, %now: tensor<2xi32>"
+    )
+    assert befit.compile(source)["read"]().tolist() == [10, 20]
+
+
 def test_a_call_releases_the_gil(endless):
     program, order = befit.load(endless), []
     runner = threading.Thread(target=lambda: (program(1 << 29), order.append("call")))

@@ -3,8 +3,9 @@
     import   one module of StableHLO functions; every argument and result carries its index path
     abi      shapes are fixed, and index paths become a public wrapper over nested lists
     tensor   inline, fold, simplify, choose layouts, fuse into dispatches
-    stream   tensors become byte ranges: constant pools, planned arenas, updates in place
-    host     a tfrt program whose kernels launch compiled modules
+    stream   tensors become byte ranges: constant pools, planned arenas, updates in place; long loops that
+             do not need each other become entries of their own
+    host     a tfrt program whose kernels launch compiled modules, on streams
 
 Each phase ends in a verifier. `compiler/builds.py` takes a model through them once for each set of shapes.
 """
@@ -23,6 +24,7 @@ from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.lasting import pool_chunks
 from befit.compiler.stream import Pool, derived_pool, lower_to_stream
 from befit.compiler.stream.report import plan_of
+from befit.compiler.stream.waves import split_into_waves
 from befit.compiler.tensor import lower_to_dispatches
 from befit.compiler.tensorflow import lower_tensorflow
 from befit.dialects import flow, func
@@ -68,6 +70,8 @@ class Pipeline:
     def build(self, module: Module, scope: Scope, weights: Pool) -> list[Build]:
         """From dispatches to a host program, with machine code for each target."""
         self.on_start("stream")
+        if not self.timers:  # a profile times one dispatch at a time
+            split_into_waves(module)
         lower_to_stream(module, weights)
         self._end("stream", module)
 

@@ -10,7 +10,8 @@ DIALECT = Dialect(
         OpDefinition("befit.list.make", "items*", "list", "positions", traits=Trait.PURE),
         OpDefinition("befit.variable.load", "", "value", "name"),
         OpDefinition("befit.variable.store", "value", "", "name"),
-        # Runs an entry point of a `tfrt.compiled` module, in an arena of its own.
-        OpDefinition("befit.launch", "arguments*", "results*", "arena_size entry has_loops"),
+        # Runs an entry point of a `tfrt.compiled` module. Where a function has several launches, all but the last have
+        # the `offsets` of their own arena and of each result in the arena of the last, and give a chain as well.
+        OpDefinition("befit.launch", "arguments*", "results*", "arena_size entry has_loops offsets?"),
     ],
 )

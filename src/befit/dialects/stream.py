@@ -37,6 +37,9 @@ from befit.ir.syntax import Custom, OperationState, Parser, Printer, Use, requir
 
 RESOURCE = DialectType("stream", "resource<*>")
 
+WAVE = "stream.wave"
+"""On the launches of a wrapper that has several: those with the same number may run side by side."""
+
 PLAN = "stream.plan"
 """The attribute in which a function records its use of memory."""
 
@@ -196,7 +199,7 @@ DIALECT = Dialect(
             syntax=Format("$tensor attr-dict : type(tensor) -> type(result)"),
         ),
         OpDefinition("stream.constant_pool", attributes="constants", syntax=Format("$constants attr-dict")),
-        OpDefinition("stream.launch", "arguments*", "results*", "callee arena_size", syntax=CALL_SYNTAX),
+        OpDefinition("stream.launch", "arguments*", "results*", "callee arena_size offsets?", syntax=CALL_SYNTAX),
         OpDefinition(
             "stream.resource.alloc",
             "size",

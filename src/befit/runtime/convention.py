@@ -5,12 +5,13 @@
 
 `buffers` holds the `Buffer` slots, then the arguments, then the results. All are dense and row-major, and none is
 assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arguments are never written to, and
-results overlap nothing. `parallel_for` returns when every task has run, and a task never calls it.
+results overlap nothing. `parallel_for` returns when every task has run, and one that a task calls runs
+on that task's thread.
 """
 
 import enum
 
-ABI = 1
+ABI = 2
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64

@@ -15,7 +15,7 @@ from befit.runtime.binding import bind
 from befit.runtime.convention import Buffer
 from befit.runtime.linker import Library
 from befit.runtime.plan import Plan
-from befit.runtime.structures import Frame, Kind, Node, Number
+from befit.runtime.structures import Frame, Kind, Launch, Node, Number, Place, Wave
 from befit.runtime.support import SpareArena, process_support
 from befit.runtime.trees import Constant, Container, Leaf, Tree, named_result_class
 
@@ -37,6 +37,9 @@ class Code(NamedTuple):
     build: Build
     library: Library
     lapack: int
+
+    def address(self, entry: str) -> int:
+        return self.library.address(self.build.symbols[entry])
 
 
 class Declined(Exception):
@@ -101,7 +104,8 @@ class Entry:
         if needed > _LARGEST_SIZE:
             raise Error(out_of_memory)
         frame = Frame(
-            entry=code.library.address(code.build.symbols[plan.entry]),
+            entry=code.address(plan.waves[0][0].entry) if plan.is_one_launch else None,
+            waves=None if plan.is_one_launch else nodes.waves(code),
             weights=address_of(environment.weights),
             derived_constants=address_of(code.build.constants[0]),
             lapack=code.lapack,
@@ -131,17 +135,24 @@ def _bytes_of(leaf: Leaf) -> int:
 
 
 class _Nodes:
-    """Lays trees out for the native entry, and keeps alive all that they point to."""
+    """Lays trees and launches out for the native entry, and keeps alive all that they point to."""
 
     def __init__(self, plan: Plan, leaves: Sequence[Leaf]) -> None:
-        self.slots = dict(plan.slots)
-        for leaf in leaves:  # an argument that the launch does not use is still checked
-            self.slots.setdefault(leaf, len(self.slots))
+        self.slots, self._waves = dict(plan.slots), plan.waves
+        for leaf in leaves:  # an argument that no launch uses is still checked
+            self.slots.setdefault(leaf, len(Buffer) + len(self.slots))
         self._kept: list[object] = []
 
     def of(self, trees: Sequence[Tree]) -> int:
         """The address of an array with a node for each tree."""
         return self._array(Node, [self._node(tree) for tree in trees])
+
+    def waves(self, code: Code) -> int:
+        def record(entry: str, places: Sequence[Place]) -> Launch:
+            return Launch(code.address(entry), len(places), self._array(Place, places))
+
+        waves = [[record(launch.entry, launch.places) for launch in wave] for wave in [*self._waves, []]]
+        return self._array(Wave, [Wave(len(wave), self._array(Launch, wave)) for wave in waves])
 
     def _node(self, tree: Tree) -> Node:
         if isinstance(tree, Constant):
@@ -152,7 +163,7 @@ class _Nodes:
                 node.object = self._object(named_result_class(tree.name, tree.keys))
             return node
         node = Node(Kind.ARRAY, len(tree.shape), self._array(ctypes.c_int64, tree.shape), self._object(tree.dtype))
-        node.slot, node.recycled = len(Buffer) + self.slots[tree], _bytes_of(tree) >= _RECYCLED_BYTES
+        node.slot, node.recycled = self.slots[tree], _bytes_of(tree) >= _RECYCLED_BYTES
         if not tree.shape and issubclass(tree.dtype.type, np.number | np.bool_):
             node.scalar_type, node.number = self._object(tree.dtype.type), _NUMBERS.get(tree.dtype.name, Number.NONE)
         return node

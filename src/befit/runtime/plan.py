@@ -1,29 +1,45 @@
 """From a host function to a call plan.
 
-The host program moves arrays between lists, variables and one launch of native code, the same way on every call.
+The host program moves arrays between lists, variables and launches of native code, the same way on every call.
 So it is run once, on the signature's leaves in place of arrays, and the plan says where each of them went.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from befit.errors import Error
 from befit.formats.bef.reader import BefFile, Function, Kernel
+from befit.runtime.convention import Buffer
 from befit.runtime.signature import Signature
+from befit.runtime.structures import Place
 from befit.runtime.trees import Constant, Container, Leaf, Tree
+
+
+class PlannedLaunch(NamedTuple):
+    entry: str
+    stream: int
+    places: list[Place]
+    """Of all its `buffers`."""
 
 
 @dataclass
 class Plan:
     signature: Signature
-    entry: str = ""
+    waves: list[list[PlannedLaunch]] = field(default_factory=list)
+    """The launches of a wave wait for the same chain and are on different streams, so they may run side by side."""
     arena_size: int = 0
     has_loops: bool = False
     slots: dict[Leaf, int] = field(default_factory=dict)
-    """The position of each array among the launch's operands and then its results."""
+    """The position of each array in the call's `buffers`: first those that are read, then the results."""
     reads: dict[str, Leaf] = field(default_factory=dict)
     writes: dict[str, Leaf] = field(default_factory=dict)
+
+    @property
+    def is_one_launch(self) -> bool:
+        """Whether one entry point does all, and takes the call's `buffers` as they are."""
+        first, *others = (launch for wave in self.waves for launch in wave)
+        return not others and all(place.slot == index for index, place in enumerate(first.places))
 
     @property
     def has_variables(self) -> bool:
@@ -37,12 +53,18 @@ def plan_of(host: BefFile, signature: Signature, variables: Mapping[str, Leaf]) 
     raise Error(f"{host.name} is damaged: its host program lacks '{signature.name}'")
 
 
+class _Chain:
+    pass
+
+
 class _Planner:
-    """A list is a sequence or a mapping by position, and a result of the launch is its slot."""
+    """A list is a sequence or a mapping by position, and a result of a launch is its place."""
 
     def __init__(self, host: BefFile, signature: Signature, variables: Mapping[str, Leaf]) -> None:
         self._host, self._variables = host, variables
         self._plan = Plan(signature)
+        self._awaited: list[_Chain] | None = None
+        self._is_complete = False
 
     def run(self, function: Function) -> Plan:
         body, signature = self._host.body(function), self._plan.signature
@@ -68,18 +90,44 @@ class _Planner:
                 plan.writes[name] = self._new_leaf(name)
                 self._place(plan.writes[name], operands[0])
                 return []
-            case "befit.launch", [arena_size, entry, has_loops] if not plan.entry:
-                plan.entry, plan.arena_size, plan.has_loops = entry.nested[-1], arena_size, has_loops
-                plan.slots |= {leaf: slot for slot, leaf in enumerate(operands)}
-                return list(range(len(operands), len(operands) + len(kernel.results)))
+            case "tfrt.merge.chains", []:
+                return [_Chain()]
+            case "befit.launch", [_, entry, has_loops, [arena, *offsets]] if not self._is_complete:
+                results = [Place(Buffer.ARENA, offset) for offset in offsets]
+                self._launch(kernel, entry.nested[-1], has_loops, arena, self._places(operands) + results, operands)
+                return [*results, _Chain()]
+            case "befit.launch", [arena_size, entry, has_loops] if not self._is_complete:
+                plan.arena_size, self._is_complete, places = arena_size, True, self._places(operands)
+                results = [Place(len(Buffer) + len(plan.slots) + index) for index in range(len(kernel.results))]
+                self._launch(kernel, entry.nested[-1], has_loops, 0, places + results, operands)
+                return results
         raise Error(f"{self._host.place(kernel.location)}: a compiled model cannot use the kernel '{kernel.name}' here")
+
+    def _places(self, operands: list[Any]) -> list[Place]:
+        slots = self._plan.slots
+        return [
+            Place(slots.setdefault(operand, len(Buffer) + len(slots))) if isinstance(operand, Leaf) else operand
+            for operand in operands
+            if not isinstance(operand, _Chain)
+        ]
+
+    def _launch(
+        self, kernel: Kernel, entry: str, has_loops: bool, arena: int, places: list[Place], operands: list[Any]
+    ) -> None:
+        waves, awaited = self._plan.waves, [operand for operand in operands if isinstance(operand, _Chain)]
+        if awaited != self._awaited or any(other.stream == kernel.stream for other in waves[-1]):
+            waves.append([])
+        fixed = [Place(Buffer.WEIGHTS), Place(Buffer.DERIVED_CONSTANTS), Place(Buffer.ARENA, arena)]
+        waves[-1].append(PlannedLaunch(entry, kernel.stream, fixed + places))
+        self._awaited = awaited
+        self._plan.has_loops |= has_loops
 
     def _new_leaf(self, variable: str) -> Leaf:
         return Leaf(self._variables[variable].dtype, self._variables[variable].dims)
 
     def _place(self, tree: Tree, value: Any) -> None:
         if isinstance(tree, Leaf):
-            self._plan.slots[tree] = value
+            self._plan.slots[tree] = value.slot
         elif isinstance(tree, Container):
             for position, item in value.items():
                 self._place(tree.children[position], item)

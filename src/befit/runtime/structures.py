@@ -47,11 +47,30 @@ class Node(ctypes.Structure):
     )
 
 
+class Place(ctypes.Structure):
+    """An address, as a distance in bytes from one of the call's `buffers`."""
+
+    _fields_ = _fields(slot=_INTEGER, offset=_INTEGER)
+
+
+class Launch(ctypes.Structure):
+    """An entry point, and the place of each of its own `buffers`."""
+
+    _fields_ = _fields(entry=_POINTER, count=_INTEGER, places=_POINTER)
+
+
+class Wave(ctypes.Structure):
+    """Launches that may run side by side."""
+
+    _fields_ = _fields(count=_INTEGER, launches=_POINTER)
+
+
 class Frame(ctypes.Structure):
     """All that a call of one compiled function needs."""
 
     _fields_ = _fields(
-        entry=_POINTER,
+        entry=_POINTER,  # that of the only launch, which takes the call's `buffers` as they are; or null
+        waves=_POINTER,  # if `entry` is null; an empty wave ends the array
         weights=_POINTER,
         derived_constants=_POINTER,
         lapack=_POINTER,

@@ -1,5 +1,6 @@
 """What `befit inspect` tells of a file. Nothing in the file is executed, and its weights are not read."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from befit.formats.model.layout import Build, Part
 from befit.formats.model.reader import ModelFile
 from befit.ir import Operation, SymbolRefAttr
 from befit.ir.dtypes import tensor_bytes
-from befit.ir.symbols import Symbols, symbols_of
+from befit.ir.symbols import symbols_of
 from befit.ir.verifier import verify
 from befit.runtime.model import misfit
 from befit.runtime.signature import Signature, dtype_named
@@ -140,30 +141,31 @@ def _target(build: Build, name: str) -> Target:
         misfit(build.key) is None,
         sum(map(len, build.objects)),
         sum(memoryview(chunk).nbytes for chunk in build.constants),
-        [_entry(Signature(name, build.signatures[name]), module) for name, module in _launched(host)],
+        [_entry(Signature(name, build.signatures[name]), modules) for name, modules in _launched(host)],
     )
 
 
-def _launched(host: Operation) -> Iterator[tuple[str, Operation]]:
-    """The name of each host function, and the compiled module that it launches."""
+def _launched(host: Operation) -> Iterator[tuple[str, list[Operation]]]:
+    """The name of each host function, and the compiled modules that it launches."""
     modules = {name: op for name, op in symbols_of(host).items() if tfrt.is_compiled_module(op)}
     for function in func.functions(host):
-        for op in function.walk():
-            if op.name == "befit.launch":
-                yield func.name_of(function), modules[op.get("entry", SymbolRefAttr).root]
+        *earlier, last = (op for op in function.walk() if op.name == "befit.launch")
+        # The last comes first, since its plan reports on the whole call.
+        yield func.name_of(function), [modules[op.get("entry", SymbolRefAttr).root] for op in (last, *earlier)]
 
 
-def _entry(signature: Signature, module: Operation) -> Entry:
-    functions = [function for function in func.functions(module) if stream.PLAN in function.attributes]
-    functions.sort(key=lambda function: flow.ENTRY not in function.attributes)
+def _entry(signature: Signature, modules: list[Operation]) -> Entry:
+    planned = {func.name_of(op): op for each in modules for op in func.functions(each) if stream.PLAN in op.attributes}
+    functions = sorted(planned.values(), key=lambda function: flow.ENTRY not in function.attributes)
     routines = [Routine(func.name_of(function), plan_of(function), steps_of(function)) for function in functions]
-    dispatches: dict[Operation, int] = {}
-    symbols = Symbols(module)
-    for op in module.walk():
-        if op.name == "stream.dispatch":
-            kernel = symbols.callee(op, "kernel")
-            dispatches[kernel] = dispatches.get(kernel, 0) + 1
-    kernels = [Kernel(func.name_of(kernel), count, work_of(kernel)) for kernel, count in dispatches.items()]
+    definitions = {func.name_of(op): op for each in modules for op in func.functions(symbols_of(each)[flow.KERNELS])}
+    dispatches = Counter(
+        op.get("kernel", SymbolRefAttr).nested[-1]
+        for function in functions
+        for op in function.walk()
+        if op.name == "stream.dispatch"
+    )
+    kernels = [Kernel(name, count, work_of(definitions[name])) for name, count in dispatches.items()]
     plan = routines[0].plan
     memory = plan.arena_size, plan.lower_bound, plan.bytes_copied, plan.bytes_copied_in_loops
     return Entry(signature.name, str(signature), *memory, kernels, routines)

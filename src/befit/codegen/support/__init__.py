@@ -8,14 +8,14 @@ import functools
 
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
-from befit.codegen.support import entry, interrupts, memory, pool, trees
+from befit.codegen.support import entry, interrupts, memory, pool, trees, waves
 from befit.codegen.target import Target
 
 
 def support_text(architecture: str) -> str:
     unit = Unit()
     pool.define(unit, architecture)
-    for part in (memory, interrupts, trees, entry):
+    for part in (memory, interrupts, trees, waves, entry):
         part.define(unit)
     return unit.text()
 

@@ -152,13 +152,17 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         thread = call(code, "ptr", "PyEval_SaveThread")
         with code.when(watches.get()):
             call(code, "void", "watch_interrupts")
-        status = call(code, "i32", frame["entry"], context, slots["buffers"])
+        status, entry = code.variable(code.constant("i32", Status.DONE)), frame["entry"]
+        with code.when(is_set(entry)):
+            status.set(call(code, "i32", entry, context, slots["buffers"]))
+        with code.when(is_zero(entry)):
+            status.set(call(code, "i32", "run_waves", context, slots["buffers"], frame["waves"]))
         with code.when(watches.get()):
             call(code, "void", "befit_unwatch_interrupts")
         call(code, "void", "PyEval_RestoreThread", thread)
         displaced = atomic_update(frame["spare_arena"], "xchg", arena)
         with code.when(is_set(displaced), rarely=True):
             memory.recycle(displaced)
-        leave_if(status.compare("eq", Status.DONE), code.constant("i1", 1))
+        leave_if(status.get().compare("eq", Status.DONE), code.constant("i1", 1))
         leave_if(is_set(call(code, "i32", "PyErr_CheckSignals")), code.constant("i1", 0))
     code.finish(code.constant("i1", 0))

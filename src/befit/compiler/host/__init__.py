@@ -7,7 +7,7 @@ from befit.dialects.iree_input import ABI
 from befit.ir import Module, Operation
 from befit.ir.symbols import Symbols, symbols_of, unused_name
 
-_KERNELS = {definition.name for definition in host.DIALECT.operations} | {"tfrt.return"}
+_KERNELS = {definition.name for definition in host.DIALECT.operations} | {"tfrt.merge.chains", "tfrt.return"}
 
 
 def lower_to_host(module: Module) -> None:

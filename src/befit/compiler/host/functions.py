@@ -1,12 +1,14 @@
 """From an ABI wrapper to a tfrt function.
 
 A tfrt kernel runs as soon as its operands are there, so none may change another's result: a list that the wrapper
-fills slot by slot is made in one step. Indices become attributes, and casts go.
+fills slot by slot is made in one step. Indices become attributes, and casts go. Chains keep each wave of
+launches behind the one before, whose memory it uses again.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 
-from befit.dialects import func
+from befit.dialects import func, stream, tfrt
 from befit.dialects.iree_input import ABI, LIST
 from befit.ir import (
     FALSE,
@@ -28,11 +30,12 @@ _LOOPS = frozenset({"scf.for", "scf.while"})
 def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operation, Operation]) -> Operation:
     """`compiled` has the module of each entry."""
     function = func.create(func.name_of(wrapper), func.type_of(wrapper).inputs, location=wrapper.location)
-    function.attributes[ABI] = wrapper.attributes[ABI]
+    function.attributes |= _kept(wrapper, ABI, tfrt.COST_THRESHOLD)
     builder = Builder(function.body, location=wrapper.location)
     values: dict[Value, Value] = dict(zip(wrapper.body.arguments, function.body.arguments))
     indices: dict[Value, int] = {}
     lists: dict[Value, dict[int, Value]] = {}
+    chains: dict[int, list[Value]] = defaultdict(list)
 
     def value_of(old: Value) -> Value:
         if old not in lists:
@@ -44,6 +47,21 @@ def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operat
         types = [result.type for result in op.results]
         new = builder.create(name, [value_of(operand) for operand in op.operands[:operands]], types, attributes)
         values.update(zip(op.results, new.results))
+
+    def launch(op: Operation, entry: Operation, wave: int) -> None:
+        if len(chains[wave - 1]) > 1:
+            chains[wave - 1] = [builder.create("tfrt.merge.chains", chains[wave - 1], [tfrt.CHAIN]).result]
+        attributes = _kept(op, "arena_size", tfrt.COST) | {
+            "entry": SymbolRefAttr(func.name_of(compiled[entry]), (func.name_of(entry),)),
+            "has_loops": TRUE if any(inner.name in _LOOPS for inner in compiled[entry].walk()) else FALSE,
+        }
+        types = [result.type for result in op.results]
+        if "offsets" in op.attributes:
+            attributes["offsets"] = ArrayAttr(tuple(map(IntegerAttr, op.integers("offsets"))))
+            types.append(tfrt.CHAIN)
+        new = builder.create("befit.launch", [*map(value_of, op.operands), *chains[wave - 1]], types, attributes)
+        values.update(zip(op.results, new.results))
+        chains[wave] += new.results[len(op.results) :]
 
     for op in wrapper.body:
         match op.name:
@@ -66,18 +84,14 @@ def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operat
                 name = StringAttr(op.get("global", SymbolRefAttr).root)
                 translate(op, op.name.replace("util.global", "befit.variable"), name=name)
             case "stream.launch":
-                entry = symbols.callee(op)
-                has_loops = any(inner.name in _LOOPS for inner in compiled[entry].walk())
-                translate(
-                    op,
-                    "befit.launch",
-                    arena_size=op.attributes["arena_size"],
-                    entry=SymbolRefAttr(func.name_of(compiled[entry]), (func.name_of(entry),)),
-                    has_loops=TRUE if has_loops else FALSE,
-                )
+                launch(op, symbols.callee(op), op.integer(stream.WAVE, 0))
             case "func.return":
                 translate(op, "tfrt.return")
             case _:
                 raise op.error("has no place in a wrapper")
     func.retype(function)
     return function
+
+
+def _kept(op: Operation, *names: str) -> dict[str, Attribute]:
+    return {name: op.attributes[name] for name in names if name in op.attributes}

@@ -6,13 +6,14 @@ from befit.compiler.stream.addresses import assign_addresses
 from befit.compiler.stream.buffers import Function, bufferize
 from befit.compiler.stream.constants import Pool, derived_pool, record_pool
 from befit.compiler.stream.copies import elide_copies
+from befit.compiler.stream.launches import launch_entries
 from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
 from befit.compiler.stream.schedule import read_before_updating
 from befit.compiler.stream.storage import Assignment
 from befit.compiler.stream.verifier import verify_stream
 from befit.dialects import flow
-from befit.ir import Builder, IntegerAttr, Operation, SymbolRefAttr
+from befit.ir import Operation, SymbolRefAttr
 from befit.ir.symbols import is_public, symbols_of, unused_name
 from befit.passes.iree.block_arguments import simplify_block_arguments
 from befit.passes.iree.fold_subviews import fold_subviews
@@ -71,7 +72,7 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         if name in callees or name in launched or not is_public(symbols[name]):
             symbols[name].erase()
         else:
-            _launch_entries(symbols[name], launched)
+            launch_entries(symbols[name], launched)
     record_pool(module, derived)
 
 
@@ -88,11 +89,3 @@ def _called_from(entries: list[str], calls: dict[str, list[str]]) -> list[str]:
             reached[name] = calls[name]
             pending += calls[name]
     return list(TopologicalSorter(reached).static_order())
-
-
-def _launch_entries(wrapper: Operation, entries: dict[str, Function]) -> None:
-    for op in wrapper.walk():
-        if op.name == "func.call" and (entry := entries.get(op.get("callee", SymbolRefAttr).root)):
-            attributes = {"callee": op.attributes["callee"], "arena_size": IntegerAttr(entry.arena_size)}
-            types = [result.type for result in op.results]
-            op.replace(Builder.ahead_of(op).create("stream.launch", op.operands, types, attributes).results)

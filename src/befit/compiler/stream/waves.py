@@ -1,0 +1,139 @@
+"""Cutting an entry into parts, so that long loops which do not need each other can run side by side.
+
+A *wave* is a set of parts that run at the same time. Each such loop is a part of its own. All other work goes into
+parts that are alone in their waves, before, between and after the loops, where its kernels have all the threads.
+The last part gives all the results.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from befit.compiler.stream.costs import Costs, copy_cycles
+from befit.dialects import flow, func, stream, tfrt
+from befit.dialects.iree_input import ABI
+from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, StringAttr, Value
+from befit.ir.symbols import Symbols, symbols_of, unused_name
+
+_WORTH_A_STREAM = 50_000
+"""In cycles: about what it takes to wake a thread."""
+_MOST_SPEEDUP = 2
+"""Kernels have one thread while loops run side by side. A loop that threads would speed up more is left to them."""
+
+_CONTROL = frozenset({"stablehlo.while", "stablehlo.case", "func.call"})
+_FREE = frozenset({"stablehlo.constant", "flow.tensor.empty", "flow.tensor.slice"})
+"""Each part that needs one of these makes its own, since passing it on would be a copy."""
+
+_Part = list[Operation]
+
+
+def split_into_waves(module: Operation) -> None:
+    """Expects the end of the tensor phase. Where it pays, a wrapper calls several entries in place of one."""
+    symbols, taken = Symbols(module), set(symbols_of(module))
+    costs, unsplit = Costs(symbols), set[Operation]()
+    for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
+        (call,) = (op for op in wrapper.body if op.name == "func.call")
+        entry = symbols.callee(call)
+        if groups := [group for level in _independent_loops(entry.body, costs) if (group := _paying(level, costs))]:
+            wrapper.attributes[tfrt.COST_THRESHOLD] = IntegerAttr(_WORTH_A_STREAM)
+            _call_parts(call, entry, _waves(entry.body, groups), costs, taken)
+            unsplit.add(entry)
+    for entry in unsplit:
+        del entry.attributes[flow.ENTRY]
+
+
+def _inputs(op: Operation) -> Sequence[Value]:
+    return (*op.operands, *op.captures()) if op.regions else op.operands
+
+
+def _is_free(value: Value) -> bool:
+    return value.producer is not None and value.producer.name in _FREE
+
+
+def _independent_loops(body: Block, costs: Costs) -> Iterator[list[Operation]]:
+    """The long, serial ops, by how many others lie on the longest path to them. None needs one of its own level."""
+    estimates = {op: costs.of(op) for op in body if op.name in _CONTROL}
+    loops = {op for op, cost in estimates.items() if _WORTH_A_STREAM <= cost.serial <= _MOST_SPEEDUP * cost.threaded}
+    depths: dict[Operation | Block, int] = {body: 0}
+    levels: dict[int, list[Operation]] = defaultdict(list)
+    for op in body if len(loops) > 1 else ():
+        depths[op] = max((depths[value.owner] for value in _inputs(op)), default=0) + (op in loops)
+        if op in loops:
+            levels[depths[op]].append(op)
+    return (levels[depth] for depth in sorted(levels))
+
+
+def _paying(loops: list[Operation], costs: Costs) -> list[Operation]:
+    """Side by side, loops take as long as the longest on one thread, and their state may be copied in and out."""
+    estimates = {loop: costs.of(loop) for loop in loops}
+    ranked = sorted(loops, key=lambda loop: estimates[loop].serial)
+    saved = accumulate(estimates[loop].threaded - copy_cycles(_copied(loop)) for loop in ranked)
+    gains = [total - estimates[longest].serial for total, longest in zip(saved, ranked)]
+    return ranked[: gains.index(max(gains)) + 1] if max(gains) >= _WORTH_A_STREAM else []
+
+
+def _copied(loop: Operation) -> Iterator[Value]:
+    """No entry writes to an argument, so one part cannot update in place what another has made."""
+    yield from (value for value in loop.operands if value.producer and not _is_free(value))
+    yield from (value for value in loop.results if value.users)
+
+
+def _waves(body: Block, groups: list[list[Operation]]) -> list[list[_Part]]:
+    """The groups of loops are the odd waves. Every other op goes into the last even wave that is early enough."""
+    numbers = {loop: 2 * index + 1 for index, group in enumerate(groups) for loop in group}
+    deadlines: dict[Operation | Block, int] = defaultdict(lambda: 2 * len(groups))
+    for op in reversed(body):
+        number = numbers.setdefault(op, deadlines[op] & ~1)
+        for value in _inputs(op):
+            deadlines[value.owner] = min(deadlines[value.owner], number)
+    members: dict[int, list[Operation]] = defaultdict(list)
+    for op in body:
+        if op.name not in _FREE:
+            members[numbers[op]].append(op)
+    return [[[op] for op in ops] if number % 2 else [ops] for number, ops in sorted(members.items())]
+
+
+def _call_parts(call: Operation, entry: Operation, waves: list[list[_Part]], costs: Costs, taken: set[str]) -> None:
+    parts = [(number, part) for number, wave in enumerate(waves) for part in wave]
+    outlines = [_Outline(part, entry) for _, part in parts]
+    passed = {value for outline in outlines for value in outline.arguments}
+    values: dict[Value, Value] = dict(zip(entry.body.arguments, call.operands))
+    for index, ((number, part), outline) in enumerate(zip(parts, outlines)):
+        results = [value for op in part for value in op.results if value in passed]
+        taken.add(name := unused_name(f"{func.name_of(entry)}_part{index}", taken))
+        function = Builder.ahead_of(entry).insert(outline.finish(name, results))
+        new = func.call(Builder.ahead_of(call), function, [values[value] for value in outline.arguments])
+        new.attributes[stream.WAVE] = IntegerAttr(number)
+        new.attributes[tfrt.COST] = IntegerAttr(int(costs.of_all(function.body).serial) + 1)
+        values.update(zip(results, new.results))
+    call.replace(new.results)
+
+
+class _Outline:
+    """A new entry with copies of some ops. The old one stays whole, since other functions may call it."""
+
+    def __init__(self, ops: _Part, entry: Operation) -> None:
+        self.arguments: list[Value] = []
+        """The values of the old entry that it takes."""
+        self._function = func.create("", private=True, location=entry.location)
+        self._copies: dict[Value, Value] = {}
+        for op in ops:
+            self._copy(op)
+
+    def _copy(self, op: Operation) -> None:
+        for value in _inputs(op):
+            if value in self._copies:
+                continue
+            if value.producer and _is_free(value):
+                self._copy(value.producer)
+            else:
+                self.arguments.append(value)
+                self._copies[value] = self._function.body.add_argument(value.type)
+        self._function.body.append(op.clone(self._copies))
+
+    def finish(self, name: str, results: Sequence[Value]) -> Operation:
+        if self._function.body.terminator.name != "func.return":  # the last part has the old entry's
+            func.return_(Builder(self._function.body), [self._copies[value] for value in results])
+        self._function.attributes |= {"sym_name": StringAttr(name), flow.ENTRY: UNIT}
+        func.retype(self._function)
+        return self._function
