@@ -88,6 +88,18 @@ def filtered(x):
     return lax.fori_loop(0, 300, lambda _, c: jnp.eye(8) * jnp.linalg.eigh(c)[0].mean() / 2 + covariance, covariance)
 
 
+def either_orbit(x):
+    return lax.cond(x[0] > 0, orbit, partial(orbit, rate=0.2), x)
+
+
+@jax.jit
+def too_large_to_inline(x):
+    x = orbit(x)
+    for step in range(40):
+        x = jnp.tanh(x) + 0.01 * step
+    return x
+
+
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
@@ -100,6 +112,8 @@ def filtered(x):
         pytest.param(lambda x: [orbit(row) for row in x[:5]], [5, 1], id="more loops than threads"),
         pytest.param(lambda x: (until_small(x[0]), until_small(x[1])), [2, 1], id="unknown trip counts"),
         pytest.param(lambda x: [orbit(orbit(x[i : i + 2])) for i in (0, 2)], [2, 2, 1], id="two rounds"),
+        pytest.param(lambda x: (either_orbit(x[0]), either_orbit(x[1])), [1, 2, 1], id="branches"),
+        pytest.param(lambda x: [too_large_to_inline(row) for row in x[:16]], [16, 1], id="calls"),
         pytest.param(lambda x: (filtered(x), filtered(x[8:])), [1, 2, 1], id="LAPACK"),
         pytest.param(lambda x: (x, *[orbit(x[:2])] * 2, orbit(x[2:4]), x[:0], 7), [2, 1], id="odd results"),
     ],
