@@ -10,6 +10,8 @@ from pathlib import Path
 from befit.errors import Error
 
 PathLike = str | os.PathLike[str]
+Chunk = bytes | bytearray | memoryview
+"""A piece of a file."""
 
 
 def map_file(path: PathLike) -> memoryview:
@@ -24,7 +26,7 @@ def map_file(path: PathLike) -> memoryview:
         raise Error(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
 
-def write_file(path: PathLike, chunks: Iterable[bytes | bytearray | memoryview]) -> None:
+def write_file(path: PathLike, chunks: Iterable[Chunk]) -> None:
     """Replace a file atomically and durably: after any failure, it is the old file or the new one, whole."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):
@@ -36,7 +38,7 @@ def write_file(path: PathLike, chunks: Iterable[bytes | bytearray | memoryview])
         raise Error(f"cannot write {os.fspath(path)}: {error.strerror}") from None
 
 
-def _replace(target: Path, chunks: Iterable[bytes | bytearray | memoryview]) -> None:
+def _replace(target: Path, chunks: Iterable[Chunk]) -> None:
     draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with open(draft, "xb") as file:

@@ -6,11 +6,10 @@ from pathlib import PurePath
 
 from befit.dialects import registry as builtin_registry
 from befit.errors import Error
-from befit.files import PathLike, map_file, write_file
+from befit.files import Chunk, PathLike, map_file, write_file
 from befit.formats import bytecode, text
 from befit.formats.bef import disassembler, emitter
 from befit.formats.bef.reader import BefFile, is_bef
-from befit.formats.bytecode.container import Chunk
 from befit.formats.collection import collection_paused
 from befit.importers import jax_export
 from befit.ir import UNKNOWN, Dialect, Module, Registry, verifier

@@ -9,6 +9,7 @@ import typer
 from befit.cli.progress import progress
 from befit.cli.streams import protect, source_of, write_output
 from befit.errors import Error
+from befit.files import Chunk
 
 
 class Phase(enum.StrEnum):
@@ -43,7 +44,7 @@ def command(
     befit compile model.jaxexport --stop-after tensor
     """
     from befit.compiler.builds import Options, compile_model, module_after
-    from befit.formats.bef.layout import Chunk, encode_text
+    from befit.formats.bef.layout import encode_text
     from befit.formats.text import print_module
 
     if output is None and not stop_after:

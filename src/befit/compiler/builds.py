@@ -18,7 +18,7 @@ from befit.compiler.scopes import declared_record, narrowed
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.errors import Error
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 from befit.formats.collection import collection_paused
 from befit.formats.model.layout import Build, Description, Scope
 from befit.formats.model.reader import ModelFile

@@ -4,7 +4,7 @@ from befit.compiler.stream import Pool
 from befit.compiler.stream.constants import constant_bytes
 from befit.dialects import func
 from befit.errors import Error
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 from befit.formats.bytecode import read_bytecode, write_artifact
 from befit.formats.model.layout import Variable
 from befit.formats.model.reader import ModelFile

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from befit.dialects.common import ConstantSyntax, boolean_like, check_types, element_of, types_of, with_element
+from befit.dialects.common import ConstantSyntax, boolean_like, check_types, scalar_type, types_of, with_element
 from befit.dialects.encodings.upstream import DriftingEncoding
 from befit.ir import (
     I1,
@@ -90,7 +90,7 @@ def _uniform(admits: Callable[[Type], bool], *results: Callable[[Type], Type]) -
 
     def verify(op: Operation) -> None:
         type = op.operands[0].type
-        if not admits(element_of(type)):
+        if not admits(scalar_type(type)):
             raise op.error(f"does not take operands of type {type}")
         check_types(op, "the operands", op.operands, [type] * len(op.operands))
         check_types(op, "the results", op.results, [result(type) for result in results] or [type] * len(op.results))
@@ -103,10 +103,10 @@ def _casting(source: Callable[[Type], bool], target: Callable[[Type], bool], gro
 
     def verify(op: Operation) -> None:
         before, after = op.operands[0].type, op.result.type
-        widths = [getattr(element_of(type), "width", 0) for type in (before, after)]
+        widths = [getattr(scalar_type(type), "width", 0) for type in (before, after)]
         fits = growth is None or (all(widths) and growth == (widths[1] > widths[0]) - (widths[1] < widths[0]))
-        is_alike = with_element(before, element_of(after)) is after
-        if not (source(element_of(before)) and target(element_of(after)) and fits and is_alike):
+        is_alike = with_element(before, scalar_type(after)) is after
+        if not (source(scalar_type(before)) and target(scalar_type(after)) and fits and is_alike):
             raise op.error(f"cannot turn {before} into {after}")
 
     return verify

@@ -19,20 +19,19 @@ from befit.ir import (
     Trait,
     Value,
 )
+from befit.ir.arity import OPERAND_SEGMENTS
 from befit.ir.assembly import Format
 from befit.ir.codecs import STRING, bracketed
 from befit.ir.dtypes import element_bytes
 from befit.ir.syntax import Custom, OperationState, Parser, Printer, require
 from befit.ir.types import VectorType
 
-_SEGMENTS = "operandSegmentSizes"
-
 
 def edges(op: Operation) -> list[tuple[Block, Sequence[Value]]]:
     """Each successor of a branch, with the values that it is given. A switch has its default first."""
     first, sizes = 0, [len(op.operands)]
     if op.name != "cf.br":
-        first, *rest = op.integers(_SEGMENTS) or (0,)
+        first, *rest = op.integers(OPERAND_SEGMENTS) or (0,)
         sizes = [*rest[:1], *op.integers("case_operand_segments")] if op.name == "cf.switch" else rest
     bounds = list(accumulate(sizes, initial=first))
     if len(sizes) != len(op.successors) or bounds[-1] != len(op.operands) or min(sizes, default=0) < 0:
@@ -108,7 +107,7 @@ def _read_conditional(parser: Parser, state: OperationState) -> None:
     for _ in range(2):
         parser.expect(",")
         sizes.append(_read_edge(parser, state))
-    state.attributes[_SEGMENTS] = DenseArrayAttr.of(sizes, I32)
+    state.attributes[OPERAND_SEGMENTS] = DenseArrayAttr.of(sizes, I32)
     parser.attribute_dict(state.attributes)
 
 
@@ -118,7 +117,8 @@ def _write_conditional(printer: Printer, op: Operation) -> str:
     if "branch_weights" in op.attributes:
         require(op.get("branch_weights", DenseArrayAttr).element is I32)
         text += f" weights({bracketed(op.integers('branch_weights'))})"
-    return f"{text}, {', '.join(_write_edges(printer, op))}{printer.attribute_dict(op, [_SEGMENTS, 'branch_weights'])}"
+    attributes = printer.attribute_dict(op, [OPERAND_SEGMENTS, "branch_weights"])
+    return f"{text}, {', '.join(_write_edges(printer, op))}{attributes}"
 
 
 def _read_switch(parser: Parser, state: OperationState) -> None:
@@ -138,7 +138,7 @@ def _read_switch(parser: Parser, state: OperationState) -> None:
         vector = VectorType((len(values),), type)
         state.attributes["case_values"] = DenseElementsAttr.from_bytes(vector, b"".join(values))
     state.attributes["case_operand_segments"] = DenseArrayAttr.of(sizes, I32)
-    state.attributes[_SEGMENTS] = DenseArrayAttr.of([1, default, sum(sizes)], I32)
+    state.attributes[OPERAND_SEGMENTS] = DenseArrayAttr.of([1, default, sum(sizes)], I32)
     parser.attribute_dict(state.attributes)
 
 
@@ -146,7 +146,7 @@ def _write_switch(printer: Printer, op: Operation) -> str:
     flag, labels = op.operands[0], ["default", *case_values(op)]
     require(isinstance(flag.type, IntegerType) and flag.type.width <= 64 and flag.type.sign != "u")
     cases = ",".join(f"{printer.newline}  {label}: {edge}" for label, edge in zip(labels, _write_edges(printer, op)))
-    attributes = printer.attribute_dict(op, [_SEGMENTS, "case_values", "case_operand_segments"])
+    attributes = printer.attribute_dict(op, [OPERAND_SEGMENTS, "case_values", "case_operand_segments"])
     return f" {printer.value(flag)} : {printer.type(flag.type)}, [{cases}{printer.newline}]{attributes}"
 
 
@@ -169,13 +169,13 @@ DIALECT = Dialect(
         _branch(
             "cond_br",
             "condition true_values* false_values*",
-            f"branch_weights? {_SEGMENTS}",
+            f"branch_weights? {OPERAND_SEGMENTS}",
             Custom(_read_conditional, _write_conditional),
         ),
         _branch(
             "switch",
             "flag default_values* case_values*",
-            f"case_values? case_operand_segments {_SEGMENTS}",
+            f"case_values? case_operand_segments {OPERAND_SEGMENTS}",
             Custom(_read_switch, _write_switch),
         ),
     ],

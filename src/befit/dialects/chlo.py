@@ -3,6 +3,7 @@
 from befit.dialects.common import ConstantSyntax
 from befit.dialects.encodings.stablehlo import ChloEncoding
 from befit.dialects.stablehlo.inference import verify_types
+from befit.dialects.stablehlo.inference.chlo import BROADCASTING
 from befit.ir import Dialect, OpDefinition, Operation, Trait, Value
 from befit.ir.assembly import Format
 from befit.ir.codecs import INTEGER
@@ -14,10 +15,6 @@ _UNARY = (
     "is_neg_inf is_pos_inf lgamma sinh square tan"
 )
 _BINARY = "mulhi next_after polygamma zeta"
-_BROADCASTING = (
-    "add and atan2 complex divide maximum minimum multiply next_after or polygamma power remainder shift_left "
-    "shift_right_arithmetic shift_right_logical subtract xor zeta"
-)
 _UNARY_FORM = Format("$operand attr-dict : type(operand) -> type(result)")
 _BINARY_FORM = Format("$lhs, $rhs attr-dict : type(lhs), type(rhs) -> type(result)")
 _TOP_K_FORM = Format("($operand, k = $k) attr-dict : type(operand) -> (type(values), type(indices))", k=INTEGER)
@@ -48,7 +45,8 @@ DIALECT = Dialect(
         *(_op(name, "lhs rhs", "", _BINARY_FORM, traits=_ELEMENTWISE) for name in _BINARY.split()),
         *(
             _op(f"broadcast_{name}", "lhs rhs", "broadcast_dimensions?", _FUNCTIONAL_FORM)
-            for name in _BROADCASTING.split()
+            for name in BROADCASTING
+            if name not in ("compare", "select")
         ),
         _op(
             "broadcast_compare", "lhs rhs", "broadcast_dimensions? comparison_direction compare_type?", _FUNCTIONAL_FORM

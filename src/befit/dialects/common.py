@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from befit.ir import I1, Block, OpDefinition, Operation, TensorType, TupleType, Type, UnrankedTensorType, Value
 from befit.ir.assembly import Format
-from befit.ir.syntax import OperationState, Parser, Printer, require
+from befit.ir.syntax import Custom, OperationState, Parser, Printer, Use, require
 from befit.ir.types import VectorType
 
 RETURN_SYNTAX = Format("attr-dict {$values : type(values)}")
@@ -20,7 +20,7 @@ def with_element(type: Type, element: Type) -> Type:
     return UnrankedTensorType(element) if isinstance(type, UnrankedTensorType) else element
 
 
-def element_of(type: Type) -> Type:
+def scalar_type(type: Type) -> Type:
     return type.element if isinstance(type, TensorType | UnrankedTensorType | VectorType) else type
 
 
@@ -70,3 +70,32 @@ def is_static(type: Type) -> bool:
     if isinstance(type, TupleType):
         return all(map(is_static, type.elements))
     return type.is_static if isinstance(type, TensorType) else not isinstance(type, UnrankedTensorType)
+
+
+def read_bindings(parser: Parser, state: OperationState) -> list[Use]:
+    """`(%name = %value, ...)`. Gives the names, and adds the values to the operands."""
+
+    def binding() -> Use:
+        name = parser.operand()
+        parser.expect("=")
+        state.operands.append(parser.operand())
+        return name
+
+    return parser.enclosed("()", binding)
+
+
+def write_bindings(printer: Printer, names: Sequence[Value], values: Sequence[Value]) -> str:
+    return f"({', '.join(f'{printer.value(name)} = {printer.value(value)}' for name, value in zip(names, values))})"
+
+
+class Verified(Custom):
+    """A form that leaves out all that the op's verifier implies, and so can print only an op that passes it."""
+
+    def print(self, printer: Printer, op: Operation, definition: OpDefinition) -> str:
+        require_valid(op, definition)
+        return self.writer(printer, op)
+
+
+def require_valid(op: Operation, definition: OpDefinition) -> None:
+    if definition.verify:
+        definition.verify(op)

@@ -11,6 +11,7 @@ from befit.ir import Attribute, Dialect, DialectAttr, OpDefinition, StringAttr, 
 from befit.ir.assembly import Format
 from befit.ir.codecs import SYMBOL_NAME, shortened
 from befit.ir.encoding import Encoding, OpaqueAttr, Reader
+from befit.ir.strings import quote
 
 _LETTERS = "ijklmnopqrstuvwxyz"
 _FACTOR_KINDS = ("reduction", "need_replication", "permutation", "blocked_propagation")
@@ -18,13 +19,6 @@ _FACTOR_KINDS = ("reduction", "need_replication", "permutation", "blocked_propag
 
 class _HoldsOpaque(Exception):
     pass
-
-
-def _quoted(text: str) -> str:
-    data = text.encode(errors="surrogateescape")
-    return (
-        '"' + "".join(chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:02X}" for byte in data) + '"'
-    )
 
 
 def _inner(attribute: Attribute | None, mnemonic: str, reader: Reader) -> str:
@@ -55,7 +49,7 @@ def _mesh(reader: Reader) -> str:
 
 
 def _axis(reader: Reader) -> str:
-    name, part = _quoted(reader.string()), reader.optional_attribute()
+    name, part = quote(reader.string()), reader.optional_attribute()
     return f"axis_ref{name}:{_inner(part, 'sub_axis_info', reader)}" if part else f"axis_ref{name}"
 
 
@@ -68,7 +62,7 @@ def _dimension(reader: Reader) -> str:
 def _sharding(reader: Reader) -> str:
     mesh = reader.attribute()
     if isinstance(mesh, SymbolRefAttr):
-        place = "@" + (mesh.root if mesh.root.isascii() and mesh.root.isidentifier() else _quoted(mesh.root))
+        place = "@" + (mesh.root if mesh.root.isascii() and mesh.root.isidentifier() else quote(mesh.root))
     else:
         place = "mesh" + _inner(mesh, "mesh", reader)
     dimensions, replicated = _nested(reader, "dimension_sharding"), _nested(reader, "axis_ref")
@@ -91,8 +85,8 @@ def _rule(reader: Reader) -> str:
 
 
 _SPELLERS: dict[int, Callable[[Reader], str]] = {
-    0: lambda reader: f"manual_axes{{{_joined(reader, lambda: _quoted(reader.attribute_of(StringAttr).value))}}}",
-    1: lambda reader: f"mesh_axis{_quoted(reader.string())}={reader.signed()}",
+    0: lambda reader: f"manual_axes{{{_joined(reader, lambda: quote(reader.attribute_of(StringAttr).value))}}}",
+    1: lambda reader: f"mesh_axis{quote(reader.string())}={reader.signed()}",
     2: _mesh,
     3: lambda reader: f"sub_axis_info({reader.signed()}){reader.signed()}",
     4: _axis,

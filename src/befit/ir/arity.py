@@ -11,8 +11,11 @@ from befit.ir.types import I32
 
 T = TypeVar("T")
 
+OPERAND_SEGMENTS = "operandSegmentSizes"
+"""The attribute that gives the size of each group of operands."""
+
 _SEGMENT_NAMES = {
-    "operand_segment_sizes": "operandSegmentSizes",
+    "operand_segment_sizes": OPERAND_SEGMENTS,
     "result_segment_sizes": "resultSegmentSizes",
     "case_operand_segments": "case_operand_segments",
 }

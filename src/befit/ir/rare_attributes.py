@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
+from befit import limits
 from befit.ir.interning import Attribute, Interned
 from befit.ir.types import ShapedType
 
@@ -72,3 +74,8 @@ class IntegerSetAttr(Attribute):
     symbols: int
     constraints: tuple[AffineExpr, ...]
     is_equality: tuple[bool, ...]
+
+
+@functools.lru_cache(limits.AFFINE_VARIABLES)
+def identity_map(rank: int) -> AffineMapAttr:
+    return AffineMapAttr(rank, 0, tuple(AffineLeaf("dim", position) for position in range(rank)))

@@ -17,6 +17,9 @@ FLOAT_WIDTHS = {
 }  # fmt: skip
 
 
+WIDEST_INTEGER = (1 << 24) - 1
+
+
 class IntegerType(Type):
     width: int
     sign: Literal["", "s", "u"] = ""
@@ -154,3 +157,8 @@ I1, I8, I16, I32, I64 = (IntegerType(width) for width in (1, 8, 16, 32, 64))
 UI8, UI16, UI32, UI64 = (IntegerType(width, "u") for width in (8, 16, 32, 64))
 BF16, F16, F32, F64 = (FloatType(name) for name in ("bf16", "f16", "f32", "f64"))
 INDEX = IndexType()
+
+
+def width_of(number: Type) -> int:
+    """The bits of an integer, a float or an index."""
+    return number.width if isinstance(number, IntegerType | FloatType) else 64

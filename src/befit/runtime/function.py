@@ -9,7 +9,7 @@ from typing import Any
 from numpy.lib.array_utils import byte_bounds
 
 from befit.errors import Error
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 from befit.runtime.binding import bind, bind_outputs
 from befit.runtime.entry import Declined
 from befit.runtime.model import Model

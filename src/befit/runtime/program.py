@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Protocol
 
 from befit.errors import Error
-from befit.files import PathLike, write_file
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk, PathLike, write_file
 from befit.runtime.function import Function
 from befit.runtime.signature import Signature
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from befit.errors import Error
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 from befit.runtime.linker import Library
 from befit.runtime.structures import Frame, Process
 

@@ -1,22 +1,16 @@
 """Affine maps and integer sets as LLVM 24 stores them. befit writes them as text, which every release reads."""
 
-import functools
 from typing import Literal
 
 from befit import limits
 from befit.ir.encoding import Reader
-from befit.ir.rare_attributes import AffineBinary, AffineExpr, AffineLeaf, AffineMapAttr, IntegerSetAttr
+from befit.ir.rare_attributes import AffineBinary, AffineExpr, AffineLeaf, AffineMapAttr, IntegerSetAttr, identity_map
 
 _DIM, _SYMBOL, _CONSTANT = range(3)
 _OPERATORS: dict[int, Literal["+", "*", "mod", "floordiv", "ceildiv"]] = {
     3: "+", 4: "*", 5: "mod", 6: "floordiv", 7: "ceildiv",
 }  # fmt: skip
 _IDENTITY, _PERMUTATION, _PROJECTION, _GENERAL = range(4)
-
-
-@functools.lru_cache(limits.AFFINE_VARIABLES)
-def identity_map(rank: int) -> AffineMapAttr:
-    return AffineMapAttr(rank, 0, tuple(AffineLeaf("dim", position) for position in range(rank)))
 
 
 def read_map(reader: Reader) -> AffineMapAttr:

@@ -36,6 +36,7 @@ from befit.ir.rare_attributes import (
     SparseElementsAttr,
     StridedLayoutAttr,
 )
+from befit.ir.types import width_of
 
 
 class Code(enum.IntEnum):
@@ -189,7 +190,7 @@ def write(attribute: Attribute, writer: Writer) -> None:
         case IntegerAttr(bits, number_type) | FloatAttr(bits, number_type):
             writer.unsigned(Code.INTEGER if isinstance(attribute, IntegerAttr) else Code.FLOAT)
             writer.type(number_type)
-            writer.bits(bits, elements.width_of(number_type))
+            writer.bits(bits, width_of(number_type))
         case DistinctAttr(referenced):
             writer.unsigned(Code.DISTINCT)
             writer.attribute(referenced)

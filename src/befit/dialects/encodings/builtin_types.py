@@ -4,12 +4,12 @@ import enum
 from collections.abc import Callable
 from typing import Literal
 
-from befit.dialects.encodings.affine import identity_map
 from befit.dialects.encodings.elements import read_shape
 from befit.ir import BF16, F16, F32, F64, INDEX, Attribute, Type
 from befit.ir.encoding import Reader, Writer
-from befit.ir.rare_attributes import AffineMapAttr
+from befit.ir.rare_attributes import AffineMapAttr, identity_map
 from befit.ir.types import (
+    WIDEST_INTEGER,
     ComplexType,
     FloatType,
     FunctionType,
@@ -44,7 +44,6 @@ class Code(enum.IntEnum):
 
 
 _SIGNS: tuple[Literal["", "s", "u"], ...] = ("", "s", "u")
-_WIDEST_INTEGER = (1 << 24) - 1
 _PLAIN: dict[Type, int] = {
     INDEX: 1, BF16: 3, F16: 4, F32: 5, F64: 6, FloatType("f80"): 7, FloatType("f128"): 8, NoneType(): 12,
 }  # fmt: skip
@@ -58,7 +57,7 @@ _RECENT: dict[Type, int] = {FloatType(name): code for code, name in enumerate(_R
 
 def _read_integer(reader: Reader) -> IntegerType:
     width, sign = divmod(reader.unsigned(), 4)
-    if sign >= len(_SIGNS) or width > _WIDEST_INTEGER:
+    if sign >= len(_SIGNS) or width > WIDEST_INTEGER:
         raise reader.error(f"there is no integer type of width {width} and signedness {sign}")
     return IntegerType(width, _SIGNS[sign])
 

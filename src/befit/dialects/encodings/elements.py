@@ -7,7 +7,7 @@ from befit.ir import DYNAMIC, DenseElementsAttr, FloatAttr, FloatType, IndexType
 from befit.ir.dtypes import element_bytes
 from befit.ir.encoding import Reader, Writer
 from befit.ir.rare_attributes import DenseResourceAttr
-from befit.ir.types import ShapedType
+from befit.ir.types import ShapedType, width_of
 
 
 def read_integer(reader: Reader) -> IntegerAttr:
@@ -20,10 +20,6 @@ def read_integer(reader: Reader) -> IntegerAttr:
 def read_float(reader: Reader) -> FloatAttr:
     type = reader.type_of(FloatType)
     return FloatAttr(reader.bits(type.width), type)
-
-
-def width_of(type: Type) -> int:
-    return type.width if isinstance(type, IntegerType | FloatType) else 64
 
 
 def read_shape(reader: Reader) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.attributes import ENUMS, EnumAttr
 from befit.ir import ArrayAttr, Attribute, StringAttr, Type
 from befit.ir.encoding import Reader, Writer
 
@@ -53,17 +53,6 @@ INLINE_ARRAY = Field(
     lambda reader: ArrayAttr(reader.list(reader.attribute)),
     lambda writer, array, refer: writer.list(array.values, lambda value: writer.unsigned(refer(value))),
 )
-
-ENUMS: dict[str, dict[int, str]] = {
-    "comparison_direction": dict(enumerate(("EQ", "NE", "GE", "GT", "LE", "LT"))),
-    "comparison_type": dict(enumerate(("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"))),
-    "fft_type": dict(enumerate(("FFT", "IFFT", "RFFT", "IRFFT"))),
-    "precision": dict(enumerate(("DEFAULT", "HIGH", "HIGHEST"))),
-    "result_accuracy_mode": dict(enumerate(("DEFAULT", "HIGHEST", "TOLERANCE"))),
-    "rng_algorithm": dict(enumerate(("DEFAULT", "THREE_FRY", "PHILOX"))),
-    "rng_distribution": dict(enumerate(("UNIFORM", "NORMAL"), 1)),
-    "transpose": dict(enumerate(("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))),
-}
 
 
 def read_enum(reader: Reader, kind: str) -> str:

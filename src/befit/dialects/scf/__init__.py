@@ -7,7 +7,7 @@ from befit.dialects.encodings.upstream import DriftingEncoding
 from befit.dialects.scf import syntax, verification
 from befit.ir import I1, Dialect, OpDefinition, Operation, Trait
 from befit.ir.assembly import Format
-from befit.ir.syntax import Custom, Printer
+from befit.ir.syntax import Custom
 
 _END = Trait.PURE | Trait.TERMINATOR
 
@@ -15,12 +15,8 @@ _END = Trait.PURE | Trait.TERMINATOR
 def _structure(
     name: str, operands: str, attributes: str, regions: str, form: Custom, verify: Callable[[Operation], None]
 ) -> OpDefinition:
-    def write(printer: Printer, op: Operation) -> str:
-        verify(op)  # so that the custom form may leave out all that this implies
-        return form.writer(printer, op)
-
-    traits, verified = Trait.PURE | Trait.CONTROL_FLOW, Custom(form.reader, write)
-    return OpDefinition(f"scf.{name}", operands, "results*", attributes, regions, traits, verified, verify)
+    traits = Trait.PURE | Trait.CONTROL_FLOW
+    return OpDefinition(f"scf.{name}", operands, "results*", attributes, regions, traits, form, verify)
 
 
 DIALECT = Dialect(

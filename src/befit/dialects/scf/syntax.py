@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from befit.dialects.common import sole_block, types_of
+from befit.dialects.common import Verified, read_bindings, sole_block, types_of, write_bindings
 from befit.dialects.scf.verification import STATIC_BOUNDS, loop_operands
-from befit.ir import DYNAMIC, I1, I32, INDEX, UNIT, UNKNOWN, Block, DenseArrayAttr, Operation, Region, Type, Value
-from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, Use, require
-
-_SEGMENTS = "operandSegmentSizes"
+from befit.ir import DYNAMIC, I1, I32, INDEX, UNIT, UNKNOWN, Block, DenseArrayAttr, Operation, Region, Type
+from befit.ir.arity import OPERAND_SEGMENTS
+from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, require
 
 
 def _read_body(
@@ -33,29 +32,10 @@ def _read_arrow(parser: Parser) -> list[Type]:
 
 
 def _write_arrow(printer: Printer, op: Operation, parenthesised: bool = False) -> str:
-    if not op.results:
+    types = types_of(op.results)
+    if not types:
         return ""
-    return (
-        f" -> ({printer.types_of(op.results)})"
-        if parenthesised
-        else f" -> {printer.result_types(types_of(op.results))}"
-    )
-
-
-def _read_bindings(parser: Parser, state: OperationState) -> list[Use]:
-    """`(%name = %value, ...)`. Gives the names, and adds the values to the operands."""
-
-    def binding() -> Use:
-        name = parser.operand()
-        parser.expect("=")
-        state.operands.append(parser.operand())
-        return name
-
-    return parser.enclosed("()", binding)
-
-
-def _write_bindings(printer: Printer, names: Sequence[Value], values: Sequence[Value]) -> str:
-    return f"({', '.join(f'{printer.value(name)} = {printer.value(value)}' for name, value in zip(names, values))})"
+    return f" -> ({printer.types(types)})" if parenthesised else f" -> {printer.result_types(types)}"
 
 
 def _read_flag(parser: Parser, state: OperationState, word: str, name: str) -> None:
@@ -120,7 +100,7 @@ def _read_for(parser: Parser, state: OperationState) -> None:
         parser.expect(word)
         state.operands.append(parser.operand())
     if parser.accept("iter_args"):
-        names += _read_bindings(parser, state)
+        names += read_bindings(parser, state)
         state.result_types = _read_arrow(parser)
     counter = parser.type() if parser.accept(":") else INDEX
     state.operand_types = [counter] * 3 + state.result_types
@@ -133,13 +113,13 @@ def _write_for(printer: Printer, op: Operation) -> str:
     text = _write_flag(op, "unsigned", "unsignedCmp")
     text += " {} = {} to {} step {}".format(*map(printer.value, (counter, *op.operands[:3])))
     if carried:
-        text += f" iter_args{_write_bindings(printer, carried, op.operands[3:])}{_write_arrow(printer, op, True)}"
+        text += f" iter_args{write_bindings(printer, carried, op.operands[3:])}{_write_arrow(printer, op, True)}"
     text += "" if counter.type is INDEX else f"  : {printer.type(counter.type)}"
     return f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, ['unsignedCmp'])}"
 
 
 def _read_while(parser: Parser, state: OperationState) -> None:
-    names = _read_bindings(parser, state) if parser.at("(") else []
+    names = read_bindings(parser, state) if parser.at("(") else []
     parser.expect(":")
     state.set_types(parser.function_type())
     state.regions.append(parser.region(list(map(Argument, names, state.operand_types))))
@@ -149,7 +129,7 @@ def _read_while(parser: Parser, state: OperationState) -> None:
 
 
 def _write_while(printer: Printer, op: Operation) -> str:
-    bindings = f" {_write_bindings(printer, op.body.arguments, op.operands)}" if op.operands else ""
+    bindings = f" {write_bindings(printer, op.body.arguments, op.operands)}" if op.operands else ""
     regions = f"{printer.region(op.regions[0], arguments=False)} do {printer.region(op.regions[1])}"
     signature = printer.function_type(op.operands, op.results)
     return f"{bindings} : {signature} {regions}{printer.attribute_dict(op, keyword=True)}"
@@ -165,7 +145,7 @@ def _read_parallel(parser: Parser, state: OperationState) -> None:
         sizes.append(len(uses))
     state.result_types = _read_arrow(parser)
     state.operand_types = [INDEX for _ in range(sum(sizes[:3]))] + state.result_types
-    state.attributes[_SEGMENTS] = DenseArrayAttr.of(sizes, I32)
+    state.attributes[OPERAND_SEGMENTS] = DenseArrayAttr.of(sizes, I32)
     state.regions.append(_read_body(parser, state, [Argument(name, INDEX) for name in names], "scf.reduce"))
     parser.attribute_dict(state.attributes)
 
@@ -175,7 +155,7 @@ def _write_parallel(printer: Printer, op: Operation) -> str:
     text = " ({}) = ({}) to ({}) step ({})".format(*map(printer.values, (op.body.arguments, *bounds)))
     text += f" init ({printer.values(initial)})" if initial else ""
     text += _write_arrow(printer, op)
-    return f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [_SEGMENTS])}"
+    return f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [OPERAND_SEGMENTS])}"
 
 
 def _read_forall(parser: Parser, state: OperationState) -> None:
@@ -197,11 +177,13 @@ def _read_forall(parser: Parser, state: OperationState) -> None:
     state.attributes.update(zip(STATIC_BOUNDS, map(DenseArrayAttr.of, lists)))
     state.operand_types = [INDEX for _ in state.operands]
     arguments = [Argument(name, INDEX) for name in names]
-    outputs = _read_bindings(parser, state) if parser.accept("shared_outs") else []
+    outputs = read_bindings(parser, state) if parser.accept("shared_outs") else []
     state.result_types = _read_arrow(parser)
     state.operand_types += state.result_types
     arguments += map(Argument, outputs, state.result_types)
-    state.attributes[_SEGMENTS] = DenseArrayAttr.of([*(sizes.count(DYNAMIC) for sizes in lists), len(outputs)], I32)
+    state.attributes[OPERAND_SEGMENTS] = DenseArrayAttr.of(
+        [*(sizes.count(DYNAMIC) for sizes in lists), len(outputs)], I32
+    )
     state.regions.append(_read_body(parser, state, arguments, "scf.forall.in_parallel"))
     parser.attribute_dict(state.attributes)
 
@@ -214,9 +196,11 @@ def _write_forall(printer: Printer, op: Operation) -> str:
     text = f" ({printer.values(op.body.arguments[: len(step)])})"
     text += f" in ({lists[1]})" if is_normal else " = ({}) to ({}) step ({})".format(*lists)
     if outputs:
-        bindings = _write_bindings(printer, op.body.arguments[len(step) :], outputs)
+        bindings = write_bindings(printer, op.body.arguments[len(step) :], outputs)
         text += f" shared_outs{bindings}{_write_arrow(printer, op, True)}"
-    return f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [_SEGMENTS, *STATIC_BOUNDS])}"
+    return (
+        f"{text} {_write_body(printer, op.regions[0])}{printer.attribute_dict(op, [OPERAND_SEGMENTS, *STATIC_BOUNDS])}"
+    )
 
 
 def _read_in_parallel(parser: Parser, state: OperationState) -> None:
@@ -230,11 +214,11 @@ def _write_in_parallel(printer: Printer, op: Operation) -> str:
     return f" {printer.region(op.regions[0], arguments=False)}{printer.attribute_dict(op)}"
 
 
-EXECUTE_REGION = Custom(_read_execute_region, _write_execute_region)
-IF = Custom(_read_if, _write_if)
-SWITCH = Custom(_read_switch, _write_switch)
-FOR = Custom(_read_for, _write_for)
-WHILE = Custom(_read_while, _write_while)
-PARALLEL = Custom(_read_parallel, _write_parallel)
-FORALL = Custom(_read_forall, _write_forall)
+EXECUTE_REGION = Verified(_read_execute_region, _write_execute_region)
+IF = Verified(_read_if, _write_if)
+SWITCH = Verified(_read_switch, _write_switch)
+FOR = Verified(_read_for, _write_for)
+WHILE = Verified(_read_while, _write_while)
+PARALLEL = Verified(_read_parallel, _write_parallel)
+FORALL = Verified(_read_forall, _write_forall)
 IN_PARALLEL = Custom(_read_in_parallel, _write_in_parallel)

@@ -9,16 +9,6 @@ from befit.ir import DYNAMIC, ArrayAttr, Attribute, IntegerType, Operation, Tens
 from befit.ir.codecs import bracketed, shortened
 from befit.ir.syntax import DialectSyntax, Parser, Printer
 
-ENUMS = {
-    "comparison_direction": ("EQ", "NE", "GE", "GT", "LE", "LT"),
-    "comparison_type": ("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"),
-    "fft_type": ("FFT", "IFFT", "RFFT", "IRFFT"),
-    "precision": ("DEFAULT", "HIGH", "HIGHEST"),
-    "result_accuracy_mode": ("DEFAULT", "HIGHEST", "TOLERANCE"),
-    "rng_algorithm": ("DEFAULT", "THREE_FRY", "PHILOX"),
-    "rng_distribution": ("UNIFORM", "NORMAL"),
-    "transpose": ("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),
-}
 _NAMED_RESULTS = {
     "stablehlo.batch_norm_grad": ("grad_operand", "grad_scale", "grad_offset"),
     "stablehlo.batch_norm_training": ("output", "batch_mean", "batch_var"),
@@ -28,8 +18,8 @@ _NAMED_RESULTS = {
 
 def read_enum(parser: Parser, kind: str) -> hlo.EnumAttr:
     start, value = parser.position, parser.keyword()
-    if value not in ENUMS[kind]:
-        raise parser.error(f"expected one of {', '.join(ENUMS[kind])}", start)
+    if value not in (cases := hlo.ENUMS[kind].values()):
+        raise parser.error(f"expected one of {', '.join(cases)}", start)
     return hlo.EnumAttr(kind, value)
 
 
@@ -179,9 +169,9 @@ class StablehloSyntax(DialectSyntax):
             return hlo.Bounds(_read_sizes(parser, "<>"))
         if mnemonic == "sub_axis_info":
             return _read_sub_axis(parser)
-        if mnemonic in ENUMS and not parser.at("<"):
+        if mnemonic in hlo.ENUMS and not parser.at("<"):
             return read_enum(parser, mnemonic)
-        if mnemonic not in (*ENUMS, *_STRUCTS, "conv", "type_extensions"):
+        if mnemonic not in (*hlo.ENUMS, *_STRUCTS, "conv", "type_extensions"):
             return None
         parser.expect("<")
         if mnemonic in _STRUCTS:

@@ -5,6 +5,19 @@ from befit.ir import Attribute, DialectType, Type
 TOKEN = DialectType("stablehlo", "token")
 
 
+ENUMS: dict[str, dict[int, str]] = {
+    "comparison_direction": dict(enumerate(("EQ", "NE", "GE", "GT", "LE", "LT"))),
+    "comparison_type": dict(enumerate(("NOTYPE", "FLOAT", "TOTALORDER", "SIGNED", "UNSIGNED"))),
+    "fft_type": dict(enumerate(("FFT", "IFFT", "RFFT", "IRFFT"))),
+    "precision": dict(enumerate(("DEFAULT", "HIGH", "HIGHEST"))),
+    "result_accuracy_mode": dict(enumerate(("DEFAULT", "HIGHEST", "TOLERANCE"))),
+    "rng_algorithm": dict(enumerate(("DEFAULT", "THREE_FRY", "PHILOX"))),
+    "rng_distribution": dict(enumerate(("UNIFORM", "NORMAL"), 1)),
+    "transpose": dict(enumerate(("TRANSPOSE_INVALID", "NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"))),
+}
+"""The cases of each kind of `EnumAttr`, by the numbers under which bytecode stores them."""
+
+
 class EnumAttr(Attribute):
     """`#stablehlo<comparison_direction EQ>` is `EnumAttr("comparison_direction", "EQ")`."""
 

@@ -1,7 +1,7 @@
 """The kinds of element that StableHLO tells apart."""
 
 from befit.dialects.quant.types import UniformQuantizedType
-from befit.ir import I1, ComplexType, FloatType, IntegerType, Type
+from befit.ir import I1, INDEX, ComplexType, FloatType, IntegerType, Type
 
 
 def kind_of(element: Type) -> str:
@@ -15,7 +15,7 @@ def kind_of(element: Type) -> str:
             return "complex"
         case UniformQuantizedType():
             return "quantized"
-    return "signed" if str(element) == "index" else str(element)
+    return "signed" if element is INDEX else str(element)
 
 
 def bit_width(element: Type) -> int:

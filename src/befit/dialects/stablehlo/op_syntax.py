@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from befit.dialects.common import element_of, sole_block, types_of, with_element
+from befit.dialects.common import scalar_type, types_of, with_element
 from befit.dialects.stablehlo import attributes as hlo
 from befit.dialects.stablehlo.attribute_syntax import (
-    ENUMS,
     read_convolution_dimensions,
     read_enum,
     write_convolution_dimensions,
@@ -17,35 +16,29 @@ from befit.ir import (
     I1,
     I32,
     I64,
-    UNKNOWN,
     ArrayAttr,
     Attribute,
-    Block,
-    Builder,
     ComplexType,
     DenseArrayAttr,
     DenseElementsAttr,
     IntegerAttr,
     Operation,
-    Region,
     TensorType,
     TupleType,
     Type,
 )
 from befit.ir.codecs import INTEGERS, Codec, bracketed
-from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, Use, require
+from befit.ir.syntax import Custom, OperationState, Parser, Printer, require
 
 _FLOAT_FORMAT = re.compile(r"e(\d{1,9})m(\d{1,9})\b", re.ASCII)
-_COMPACT_REDUCERS = {f"stablehlo.{name}" for name in ("add", "and", "maximum", "minimum", "multiply", "or", "xor")}
 
 
 def enum(kind: str) -> Codec:
+    cases = {hlo.EnumAttr(kind, case) for case in hlo.ENUMS[kind].values()}
     return Codec(
         lambda parser: parser.attribute() if parser.at("#") else read_enum(parser, kind),
         lambda printer, attribute: attribute.value,
-        lambda attribute: (
-            isinstance(attribute, hlo.EnumAttr) and attribute.kind == kind and attribute.value in ENUMS[kind]
-        ),
+        lambda attribute: attribute in cases,
     )
 
 
@@ -96,7 +89,7 @@ def _read_tuple(parser: Parser, count: int) -> tuple[list[Type], Type]:
 
 
 def _part_of(type: Type) -> Type | None:
-    element = element_of(type)
+    element = scalar_type(type)
     return with_element(type, element.element) if isinstance(element, ComplexType) else None
 
 
@@ -253,100 +246,6 @@ def _write_window(printer: Printer, op: Operation) -> str:
 
 
 WINDOW = Custom(_read_window, _write_window, " ".join(name for name, _ in _WINDOW.values()))
-
-
-def _read_reduce(parser: Parser, state: OperationState) -> None:
-    initial: list[Use] = []
-    while parser.accept("("):
-        state.operands.append(parser.operand())
-        parser.expect("init", ":")
-        initial.append(parser.operand())
-        parser.expect(")")
-        parser.accept(",")
-    state.operands += initial
-    start, applied = parser.position, parser.keyword() if parser.accept("applies") else None
-    parser.expect("across", "dimensions", "=")
-    state.attributes["dimensions"] = INTEGERS.read(parser)
-    parser.attribute_dict(state.attributes)
-    parser.expect(":")
-    state.set_types(parser.function_type())
-    if applied is None:
-        parser.expect("reducer")
-        pairs = []
-        while parser.at("("):
-            pairs.append(parser.enclosed("()", parser.argument))
-        if any(len(pair) != 2 for pair in pairs):
-            raise parser.error("a reducer's arguments come in pairs", start)
-        state.regions.append(parser.region([pair[side] for side in (0, 1) for pair in pairs]))
-    elif len(state.operand_types) == 2 and applied.startswith("stablehlo."):
-        state.location = location = parser.trailing_location() or state.location or UNKNOWN
-        scalar, block = TensorType((), element_of(state.operand_types[0])), Block()
-        builder = Builder(block, location=location)
-        combined = builder.create(applied, [block.add_argument(scalar, location) for _ in range(2)], [scalar])
-        builder.create("stablehlo.return", combined.results)
-        state.regions.append(Region([block]))
-    else:
-        raise parser.error("only a reduction of one input can apply a StableHLO op by name", start)
-
-
-def _applied_op(op: Operation) -> str | None:
-    """The name of the one op that makes up the body, where the name is enough to make the body again."""
-    block = sole_block(op)
-    inner, end = block.first, block.terminator
-    scalar = TensorType((), element_of(op.operands[0].type))
-    if inner is None or inner.name not in _COMPACT_REDUCERS or inner.next is not end or len(op.operands) != 2:
-        return None
-    is_plain = not (inner.attributes or inner.regions or end.attributes) and end.name == "stablehlo.return"
-    is_wired = inner.operands == tuple(block.arguments) and end.operands == inner.results
-    return (
-        inner.name if is_plain and is_wired and types_of((*inner.operands, *inner.results)) == (scalar,) * 3 else None
-    )
-
-
-def _write_reduce(printer: Printer, op: Operation) -> str:
-    count, applied = len(op.operands) // 2, _applied_op(op)
-    pairs = zip(map(printer.value, op.operands), map(printer.value, op.operands[count:]))
-    text = ", ".join(f"({input} init: {initial})" for input, initial in pairs)
-    text += f"{f' applies {applied}' if applied else ''} across dimensions = {bracketed(_integers(op, 'dimensions'))}"
-    text += f"{printer.attribute_dict(op, ['dimensions'])} : {printer.function_type(op.operands, op.results)}"
-    if applied:
-        return text
-    arguments = list(map(printer.argument, op.body.arguments))
-    listed = "".join(f"({left}, {right}) " for left, right in zip(arguments[:count], arguments[count:], strict=True))
-    return f"{text}{printer.newline} reducer{listed} {printer.region(op.regions[0], arguments=False)}"
-
-
-REDUCE = Custom(_read_reduce, _write_reduce)
-
-
-def _read_while(parser: Parser, state: OperationState) -> None:
-    def binding() -> Use:
-        name = parser.operand()
-        parser.expect("=")
-        state.operands.append(parser.operand())
-        return name
-
-    names = parser.enclosed("()", binding)
-    if names:
-        parser.expect(":")
-        state.operand_types = parser.types()
-        state.result_types = list(state.operand_types)
-    parser.attribute_dict(state.attributes, keyword=True)
-    for keyword in ("cond", "do"):
-        parser.expect(keyword)
-        state.regions.append(parser.region(list(map(Argument, names, state.operand_types))))
-
-
-def _write_while(printer: Printer, op: Operation) -> str:
-    types = types_of(op.operands)
-    condition, body = sole_block(op, 0).arguments, sole_block(op, 1).arguments
-    require(types == types_of(op.results) == types_of(condition) == types_of(body))
-    bindings = ", ".join(f"{printer.value(name)} = {printer.value(value)}" for name, value in zip(body, op.operands))
-    text = f"({bindings}){f' : {printer.types(types)}' if types else ''}{printer.attribute_dict(op, keyword=True)}"
-    return text + "{}cond {} do {}".format(printer.newline, *(printer.region(r, arguments=False) for r in op.regions))
-
-
-WHILE = Custom(_read_while, _write_while)
 
 
 def _read_barrier(parser: Parser, state: OperationState) -> None:

@@ -4,6 +4,7 @@ from befit.dialects.common import ConstantSyntax
 from befit.dialects.encodings.stablehlo import StableHloEncoding
 from befit.dialects.stablehlo import op_syntax as syntax
 from befit.dialects.stablehlo.attribute_syntax import StablehloSyntax
+from befit.dialects.stablehlo.region_syntax import REDUCE, WHILE
 from befit.dialects.stablehlo.verification import verify_op, verify_references
 from befit.ir import I1, Dialect, OpDefinition, Trait
 from befit.ir.assembly import Format
@@ -200,7 +201,7 @@ _LINEAR_ALGEBRA = [
 ]
 
 _REGIONS_AND_CALLS = [
-    _op("reduce", "inputs* init_values*", "dimensions", syntax.REDUCE, results="results*", regions="body"),
+    _op("reduce", "inputs* init_values*", "dimensions", REDUCE, results="results*", regions="body"),
     _op(
         "reduce_window",
         "inputs* init_values*",
@@ -218,7 +219,7 @@ _REGIONS_AND_CALLS = [
     _op("sort", "inputs*", "dimension? is_stable?", results="results*", regions="comparator"),
     _op("if", "pred", results="results*", regions="true_branch false_branch", traits=_CONTROL_FLOW),
     _op("case", "index", results="results*", regions="branches*", traits=_CONTROL_FLOW),
-    _op("while", "operands*", "", syntax.WHILE, results="results*", regions="cond body", traits=_CONTROL_FLOW),
+    _op("while", "operands*", "", WHILE, results="results*", regions="cond body", traits=_CONTROL_FLOW),
     _op(
         "return",
         "values*",

@@ -2,16 +2,21 @@
 
 import numpy as np
 
-from befit.ir import I1, Block, IntegerType
+from befit.ir import I1, Block, IntegerType, Operation
 from befit.ir.dtypes import Array, dtype_of
+
+
+def combining_op(body: Block) -> Operation | None:
+    """The one op of a body that does nothing but combine its two arguments."""
+    op = body.first
+    if op is None or op.next is not body.last or len(body.arguments) != 2 or set(op.operands) != set(body.arguments):
+        return None
+    return op if body.terminator.operands == op.results else None
 
 
 def identity_of(body: Block) -> Array | None:
     """The neutral element, if the body is one commutative and associative op on its two arguments."""
-    op = body.first
-    if op is None or op.next is not body.last or len(body.arguments) != 2 or set(op.operands) != set(body.arguments):
-        return None
-    if body.terminator.operands != op.results:
+    if (op := combining_op(body)) is None:
         return None
     element = op.result.element
     dtype, zero = dtype_of(element), 0.0

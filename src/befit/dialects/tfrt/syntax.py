@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from befit.dialects.common import Verified, require_valid
 from befit.dialects.tfrt.scalars import CHAIN
 from befit.ir import I1, I32, I64, UNKNOWN, Block, IntegerAttr, OpDefinition, Operation, Region, Type, Value
 from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, Use, require
@@ -32,7 +33,7 @@ class Call:
         state.operand_types[:0] = [self.selector] if self.selector else []
 
     def print(self, printer: Printer, op: Operation, definition: OpDefinition) -> str:
-        _require_valid(op, definition)
+        require_valid(op, definition)
         selector, operands = op.operands[: bool(self.selector)], op.operands[bool(self.selector) :]
         words = [
             *map(printer.value, selector),
@@ -49,35 +50,21 @@ def _references(definition: OpDefinition) -> list[str]:
     return [name for name, is_required in definition.inherent.items() if is_required]
 
 
-def _require_valid(op: Operation, definition: OpDefinition) -> None:
-    if definition.verify:
-        definition.verify(op)
-
-
-@dataclass(frozen=True)
-class _Checked(Custom):
-    """A form that leaves out types, and so can print only an op that has the right ones."""
-
-    def print(self, printer: Printer, op: Operation, definition: OpDefinition) -> str:
-        _require_valid(op, definition)
-        return self.writer(printer, op)
-
-
-def _parse_colon_types(parser: Parser) -> list[Type]:
+def _read_colon_types(parser: Parser) -> list[Type]:
     return parser.types() if parser.accept(":") else []
 
 
-def _print_colon_types(printer: Printer, values: Sequence[Value]) -> str:
+def _write_colon_types(printer: Printer, values: Sequence[Value]) -> str:
     return f" : {printer.types_of(values)}" if values else ""
 
 
-def _parse_body(parser: Parser, uses: Sequence[Use], types: Sequence[Type]) -> Region:
+def _read_body(parser: Parser, uses: Sequence[Use], types: Sequence[Type]) -> Region:
     if len(uses) != len(types):
         raise parser.error(f"expected {len(uses)} types for the region's arguments, got {len(types)}")
     return parser.region([Argument(use, type) for use, type in zip(uses, types)], isolated=True)
 
 
-def _print_bodies(printer: Printer, op: Operation, values: Sequence[Value]) -> list[str]:
+def _write_bodies(printer: Printer, op: Operation, values: Sequence[Value]) -> list[str]:
     names = [printer.value(value) for value in values]
     require(len(set(names)) == len(names) and not any("#" in name for name in names) and not op.captures())
     for region in op.regions:
@@ -85,24 +72,24 @@ def _print_bodies(printer: Printer, op: Operation, values: Sequence[Value]) -> l
     return [printer.region(region, arguments=False) for region in op.regions]
 
 
-def _parse_operands(parser: Parser, state: OperationState) -> None:
+def _read_operands(parser: Parser, state: OperationState) -> None:
     state.operands = parser.separated(parser.operand)
     parser.attribute_dict(state.attributes, keyword=True)
 
 
-def _print_operands(printer: Printer, op: Operation) -> str:
+def _write_operands(printer: Printer, op: Operation) -> str:
     return f" {printer.values(op.operands)}{printer.attribute_dict(op, keyword=True)}"
 
 
-def _parse_if(parser: Parser, state: OperationState) -> None:
-    _parse_operands(parser, state)
+def _read_if(parser: Parser, state: OperationState) -> None:
+    _read_operands(parser, state)
     parser.expect(":")
     signature = parser.function_type()
     state.operand_types, state.result_types = [I1, *signature.inputs], list(signature.results)
-    state.regions.append(_parse_body(parser, state.operands[1:], signature.inputs))
+    state.regions.append(_read_body(parser, state.operands[1:], signature.inputs))
     if signature.results or parser.at("else"):
         parser.expect("else")
-        state.regions.append(_parse_body(parser, state.operands[1:], signature.inputs))
+        state.regions.append(_read_body(parser, state.operands[1:], signature.inputs))
         return
     block, location = Block(), state.location or UNKNOWN
     for type in signature.inputs:
@@ -111,24 +98,24 @@ def _parse_if(parser: Parser, state: OperationState) -> None:
     state.regions.append(Region([block]))
 
 
-def _print_if(printer: Printer, op: Operation) -> str:
+def _write_if(printer: Printer, op: Operation) -> str:
     signature = f"({printer.types_of(op.operands[1:])}) -> ({printer.types_of(op.results)})"
-    return f"{_print_operands(printer, op)} : {signature} {' else '.join(_print_bodies(printer, op, op.operands[1:]))}"
+    return f"{_write_operands(printer, op)} : {signature} {' else '.join(_write_bodies(printer, op, op.operands[1:]))}"
 
 
-def _parse_repeat(parser: Parser, state: OperationState) -> None:
-    _parse_operands(parser, state)
-    state.result_types = _parse_colon_types(parser)
+def _read_repeat(parser: Parser, state: OperationState) -> None:
+    _read_operands(parser, state)
+    state.result_types = _read_colon_types(parser)
     state.operand_types = [I32, *state.result_types]
-    state.regions.append(_parse_body(parser, state.operands[1:], state.result_types))
+    state.regions.append(_read_body(parser, state.operands[1:], state.result_types))
 
 
-def _print_repeat(printer: Printer, op: Operation) -> str:
-    (body,) = _print_bodies(printer, op, op.operands[1:])
-    return f"{_print_operands(printer, op)}{_print_colon_types(printer, op.results)} {body}"
+def _write_repeat(printer: Printer, op: Operation) -> str:
+    (body,) = _write_bodies(printer, op, op.operands[1:])
+    return f"{_write_operands(printer, op)}{_write_colon_types(printer, op.results)} {body}"
 
 
-def _parse_range(parser: Parser, state: OperationState) -> None:
+def _read_range(parser: Parser, state: OperationState) -> None:
     state.operands.append(parser.operand())
     for word in ("to", "fixed"):
         parser.expect(word)
@@ -136,67 +123,67 @@ def _parse_range(parser: Parser, state: OperationState) -> None:
     state.result_types = [CHAIN]
 
 
-def _print_range(printer: Printer, op: Operation) -> str:
+def _write_range(printer: Printer, op: Operation) -> str:
     return " {} to {} fixed {}".format(*map(printer.value, op.operands[:3]))
 
 
-def _parse_parallel_for(parser: Parser, state: OperationState) -> None:
-    _parse_range(parser, state)
+def _read_parallel_for(parser: Parser, state: OperationState) -> None:
+    _read_range(parser, state)
     rest = parser.operands() if parser.accept(",") else []
-    types = _parse_colon_types(parser)
-    state.regions.append(_parse_body(parser, state.operands[:2] + rest, [I32, I32, *types]))
+    types = _read_colon_types(parser)
+    state.regions.append(_read_body(parser, state.operands[:2] + rest, [I32, I32, *types]))
     state.operands += rest
     state.operand_types = [I32, I32, I32, *types]
 
 
-def _print_parallel_for(printer: Printer, op: Operation) -> str:
+def _write_parallel_for(printer: Printer, op: Operation) -> str:
     require(not op.attributes)
     rest = op.operands[3:]
-    (body,) = _print_bodies(printer, op, op.operands[:2] + rest)
+    (body,) = _write_bodies(printer, op, op.operands[:2] + rest)
     operands = "".join(f", {printer.value(value)}" for value in rest)
-    return f"{_print_range(printer, op)}{operands}{_print_colon_types(printer, rest)} {body}"
+    return f"{_write_range(printer, op)}{operands}{_write_colon_types(printer, rest)} {body}"
 
 
-def _parse_parallel_call(parser: Parser, state: OperationState) -> None:
-    _parse_range(parser, state)
+def _read_parallel_call(parser: Parser, state: OperationState) -> None:
+    _read_range(parser, state)
     state.attributes["callee"] = parser.attribute()
     state.operands += parser.enclosed("()", parser.operand)
-    state.operand_types = [I32, I32, I32, *_parse_colon_types(parser)]
+    state.operand_types = [I32, I32, I32, *_read_colon_types(parser)]
 
 
-def _print_parallel_call(printer: Printer, op: Operation) -> str:
+def _write_parallel_call(printer: Printer, op: Operation) -> str:
     require(len(op.attributes) == 1)
     callee, rest = printer.attribute(op.attributes["callee"]), op.operands[3:]
-    return f"{_print_range(printer, op)} {callee}({printer.values(rest)}){_print_colon_types(printer, rest)}"
+    return f"{_write_range(printer, op)} {callee}({printer.values(rest)}){_write_colon_types(printer, rest)}"
 
 
-def _parse_return(parser: Parser, state: OperationState) -> None:
+def _read_return(parser: Parser, state: OperationState) -> None:
     state.operands = parser.operands()
     if state.operands:
         parser.expect(":")
         state.operand_types = parser.types()
 
 
-def _print_return(printer: Printer, op: Operation) -> str:
+def _write_return(printer: Printer, op: Operation) -> str:
     require(not op.attributes)
     return f" {printer.values(op.operands)} : {printer.types_of(op.operands)}" if op.operands else ""
 
 
-def _parse_merge(parser: Parser, state: OperationState) -> None:
+def _read_merge(parser: Parser, state: OperationState) -> None:
     state.operands = parser.separated(parser.operand)
     parser.attribute_dict(state.attributes)
     parser.expect(":")
     state.operand_types, state.result_types = parser.types(), [CHAIN]
 
 
-def _print_merge(printer: Printer, op: Operation) -> str:
+def _write_merge(printer: Printer, op: Operation) -> str:
     require(op.operands)
     return f" {printer.values(op.operands)}{printer.attribute_dict(op)} : {printer.types_of(op.operands)}"
 
 
-IF = _Checked(_parse_if, _print_if)
-REPEAT = _Checked(_parse_repeat, _print_repeat)
-PARALLEL_FOR = _Checked(_parse_parallel_for, _print_parallel_for)
-PARALLEL_CALL = _Checked(_parse_parallel_call, _print_parallel_call)
-RETURN = Custom(_parse_return, _print_return)
-MERGE = _Checked(_parse_merge, _print_merge)
+IF = Verified(_read_if, _write_if)
+REPEAT = Verified(_read_repeat, _write_repeat)
+PARALLEL_FOR = Verified(_read_parallel_for, _write_parallel_for)
+PARALLEL_CALL = Verified(_read_parallel_call, _write_parallel_call)
+RETURN = Custom(_read_return, _write_return)
+MERGE = Verified(_read_merge, _write_merge)

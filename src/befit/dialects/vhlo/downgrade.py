@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from befit.dialects.common import scalar_type
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.vhlo import entries, fields, forms, versions
 from befit.dialects.vhlo.forms import Form
 from befit.dialects.vhlo.versions import Opset
 from befit.errors import Error
-from befit.ir import Attribute, Builder, DictionaryAttr, IntegerAttr, Module, Operation, TensorType, Type, Value
+from befit.ir import Attribute, Builder, DictionaryAttr, IntegerAttr, Module, Operation, Type, Value
 from befit.ir.interning import Interned
 from befit.ir.rare_attributes import DenseResourceAttr
 
@@ -95,7 +96,7 @@ class _Downgrade:
             raise self._lacks(op, "its form with regions", newest.since)
         if op.name in _REDUCTIONS and self._target < versions.PROMOTING_REDUCTIONS:
             for operand, result in zip(op.operands, op.results):
-                if _element_of(operand.type) is not _element_of(result.type):
+                if scalar_type(operand.type) is not scalar_type(result.type):
                     raise self._lacks(op, "its change of element type", versions.PROMOTING_REDUCTIONS)
 
     def _check(self, op: Operation, entry: object) -> None:
@@ -117,7 +118,3 @@ class _Downgrade:
     def _lacks(self, op: Operation, what: str, since: Opset) -> Error:
         target, needed = versions.spell(self._target), versions.spell(since)
         return op.error(f"cannot be written for StableHLO {target}: {what} came with {needed}")
-
-
-def _element_of(type: Type) -> Type | None:
-    return type.element if isinstance(type, TensorType) else None

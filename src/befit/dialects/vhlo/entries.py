@@ -35,7 +35,7 @@ from befit.ir import (
     UnrankedTensorType,
 )
 from befit.ir.encoding import Reader, Writer
-from befit.ir.types import MemRefType, NoneType
+from befit.ir.types import MemRefType, NoneType, width_of
 
 
 class VersionedAttr(Attribute):
@@ -217,7 +217,7 @@ def write_attribute(attribute: Attribute, writer: Writer) -> None:
         case IntegerAttr(bits, type) | FloatAttr(bits, type):
             writer.unsigned(_Attr.INTEGER if isinstance(attribute, IntegerAttr) else _Attr.FLOAT)
             write(type)
-            writer.bits(bits, elements.width_of(type))
+            writer.bits(bits, width_of(type))
         case DenseElementsAttr(type):
             writer.unsigned(_Attr.TENSOR)
             write(type)

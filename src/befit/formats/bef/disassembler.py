@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from befit import limits
 from befit.dialects import func, tfrt
 from befit.errors import Error
+from befit.files import Chunk
 from befit.formats import text
 from befit.formats.bef.corert import dtype_code
-from befit.formats.bef.layout import Chunk, FunctionKind, SectionId, encode_text
+from befit.formats.bef.layout import FunctionKind, SectionId, encode_text
 from befit.formats.bef.lifting import CompiledModules, lift_attribute, lift_location
 from befit.formats.bef.reader import BefFile, Function, Kernel
 from befit.formats.collection import collection_paused

@@ -16,13 +16,8 @@ from befit.ir import Block, Operation, Value
 
 def emit(module: Operation, strip: bool = False) -> bytes:
     """`strip` leaves out the sections that only a disassembler needs."""
-    return b"".join(frame(emit_sections(module, strip)))
-
-
-def emit_sections(module: Operation, strip: bool = False) -> list[Section]:
-    """The sections of a program, to which a caller may add its own before it calls `frame`."""
     with collection_paused():
-        return _Emitter(Tables(module, strip)).sections(strip)
+        return b"".join(frame(_Emitter(Tables(module, strip)).sections(strip)))
 
 
 class _Emitter:

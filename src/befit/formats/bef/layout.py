@@ -13,8 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from befit.errors import Error
-
-Chunk = bytes | bytearray | memoryview
+from befit.files import Chunk
 
 MAGIC = b"\x0b\xef"
 VERSION = 0

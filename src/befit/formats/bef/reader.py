@@ -12,12 +12,12 @@ from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 from befit.errors import Error
+from befit.files import Chunk
 from befit.formats.bef.attributes import Stored, read_attribute
 from befit.formats.bef.layout import (
     MAGIC,
     PSEUDO_KERNEL,
     VERSION,
-    Chunk,
     Cursor,
     FunctionKind,
     LocationKind,

@@ -12,6 +12,7 @@ from __future__ import annotations
 import enum
 
 from befit.errors import Error
+from befit.files import Chunk
 
 MAGIC = b"ML\xefR"
 
@@ -36,8 +37,6 @@ HAS_PROPERTIES = 0x40
 _IS_ALIGNED = 0x80
 _PADDING = b"\xcb"
 _LARGEST_COPY = 1 << 12
-
-Chunk = bytes | bytearray | memoryview
 
 
 class Section(enum.IntEnum):

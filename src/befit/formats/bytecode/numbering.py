@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 from befit import limits
 from befit.errors import Error
+from befit.files import Chunk
 from befit.formats import text
 from befit.formats.bytecode import container
 from befit.formats.bytecode.container import Output, ResourceKind, Section
@@ -267,7 +268,7 @@ def _terminated(string: str) -> bytes:
     return string.encode(errors="surrogateescape") + b"\0"
 
 
-def _holding(data: container.Chunk) -> Output:
+def _holding(data: Chunk) -> Output:
     output = Output()
     output.raw(data)
     return output

@@ -14,6 +14,7 @@ from typing import Any
 
 from befit import limits
 from befit.dialects import registry as default_registry
+from befit.files import Chunk
 from befit.formats.bytecode import container
 from befit.formats.bytecode.container import Cursor, Section
 from befit.formats.bytecode.entries import Entries, Properties
@@ -29,7 +30,7 @@ from befit.ir.types import NoneType
 
 
 def read_bytecode(
-    data: container.Chunk, name: str = "<bytecode>", registry: Registry | None = None, lazy: bool = False
+    data: Chunk, name: str = "<bytecode>", registry: Registry | None = None, lazy: bool = False
 ) -> Module:
     """The module in `data`, upgraded to today's dialects: VHLO becomes StableHLO. Large tensors stay views of `data`.
 

@@ -39,7 +39,7 @@ class Tables:
     def __init__(self, data: memoryview, file: str) -> None:
         self.data = data
         self.file = file
-        self.version, self.producer, sections = _read_frame(Cursor(data, 0, len(data), file, "the header"))
+        self.version, sections = _read_frame(Cursor(data, 0, len(data), file, "the header"))
         self.ir = sections[Section.IR]
         self.strings = _read_strings(sections[Section.STRINGS])
         self.dialects: list[str] = []
@@ -123,13 +123,14 @@ class Tables:
         return group
 
 
-def _read_frame(cursor: Cursor) -> tuple[int, str, dict[Section, Cursor]]:
+def _read_frame(cursor: Cursor) -> tuple[int, dict[Section, Cursor]]:
     if not container.is_bytecode(cursor.data):
         raise Error(f"{cursor.file} is not MLIR bytecode")
     cursor.take(len(container.MAGIC))
     if (version := cursor.unsigned()) > container.NEWEST_VERSION:
         raise cursor.error(f"the format version is {version}, but befit reads 0 to {container.NEWEST_VERSION}")
-    producer = bytes(iter(cursor.byte, 0)).decode(errors="replace")
+    while cursor.byte():  # the name of the producer
+        pass
     cursor.table = "the list of sections"
     sections: dict[Section, Cursor] = {}
     while cursor.left:
@@ -144,7 +145,7 @@ def _read_frame(cursor: Cursor) -> tuple[int, str, dict[Section, Cursor]]:
     for id in required:
         if id not in sections:
             raise cursor.error(f"{id.title} is missing")
-    return version, producer, sections
+    return version, sections
 
 
 def _read_strings(cursor: Cursor) -> list[str]:

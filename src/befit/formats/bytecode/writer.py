@@ -6,8 +6,9 @@ from befit import limits
 from befit.dialects import registry as default_registry
 from befit.dialects.vhlo import downgrade, versions
 from befit.errors import Error
+from befit.files import Chunk
 from befit.formats.bytecode import container
-from befit.formats.bytecode.container import Chunk, Output, Section
+from befit.formats.bytecode.container import Output, Section
 from befit.formats.bytecode.entries import Entries, encoding_of
 from befit.formats.bytecode.numbering import EntryWriter, NeedsSource, Numbering
 from befit.formats.bytecode.origin import origin_of

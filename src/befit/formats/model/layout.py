@@ -15,7 +15,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 
 FORMAT_VERSION = 1
 FIRST_RELEASE = "0.1.0"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from befit.errors import Error
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk
 from befit.formats.bef.reader import BefFile
 from befit.formats.model.layout import (
     CHECKSUM,

@@ -12,8 +12,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from befit.errors import Error
-from befit.files import PathLike
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk, PathLike
 from befit.formats.model.layout import ALIGNMENT
 
 _PRIVATE_COPY_BYTES = 16 << 20

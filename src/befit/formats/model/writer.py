@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from befit.formats.bef.layout import Chunk, Section, frame
+from befit.files import Chunk
+from befit.formats.bef.layout import Section, frame
 from befit.formats.model.layout import (
     ALIGNMENT,
     CHECKSUM,

@@ -20,10 +20,6 @@ _FOLDS: dict[Kind, Callable[[int, int], int]] = {
 }
 
 
-def identity_map(rank: int) -> AffineMapAttr:
-    return AffineMapAttr(rank, 0, tuple(AffineLeaf("dim", index) for index in range(rank)))
-
-
 def _constant(value: int) -> AffineExpr:
     return AffineLeaf("constant", value)
 

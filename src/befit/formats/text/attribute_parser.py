@@ -1,14 +1,13 @@
-"""Reads attributes and locations."""
+"""Reads attributes."""
 
 import re
 import struct
-from collections.abc import Generator
 from typing import cast
 
 from befit import limits
 from befit.formats.text import affine, elements, numbers
+from befit.formats.text.location_parser import LocationParser
 from befit.formats.text.scanner import NUMBER, SUFFIX, WORD, token
-from befit.formats.text.type_parser import TypeParser
 from befit.ir import (
     DYNAMIC,
     F64,
@@ -18,21 +17,15 @@ from befit.ir import (
     INDEX,
     TRUE,
     UNIT,
-    UNKNOWN,
     ArrayAttr,
     Attribute,
-    CallSiteLocation,
     DenseArrayAttr,
     DialectAttr,
     DictionaryAttr,
-    FileLocation,
     FloatAttr,
     FloatType,
-    FusedLocation,
     IntegerAttr,
     IntegerType,
-    Location,
-    NameLocation,
     Registry,
     StringAttr,
     SymbolRefAttr,
@@ -49,11 +42,10 @@ _PLAIN_INTEGERS = {"i32": I32, "i64": I64, "index": INDEX}
 _PLAIN_ATTRIBUTE = token(r'(?:(-?\d{1,9}) : (i32|i64|index)(?![\w$.])|"([^"\\\n]*+)"(?=[,}\]]))')
 _PLAIN_KEY = token(f"({WORD}) =")
 _PLAIN_DICTIONARY = token(r"(\{[^{}\n]{0,400}+\})")
-_PLAIN_POSITION = token(r":(\d{1,9}):(\d{1,9})(?: to (\d{1,9})?:(\d{1,9}))?(?=[),\]])")
-_LOCATION_ALIAS = token(f"(#{SUFFIX})")
+_ALIAS = token(f"(#{SUFFIX})")
 
 
-class AttributeParser(TypeParser):
+class AttributeParser(LocationParser):
     def __init__(self, text: str, name: str, registry: Registry, first_line: int = 1) -> None:
         super().__init__(text, name, registry, first_line)
         self.resources: dict[str, Resource] = {}
@@ -143,7 +135,7 @@ class AttributeParser(TypeParser):
         return SymbolRefAttr(root, tuple(nested))
 
     def _extended_attribute(self, implied: Type | None) -> Attribute:
-        is_alias = (found := _LOCATION_ALIAS.match(self.text, self.position)) and found[1] in self.aliases
+        is_alias = (found := _ALIAS.match(self.text, self.position)) and found[1] in self.aliases
         attribute = cast(Attribute, self.extended())
         if isinstance(attribute, DialectAttr) and not is_alias and (type := self._type_suffix(implied)):
             return DialectAttr(attribute.dialect, attribute.body, type)
@@ -226,72 +218,3 @@ class AttributeParser(TypeParser):
         if attribute.referenced is not referenced:
             raise self.error(f"distinct[{number}] held another attribute before", start)
         return attribute
-
-    def enclosed_location(self) -> Location:
-        """`(location)`. Stacks of calls nest deeply, so each unfinished location waits as a generator."""
-        self.expect("(")
-        unfinished = [self._location()]
-        inner: Location | None = None
-        while unfinished:
-            try:
-                unfinished[-1].send(cast(Location, inner))
-            except StopIteration as finished:
-                unfinished.pop()
-                inner = finished.value
-            else:
-                unfinished.append(self._location())
-                inner = None
-        self.expect(")")
-        return cast(Location, inner)
-
-    def _location(self) -> Generator[None, Location, Location]:
-        """Yields where it needs a nested location."""
-        start = self.position
-        if self.at("#"):
-            if not isinstance(location := self.attribute(), Location):
-                raise self.error("expected a location", start)
-            return location
-        if self.at('"'):
-            name = self.string()
-            if self.at(":"):
-                return FileLocation(name or "-", self._file_position())
-            if not self.accept("("):
-                return NameLocation(name, UNKNOWN)
-            child = yield
-            self.expect(")")
-            return NameLocation(name, child)
-        if self.accept("callsite"):
-            self.expect("(")
-            callee = yield
-            self.expect("at")
-            caller = yield
-            self.expect(")")
-            return CallSiteLocation(callee, caller)
-        if self.accept("fused"):
-            metadata = self.attribute() if self.accept("<") else None
-            self.expect(*(">[" if metadata else "["))
-            parts: list[Location] = []
-            while not self.accept("]"):
-                if parts:
-                    self.expect(",")
-                parts.append((yield))
-            return FusedLocation.of(parts, metadata)
-        if not self.accept("unknown"):
-            raise self.expected("a location")
-        return UNKNOWN
-
-    def _file_position(self) -> tuple[int, ...]:
-        start = self.position
-        if plain := _PLAIN_POSITION.match(self.text, start):
-            self.position = plain.end()
-            return tuple([int(number) for number in plain.groups() if number])
-        self.expect(":")
-        position = [self.integer(), self.integer() if self.accept(":") else 0]
-        if self.accept("to"):
-            if not self.at(":"):
-                position.append(self.integer())
-            self.expect(":")
-            position.append(self.integer())
-        if not all(0 <= number < 2**32 for number in position):
-            raise self.error("a line or column is out of range", start)
-        return tuple(position)

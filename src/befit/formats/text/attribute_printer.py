@@ -14,19 +14,12 @@ from befit.ir.dialect import Registry
 from befit.ir.encoding import OpaqueAttr, OpaqueType
 from befit.ir.interning import Attribute, Type
 from befit.ir.locations import UNKNOWN, CallSiteLocation, FileLocation, FusedLocation, Location, NameLocation
+from befit.ir.strings import quote
 from befit.ir.symbols import claim_name
 from befit.ir.syntax import Printer
 
 _WORD = re.compile(WORD, re.ASCII)
-_NEEDS_ESCAPE = re.compile(r'[^ -~]|["\\]')
-_ESCAPED = {byte: f"\\{byte:02X}" for byte in (*range(32), ord('"'), *range(127, 256))} | {ord("\\"): "\\\\"}
 _PRETTY_BODY = re.compile(r"[A-Za-z][\w.]*+(?:<.*>)?", re.ASCII | re.DOTALL)
-
-
-def quote(value: str) -> str:
-    if _NEEDS_ESCAPE.search(value):
-        value = value.encode(errors="surrogateescape").decode("latin-1").translate(_ESCAPED)
-    return f'"{value}"'
 
 
 def keyword_or_string(name: str) -> str:
@@ -158,7 +151,7 @@ class AttributePrinter:
             case attrs.StringAttr(value, type):
                 return self._typed(quote(value), type)
             case attrs.DenseElementsAttr(type) | rare.DenseStringsAttr(type):
-                return self._typed(f"dense<{elements.spell_elements(attribute, quote)}>", type)
+                return self._typed(f"dense<{elements.spell_elements(attribute)}>", type)
             case attrs.DenseArrayAttr(element, values):
                 listed = ", ".join([numbers.spell_bits(value, element) for value in values])
                 return f"array<{self.spell(element)}{': ' if values else ''}{listed}>"
@@ -183,7 +176,7 @@ class AttributePrinter:
                     self.resources[resource] = claim_name(resource.name, self._resource_names)
                 return self._typed(f"dense_resource<{keyword_or_string(self.resources[resource])}>", type)
             case rare.SparseElementsAttr(type, indices, values):
-                parts = elements.spell_elements(indices, quote, False), elements.spell_elements(values, quote)
+                parts = elements.spell_elements(indices, hexadecimal=False), elements.spell_elements(values)
                 return self._typed(f"sparse<{', '.join(parts) if parts[0] else ''}>", type)
             case rare.DistinctAttr(referenced):
                 number = self._distinct.setdefault(attribute, len(self._distinct))

@@ -5,12 +5,13 @@ brackets are checked by comparing them with those that the type's shape would gi
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from befit import limits
+from befit.dialects.stablehlo.elements import real_part
 from befit.formats.text import numbers
 from befit.formats.text.scanner import NUMBER, STRING, Scanner
 from befit.ir import (
@@ -29,7 +30,8 @@ from befit.ir import (
 )
 from befit.ir.dtypes import dtype_of, element_bytes
 from befit.ir.rare_attributes import DenseStringsAttr, SparseElementsAttr
-from befit.ir.types import ShapedType
+from befit.ir.strings import quote
+from befit.ir.types import ShapedType, width_of
 
 _BODY = re.compile(rf'(?:[^<>"/]++|{STRING}|//[^\n]*+)*+')
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*+")
@@ -61,14 +63,14 @@ def read_literal(scanner: Scanner) -> Literal:
 
 def dense(scanner: Scanner, literal: Literal, type: ShapedType) -> Attribute:
     items, element = literal.items, type.element
-    is_numeric = isinstance(_scalar(element), IntegerType | IndexType | FloatType)
+    is_numeric = isinstance(real_part(element), IntegerType | IndexType | FloatType)
     if is_numeric and literal.outline == _MARK and items[0].startswith('"'):
         return _from_hexadecimal(scanner, literal, type)
     unit = f"({_MARK},{_MARK})" if isinstance(element, ComplexType) else _MARK
     if literal.outline != unit and (literal.outline or type.size) and not _has_shape(literal, unit, type.shape):
         raise scanner.error(f"the elements are not a literal of type {type}", literal.position)
     if is_numeric:
-        return DenseElementsAttr.from_bytes(type, _pack(scanner, literal, _scalar(element)))
+        return DenseElementsAttr.from_bytes(type, _pack(scanner, literal, real_part(element)))
     if not all(item.startswith('"') for item in items):
         raise scanner.error(f"elements of type {element} must be strings", literal.position)
     strings = [scanner.unquote(item, literal.position) for item in items]
@@ -92,10 +94,6 @@ def sparse(scanner: Scanner, literal: Literal, type: ShapedType) -> Attribute:
     if count and ((coordinates.array < 0) | (coordinates.array >= type.shape)).any():
         raise scanner.error(f"an index lies outside {type}", literal.position)
     return SparseElementsAttr(type, coordinates, dense(scanner, values, TensorType((count,), type.element)))
-
-
-def _scalar(element: Type) -> Type:
-    return element.element if isinstance(element, ComplexType) else element
 
 
 def _has_shape(literal: Literal, outline: str, shape: Sequence[int]) -> bool:
@@ -143,7 +141,7 @@ def read_hexadecimal(scanner: Scanner, quoted: str, position: int) -> bytes:
 
 def _from_hexadecimal(scanner: Scanner, literal: Literal, type: ShapedType) -> Attribute:
     data, size = read_hexadecimal(scanner, literal.items[0], literal.position), element_bytes(type.element)
-    if numbers.width_of(type.element) == 1:
+    if width_of(type.element) == 1:
         stored = np.frombuffer(data, np.uint8)
         if 1 < len(data) == (type.size + 7) // 8:  # older releases of MLIR print a bit for each boolean
             stored = np.unpackbits(stored, count=type.size, bitorder="little")
@@ -153,7 +151,7 @@ def _from_hexadecimal(scanner: Scanner, literal: Literal, type: ShapedType) -> A
     return DenseElementsAttr.from_bytes(type, data)
 
 
-def spell_elements(attribute: Attribute, quote: Callable[[str], str], hexadecimal: bool = True) -> str:
+def spell_elements(attribute: Attribute, hexadecimal: bool = True) -> str:
     """What stands between the angle brackets."""
     assert isinstance(attribute, DenseElementsAttr | DenseStringsAttr)
     type = attribute.type
@@ -166,7 +164,7 @@ def spell_elements(attribute: Attribute, quote: Callable[[str], str], hexadecima
         data = data[:size]
     elif hexadecimal and type.size > _LISTED_ELEMENTS:
         return f'"0x{data.hex().upper()}"'
-    scalar = _scalar(type.element)
+    scalar = real_part(type.element)
     step = element_bytes(scalar)
     patterns = (int.from_bytes(data[at : at + step], "little") for at in range(0, len(data), step or 1))
     items = [numbers.spell_bits(bits, scalar) for bits in patterns] or ["0"]

@@ -4,6 +4,7 @@ from befit import limits
 from befit.formats.text import floats
 from befit.formats.text.scanner import Scanner
 from befit.ir import I1, FloatType, IndexType, IntegerAttr, IntegerType, Type
+from befit.ir.types import width_of
 
 _DECIMAL_BITS = 8192
 """Wider integers are printed in hexadecimal, which takes linear time."""
@@ -32,10 +33,6 @@ def integer_range(type: IntegerType | IndexType) -> tuple[int, int]:
     """The half-open range of literals. A signless integer takes both signed and unsigned ones."""
     count, sign = 1 << width_of(type), type.sign if isinstance(type, IntegerType) else "s"
     return 0 if sign == "u" else -(count // 2), (count + 1) // 2 if sign == "s" else count
-
-
-def width_of(type: Type) -> int:
-    return type.width if isinstance(type, IntegerType | FloatType) else 64
 
 
 def spell_integer(value: int) -> str:

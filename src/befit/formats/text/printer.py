@@ -5,13 +5,14 @@ from typing import NamedTuple, cast
 
 from befit.errors import Error
 from befit.formats.text.aliases import Aliases, Item
-from befit.formats.text.attribute_printer import AttributePrinter, quote
+from befit.formats.text.attribute_printer import AttributePrinter
 from befit.formats.text.metadata import Foreign, spell_metadata
 from befit.formats.text.naming import Naming
 from befit.formats.text.parser import FORMAT, IMPLIED_DIALECTS
 from befit.ir import Attribute, Block, DictionaryAttr, Module, Operation, Region, Registry, Value
 from befit.ir.core import BlockArgument
 from befit.ir.encoding import OpaqueProperties
+from befit.ir.strings import quote
 
 _REGION_MARK = "\0"
 _STEP = "  "

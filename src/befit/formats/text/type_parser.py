@@ -5,15 +5,15 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple, cast
 
 from befit import limits
-from befit.formats.text import affine
 from befit.formats.text.attribute_printer import AttributePrinter
 from befit.formats.text.scanner import STRING, SUFFIX, Scanner, token
 from befit.ir import DYNAMIC, INDEX, Attribute, DialectAttr, IntegerAttr, Location, Registry
 from befit.ir.interning import Type
-from befit.ir.rare_attributes import AffineMapAttr, StridedLayoutAttr
+from befit.ir.rare_attributes import AffineMapAttr, StridedLayoutAttr, identity_map
 from befit.ir.syntax import Parser
 from befit.ir.types import (
     FLOAT_WIDTHS,
+    WIDEST_INTEGER,
     ComplexType,
     DialectType,
     FloatType,
@@ -46,7 +46,6 @@ _BODY_PART = re.compile(rf'{STRING}|->|[][<>(){{}}"\0]')
 _BODY_ALIAS = re.compile(rf"{STRING}|[#!]{SUFFIX}(?!<)", re.ASCII)
 _CLOSING = {"<": ">", "[": "]", "(": ")", "{": "}"}
 _ENDLESS = 2**62
-_WIDEST_INTEGER = 2**24 - 1
 _NAMED_TYPES = {"index": INDEX, "none": NoneType(), "token": TokenType()} | {n: FloatType(n) for n in FLOAT_WIDTHS}
 
 
@@ -193,7 +192,7 @@ class TypeParser(Scanner, ABC):
         name = self.take(_TYPE_NAME, "a type")
         if name in _NAMED_TYPES:
             return _NAMED_TYPES[name]
-        if (integer := _INTEGER_TYPE.fullmatch(name)) and int(integer[2]) <= _WIDEST_INTEGER:
+        if (integer := _INTEGER_TYPE.fullmatch(name)) and int(integer[2]) <= WIDEST_INTEGER:
             return IntegerType(int(integer[2]), integer[1])  # type: ignore[arg-type]
         if name == "tuple":
             return TupleType(tuple(self.enclosed("<>", self.type)))
@@ -229,7 +228,7 @@ class TypeParser(Scanner, ABC):
         if isinstance(extra, AffineMapAttr | StridedLayoutAttr):
             if not is_ranked or len(shape) != (extra.dims if isinstance(extra, AffineMapAttr) else len(extra.strides)):
                 raise self.error("the layout does not have the rank of the memref", start)
-            layout = None if extra is affine.identity_map(len(shape)) else extra
+            layout = None if extra is identity_map(len(shape)) else extra
             extra = self.attribute() if self.accept(",") else None
         elif extra and self.accept(","):
             layout, extra = extra, self.attribute()

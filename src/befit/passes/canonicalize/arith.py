@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from befit.dialects.arith import FLOAT_PREDICATES, INTEGER_PREDICATES, NO_OVERFLOW_FLAGS
-from befit.dialects.common import element_of, types_of
+from befit.dialects.common import scalar_type, types_of
 from befit.ir import (
     BF16,
     F16,
@@ -27,8 +27,8 @@ from befit.ir import (
 )
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
-from befit.ir.types import ShapedType
-from befit.passes.canonicalize.constants import constant_of, equals, integer_of, scalar_of
+from befit.ir.types import ShapedType, width_of
+from befit.passes.canonicalize.constants import equals, integer_of, put_constant_last, scalar_of
 
 RULES: Rules[Builder] = Rules()
 
@@ -73,8 +73,7 @@ def _short(op: Operation) -> str:
 
 
 def _width(type: Type) -> int:
-    element = element_of(type)
-    return element.width if isinstance(element, IntegerType | FloatType) else 64
+    return width_of(scalar_type(type))
 
 
 def _integers(op: Operation, signed: bool) -> list[int] | None:
@@ -94,7 +93,7 @@ def _floats(op: Operation) -> list[float] | None:
 
 
 def _constant(builder: Builder, type: Type, bits: int) -> Value | None:
-    element = element_of(type)
+    element = scalar_type(type)
     if not isinstance(element, IntegerType | IndexType | FloatType) or isinstance(type, UnrankedTensorType):
         return None
     value: Attribute = (
@@ -126,7 +125,7 @@ def fold_integers(builder: Builder, op: Operation) -> Value | None:
 @RULES.on(*_named(*_FLOAT))
 def fold_floats(builder: Builder, op: Operation) -> Value | None:
     """A double has over twice the digits of the narrower formats, so rounding by way of one is exact."""
-    element = element_of(op.result.type)
+    element = scalar_type(op.result.type)
     if (operands := _floats(op)) is None or "roundingmode" in op.attributes or not isinstance(element, FloatType):
         return None
     with np.errstate(all="ignore"):
@@ -162,16 +161,11 @@ def fold_float_comparison(builder: Builder, op: Operation) -> Value | None:
 @RULES.on(*_named("extsi extui trunci index_cast index_castui"))
 def fold_integer_cast(builder: Builder, op: Operation) -> Value | None:
     operands = _integers(op, not op.name.endswith("ui"))
-    is_integer = isinstance(element_of(op.result.type), IntegerType | IndexType)
+    is_integer = isinstance(scalar_type(op.result.type), IntegerType | IndexType)
     return _constant(builder, op.result.type, operands[0]) if operands and is_integer else None
 
 
-@RULES.on(*_named(_COMMUTING))
-def put_constant_last(builder: Builder, op: Operation) -> Sequence[Value] | None:
-    if not constant_of(op.operands[0]) or constant_of(op.operands[1]):
-        return None
-    op.set_operands(op.operands[::-1])
-    return op.results
+RULES.on(*_named(_COMMUTING))(put_constant_last)
 
 
 @RULES.on(*_named(*_NEUTRAL))

@@ -1,6 +1,19 @@
 """Recognising constants, whatever their dialect."""
 
-from befit.ir import Attribute, DenseElementsAttr, FloatAttr, FloatType, IndexType, IntegerAttr, IntegerType, Value
+from collections.abc import Sequence
+
+from befit.ir import (
+    Attribute,
+    Builder,
+    DenseElementsAttr,
+    FloatAttr,
+    FloatType,
+    IndexType,
+    IntegerAttr,
+    IntegerType,
+    Operation,
+    Value,
+)
 
 
 def constant_of(value: Value) -> Attribute | None:
@@ -32,3 +45,10 @@ def equals(value: Value, number: float) -> bool:
         return is_held and scalar is IntegerAttr.wrapping(int(number), scalar.type)
     is_usual = scalar is not None and scalar.type.name in ("bf16", "f16", "f32", "f64")
     return scalar is not None and is_usual and scalar is FloatAttr.of(number, scalar.type)
+
+
+def put_constant_last(builder: Builder, op: Operation) -> Sequence[Value] | None:
+    if not constant_of(op.operands[0]) or constant_of(op.operands[1]):
+        return None
+    op.set_operands(op.operands[::-1])
+    return op.results

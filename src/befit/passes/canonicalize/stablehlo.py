@@ -6,7 +6,7 @@ from befit.dialects.common import types_of
 from befit.dialects.stablehlo.branches import taken_branch
 from befit.ir import Builder, DenseArrayAttr, FloatType, IntegerType, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
-from befit.passes.canonicalize.constants import constant_of, equals, integer_of
+from befit.passes.canonicalize.constants import equals, integer_of, put_constant_last
 
 RULES: Rules[Builder] = Rules()
 
@@ -43,12 +43,7 @@ def _rebuilt(builder: Builder, op: Operation, operand: Value, **lists: Sequence[
     return builder.create(op.name, [operand], [op.result.type], attributes).result
 
 
-@RULES.on(*_named("add and maximum minimum multiply or xor"))
-def put_constant_last(builder: Builder, op: Operation) -> Sequence[Value] | None:
-    if not constant_of(op.operands[0]) or constant_of(op.operands[1]):
-        return None
-    op.set_operands(op.operands[::-1])
-    return op.results
+RULES.on(*_named("add and maximum minimum multiply or xor"))(put_constant_last)
 
 
 @RULES.on(*_named(*_NEUTRAL))

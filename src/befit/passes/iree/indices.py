@@ -1,6 +1,7 @@
 """Arithmetic on sizes and offsets, folded where they are known."""
 
-from befit.ir import INDEX, Attribute, Block, Builder, DialectAttr, IntegerAttr, Value
+from befit.dialects.arith import NO_OVERFLOW_FLAGS
+from befit.ir import INDEX, Attribute, Block, Builder, IntegerAttr, Value
 
 
 def known(value: Value) -> int | None:
@@ -22,7 +23,7 @@ def folded_sum(builder: Builder, left: Value, right: Value) -> Value | None:
 
 
 def add(builder: Builder, left: Value, right: Value) -> Value:
-    flags: dict[str, Attribute] = {"overflowFlags": DialectAttr("arith", "overflow<none>")}
+    flags: dict[str, Attribute] = {"overflowFlags": NO_OVERFLOW_FLAGS}
     return folded_sum(builder, left, right) or builder.create("arith.addi", [left, right], [INDEX], flags).result
 
 

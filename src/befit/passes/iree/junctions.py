@@ -24,11 +24,11 @@ from befit.ir import (
     Operation,
     Value,
 )
+from befit.ir.arity import OPERAND_SEGMENTS
 from befit.ir.core import BlockArgument
 
 RETURNS = ("func.return", "util.return")
 _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
-_SEGMENTS = "operandSegmentSizes"
 _NO_ATTRIBUTES = DictionaryAttr(())
 
 
@@ -57,12 +57,12 @@ class Sender:
         start = self.skipped + sum(counts[: self.successor])
         op.set_operands([*op.operands[:start], *values, *op.operands[start + counts[self.successor] :]])
         counts[self.successor] = len(values)
-        op.attributes[_SEGMENTS] = DenseArrayAttr.of((1, counts[0], sum(counts[1:])), I32)
+        op.attributes[OPERAND_SEGMENTS] = DenseArrayAttr.of((1, counts[0], sum(counts[1:])), I32)
         if op.name == "cf.switch":
             op.attributes["case_operand_segments"] = DenseArrayAttr.of(counts[1:], I32)
 
     def _counts(self) -> list[int]:
-        _, first, rest = self.op.integers(_SEGMENTS)
+        _, first, rest = self.op.integers(OPERAND_SEGMENTS)
         return [first, *self.op.integers("case_operand_segments")] if self.op.name == "cf.switch" else [first, rest]
 
 

@@ -1,6 +1,7 @@
 """Rewrites a module of static shapes into core StableHLO on real numbers, which `core.py` defines."""
 
 from befit.compiler.tensor.expand import (
+    batch_norm,
     calls,
     chlo,
     complex_ops,
@@ -20,7 +21,14 @@ from befit.ir import UNKNOWN, Location, Operation
 from befit.ir.symbols import Symbols
 
 _RULES = (
-    quantized.RULES | control.RULES | variants.RULES | complex_ops.RULES | parts.RULES | products.RULES | chlo.RULES
+    quantized.RULES
+    | control.RULES
+    | variants.RULES
+    | batch_norm.RULES
+    | complex_ops.RULES
+    | parts.RULES
+    | products.RULES
+    | chlo.RULES
 )
 
 

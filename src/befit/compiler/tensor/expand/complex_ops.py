@@ -11,6 +11,7 @@ from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import real_part
 from befit.dialects.stablehlo.formula import Term, terms
+from befit.dialects.stablehlo.reducers import combining_op
 from befit.ir import F64, ComplexType, DenseElementsAttr, Operation, TensorType, Type, Value
 from befit.ir.rewriting import Rule, Rules
 
@@ -145,9 +146,7 @@ def _product(hlo: Hlo, op: Operation) -> Value:
 @_on_complex("stablehlo.reduce", "stablehlo.reduce_window", "stablehlo.scatter")
 def _sum(hlo: Hlo, op: Operation) -> Value | None:
     """Two plain sums are faster than one reduction with two results."""
-    step, end = op.body.first, op.body.terminator
-    is_sum = step and step.name == "stablehlo.add" and set(step.operands) == set(op.body.arguments)
-    if not (step and is_sum and end.operands == step.results):
+    if (step := combining_op(op.body)) is None or step.name != "stablehlo.add":
         return None
     part = TensorType((), real_part(op.result.element))
     columns = [split(hlo, value) if _is_complex(value) else [value] * 2 for value in op.operands]

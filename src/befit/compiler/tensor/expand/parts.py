@@ -16,19 +16,8 @@ from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
-GLUE = frozenset(
-    f"stablehlo.{name}"
-    for name in (
-        "after_all",
-        "bitcast_convert",
-        "complex",
-        "create_token",
-        "get_tuple_element",
-        "imag",
-        "real",
-        "tuple",
-    )
-)
+_GLUE = "after_all bitcast_convert complex create_token get_tuple_element imag real tuple"
+GLUE = frozenset(f"stablehlo.{name}" for name in _GLUE.split())
 _MOVES = (
     "broadcast_in_dim concatenate dynamic_slice dynamic_update_slice gather pad reshape reverse select slice transpose"
 )
@@ -56,12 +45,9 @@ def split(hlo: Hlo, *values: Value) -> list[Value]:
 
 def _split(hlo: Hlo, value: Value) -> Sequence[Value]:
     source = value.producer
+    if source and source.name in ("stablehlo.tuple", "stablehlo.complex"):
+        return split(hlo, *source.operands)
     match value.type:
-        case TupleType() | TensorType(_, ComplexType()) if source and source.name in (
-            "stablehlo.tuple",
-            "stablehlo.complex",
-        ):
-            return split(hlo, *source.operands)
         case TupleType(elements):
             return split(
                 hlo, *(hlo.single("get_tuple_element", value, index=IntegerAttr(i)) for i in range(len(elements)))
