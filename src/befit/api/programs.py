@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from befit.errors import Error
-from befit.files import PathLike
-from befit.formats.bef.layout import Chunk
+from befit.files import Chunk, PathLike
 from befit.formats.bef.reader import BefFile, is_bef
 from befit.formats.model.layout import Build, Part, Scope
 from befit.formats.model.reader import ModelFile, is_sealed
@@ -86,8 +85,13 @@ def plain_file(storage: Storage) -> BefFile:
     if not is_bef(storage.view):
         raise Error(f"{storage.name} is not a BEF file; if it is a model, `befit compile` makes one of it")
     file = BefFile(storage.view, storage.name)
-    if Part.MANIFEST in file.sections or "befit.launch" in file.kernel_names:
-        raise Error(f"{storage.name} is damaged: the end of the model is missing, or it is only the host program")
+    if any(part in file.sections for part in Part):
+        raise Error(f"{storage.name} is damaged: the end of the model is missing")
+    if "befit.launch" in file.kernel_names:
+        raise Error(
+            f"{storage.name} is only the host program of a compiled model, without its machine code and weights. "
+            "Use the file that `befit compile` wrote"
+        )
     return file
 
 
