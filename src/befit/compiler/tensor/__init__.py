@@ -1,6 +1,16 @@
 """The tensor phase: from StableHLO as it was exported to dispatches of fused kernels."""
 
-from befit.compiler.tensor import algebra, control, convolutions, layouts, movement, products, reductions, winograd
+from befit.compiler.tensor import (
+    algebra,
+    control,
+    convolutions,
+    layouts,
+    movement,
+    products,
+    reductions,
+    shuffles,
+    winograd,
+)
 from befit.compiler.tensor.calls import entries_of, inline_calls
 from befit.compiler.tensor.expand import expand
 from befit.compiler.tensor.folding import folding_rules
@@ -28,7 +38,7 @@ def lower_to_dispatches(module: Module, exact: bool = False) -> None:
     inline_calls(module)
 
     origins = Origins(module)
-    simplifying = folding_rules(origins) | algebra.RULES | movement.RULES | control.RULES
+    simplifying = folding_rules(origins) | algebra.RULES | movement.RULES | shuffles.RULES | control.RULES
     direct = convolutions.RULES | products.RULES | reductions.RULES
     lowering = direct if exact else winograd.RULES | direct
     functions = [function for function in func.functions(module) if "iree.abi" not in function.attributes]

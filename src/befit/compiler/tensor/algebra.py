@@ -12,6 +12,9 @@ from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
+_NEUTRAL = {"add": -0.0, "multiply": 1, "or": 0, "xor": 0, "maximum": -math.inf, "minimum": math.inf}
+_NEUTRAL_ON_THE_RIGHT = {"subtract": 0.0, "divide": 1, "power": 1, "shift_left": 0, "shift_right_logical": 0}
+
 
 def _is(value: Value, number: float) -> bool:
     splat = splat_of(value)
@@ -20,17 +23,22 @@ def _is(value: Value, number: float) -> bool:
     return not isinstance(value.element, FloatType) or math.copysign(1, float(splat)) == math.copysign(1, number)
 
 
-@RULES.on(*ELEMENTWISE)
+@RULES.on(*(f"stablehlo.{name}" for name in _NEUTRAL | _NEUTRAL_ON_THE_RIGHT))
 def drop_neutral_operand(hlo: Hlo, op: Operation) -> Value | None:
-    name = op.name.removeprefix("stablehlo.")
-    either_side = {"add": -0.0, "multiply": 1, "or": 0, "xor": 0, "maximum": -math.inf, "minimum": math.inf}
-    right_side = {"subtract": 0.0, "divide": 1, "power": 1, "shift_left": 0, "shift_right_logical": 0}
-    if name == "and" and op.result.element is I1:
-        either_side["and"] = 1
-    if name in either_side and _is(op.operands[0], either_side[name]):
-        return op.operands[1]
-    neutral = either_side.get(name, right_side.get(name))
-    return op.operands[0] if neutral is not None and _is(op.operands[1], neutral) else None
+    name, (left, right) = op.name.removeprefix("stablehlo."), op.operands
+    if name in _NEUTRAL:
+        return right if _is(left, _NEUTRAL[name]) else left if _is(right, _NEUTRAL[name]) else None
+    return left if _is(right, _NEUTRAL_ON_THE_RIGHT[name]) else None
+
+
+@RULES.on("stablehlo.and", "stablehlo.or")
+def decide_logic(hlo: Hlo, op: Operation) -> Value | None:
+    """One known truth value either decides the result, or leaves it to the other operand."""
+    if op.result.element is I1:
+        for one, other in (op.operands, op.operands[::-1]):
+            if (known := splat_of(one)) is not None:
+                return one if bool(known) == (op.name == "stablehlo.or") else other
+    return op.operands[0] if op.operands[0] is op.operands[1] else None
 
 
 @RULES.on("stablehlo.convert", "stablehlo.bitcast_convert")
@@ -66,6 +74,8 @@ def square_by_multiplying(hlo: Hlo, op: Operation) -> Value | None:
 @RULES.on(*ELEMENTWISE)
 def compute_before_broadcasting(hlo: Hlo, op: Operation) -> Value | None:
     """Work on broadcasts alone is done once for each distinct element."""
+    if not op.result.shape:
+        return None
     broadcasts = {x: made_by(x, "stablehlo.broadcast_in_dim") for x in op.operands if splat_of(x) is None}
     sources = {x: broadcast for x, broadcast in broadcasts.items() if broadcast}
     if not sources or len(sources) < len(broadcasts):

@@ -1,17 +1,19 @@
 """Computing at compile time what does not depend on the arguments."""
 
+import functools
 import math
 
 import numpy as np
 
 from befit import reference
-from befit.compiler.tensor.matching import constant_of, splat_of
+from befit.compiler.tensor.matching import constant_of
 from befit.compiler.tensor.weights import Origins
 from befit.dialects.flow import REGISTER_ELEMENTS
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import Operation, TensorType, Value
+from befit.formats.model.storage import release_pages
+from befit.ir import Attribute, Block, DenseElementsAttr, Operation, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.rewriting import ANY_OP, Rules
 
@@ -24,27 +26,33 @@ _SMALL_GROWTH = 4096
 def folding_rules(origins: Origins) -> Rules[Hlo]:
     rules: Rules[Hlo] = Rules()
     rules.on(ANY_OP)(fold_empty)
-    rules.on(*ELEMENTWISE, *_MOVEMENT)(fold_splats)
 
-    @rules.on(ANY_OP)
-    def fold(hlo: Hlo, op: Operation) -> list[Value] | None:
-        constants = [constant for operand in op.operands if (constant := constant_of(operand))]
-        if len(constants) < len(op.operands) or not _is_worth_folding(op, sum(len(c.data) for c in constants)):
+    @rules.on(*ELEMENTWISE, *_MOVEMENT, *_VECTORISED, "stablehlo.reduce", "stablehlo.dot_general")
+    def fold(hlo: Hlo, op: Operation) -> Value | None:
+        constants = []
+        for operand in op.operands:
+            if not (constant := constant_of(operand)):
+                return None
+            constants.append(constant)
+        if all(constant.is_splat for constant in constants) and (op.name in ELEMENTWISE or op.name in _MOVEMENT):
+            return _fold_splats(hlo, op, constants)
+        if not _is_worth_folding(op, sum(len(constant.data) for constant in constants)):
             return None
         with np.errstate(all="ignore"):
-            results = [hlo.constant(array) for array in reference.evaluate(op, [c.array for c in constants])]
-        origins.note(op, results[0])
-        return results
+            result = hlo.constant(reference.evaluate(op, [constant.array for constant in constants])[0])
+        if op.name == "stablehlo.transpose":
+            release_pages(constants[0].data)
+        origins.note(op, result)
+        return result
 
     return rules
 
 
 def _is_worth_folding(op: Operation, operand_bytes: int) -> bool:
-    is_sum = op.name == "stablehlo.reduce" and identity_of(op.body) is not None
-    if op.name not in ELEMENTWISE and op.name not in _MOVEMENT and op.name not in _VECTORISED and not is_sum:
-        is_product = op.name == "stablehlo.dot_general"
-        if not (is_product and math.prod(operand.tensor.size for operand in op.operands) < 1 << 32):
-            return False
+    if op.name == "stablehlo.reduce" and identity_of(op.body) is None:
+        return False
+    if op.name == "stablehlo.dot_general" and math.prod(operand.tensor.size for operand in op.operands) >= 1 << 32:
+        return False
     result = op.result.tensor
     if result.size <= REGISTER_ELEMENTS:
         return True
@@ -52,22 +60,29 @@ def _is_worth_folding(op: Operation, operand_bytes: int) -> bool:
     return not is_view and tensor_bytes(result) <= operand_bytes + _SMALL_GROWTH
 
 
-def fold_splats(hlo: Hlo, op: Operation) -> Value | None:
-    splats = [splat for operand in op.operands if (splat := splat_of(operand)) is not None]
-    if len(splats) < len(op.operands):
-        return None
+def _fold_splats(hlo: Hlo, op: Operation, constants: list[DenseElementsAttr]) -> Value:
+    """One element stands for all, however large the tensor is."""
+    element = constants[0].data
     if op.name in ELEMENTWISE:
-        scalar = Operation(op.name, (), [TensorType((), op.result.element)], op.attributes)
-        scalar.operands = tuple(Value(TensorType((), operand.element), scalar, 0) for operand in op.operands)
-        with np.errstate(all="ignore"):
-            splats = reference.evaluate(scalar, splats)
-    return hlo.constant(np.broadcast_to(splats[0], op.result.shape))
+        scalars = [DenseElementsAttr(TensorType((), each.type.element), each.storage) for each in constants]
+        element = _scalar_result(op.name, frozenset(op.attributes.items()), op.result.element, *scalars)
+    value = DenseElementsAttr.from_bytes(op.result.tensor, element)
+    return hlo.create("stablehlo.constant", (), [value.type], {"value": value}).result
+
+
+@functools.lru_cache(maxsize=1024)
+def _scalar_result(
+    name: str, attributes: frozenset[tuple[str, Attribute]], element: Type, *operands: DenseElementsAttr
+) -> bytes:
+    """Cached, since inlined library code asks the same few questions thousands of times."""
+    op = Operation(name, Block(each.type for each in operands).arguments, [TensorType((), element)], dict(attributes))
+    with np.errstate(all="ignore"):
+        return reference.evaluate(op, [each.array for each in operands])[0].tobytes()
 
 
 def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:
     """Native code never meets an op on an empty tensor: its result is known, or does not depend on that operand."""
-    values = (*op.operands, *op.results)
-    if not any(isinstance(value.type, TensorType) and not value.type.size for value in values):
+    if not [x for x in op.operands + op.results if isinstance(x.type, TensorType) and 0 in x.type.shape]:
         return None
     if not op.results or op.name in ("stablehlo.constant", "stablehlo.while", "stablehlo.case", "func.call"):
         return None

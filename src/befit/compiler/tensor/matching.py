@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from befit.ir import DenseElementsAttr, Operation, Value
-from befit.ir.dtypes import Array
+from befit.ir.dtypes import Array, dtype_of
 
 
 def made_by(value: Value, *names: str) -> Operation | None:
-    op = value.producer
-    return op if op and op.name in names else None
+    op = value.owner
+    return op if isinstance(op, Operation) and op.name in names else None
 
 
 def constant_of(value: Value) -> DenseElementsAttr | None:
@@ -19,11 +21,9 @@ def constant_of(value: Value) -> DenseElementsAttr | None:
 def splat_of(value: Value) -> Array | None:
     """The one element of a constant whose elements are all the same."""
     constant = constant_of(value)
-    return (
-        constant.array[(0,) * len(value.shape) + (...,)]
-        if constant and constant.is_splat and value.tensor.size
-        else None
-    )
+    if not constant or not constant.is_splat:
+        return None
+    return np.frombuffer(constant.data, dtype_of(value.element)).reshape(())
 
 
 def is_spread(value: Value) -> bool:

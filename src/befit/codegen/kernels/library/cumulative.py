@@ -17,7 +17,7 @@ _BLOCK = 64
 """Floats are summed in blocks of so many vectors, then blocks of blocks, so rounding errors grow as the logarithm."""
 
 
-def _direction(op: Operation) -> tuple[int, bool] | None:
+def direction_of(op: Operation) -> tuple[int, bool] | None:
     """The axis, and whether it is run through from the end."""
     window, shape = window_of(op), op.operands[0].shape
     axes = [axis for axis, pair in enumerate(zip(window.dimensions, window.padding)) if pair != (1, (0, 0))]
@@ -31,7 +31,7 @@ def _direction(op: Operation) -> tuple[int, bool] | None:
 
 def is_cumulative(op: Operation) -> bool:
     """The padding holds the initial value. The specification wants an identity there, but a sum may have any."""
-    if _direction(op) is None:
+    if direction_of(op) is None:
         return False
     if (identity := identity_of(op.body)) is None:
         return True
@@ -42,7 +42,7 @@ def is_cumulative(op: Operation) -> bool:
 
 
 def emit_cumulative(job: Job) -> None:
-    direction = _direction(job.op)
+    direction = direction_of(job.op)
     assert direction
     outer, length, inner = around(job.op.operands[0].shape, direction[0])
     # Wide rows are cut into strips for the threads. Not dividing evenly would cost a second copy of the code.

@@ -1,0 +1,116 @@
+"""How compile time grows with a model's depth.
+
+    python benchmarks/compile_time.py [NAME...]
+
+Each model is compiled at one depth and at ten times that depth. The figure is CPU time, that of child processes
+included. The exit status is 1 if the deeper model takes more than twelve times as long.
+"""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+import befit
+
+Weights = runpy.run_path(str(Path(__file__).with_name("models.py")))["Weights"]
+
+DEEPER, MOST_GROWTH = 10, 12
+
+
+def chained(layers, x):
+    for layer in layers:
+        x = layer(x)
+    return x
+
+
+def mlp(depth):
+    w = Weights()
+    layers = [layer for _ in range(depth) for layer in (w.dense(96, 96), jax.nn.relu)]
+    return lambda x: chained(layers, x), w.normal(16, 96)
+
+
+def mlp_gradient(depth):
+    """Every activation stays alive until the backward pass reaches it."""
+    function, x = mlp(depth)
+    return jax.grad(lambda x: function(x).sum()), x
+
+
+def transformer(depth):
+    w = Weights()
+
+    def block():
+        norms, qkv, up, down = (
+            [w.layer_norm(64) for _ in range(2)],
+            w.dense(64, 192),
+            w.dense(64, 128),
+            w.dense(128, 64),
+        )
+
+        def apply(x):
+            x += jax.nn.dot_product_attention(*qkv(norms[0](x)).reshape(-1, 3, 4, 16).swapaxes(0, 1)).reshape(x.shape)
+            return x + down(jax.nn.gelu(up(norms[1](x))))
+
+        return apply
+
+    blocks = [block() for _ in range(depth)]
+    return lambda x: chained(blocks, x), w.normal(32, 64)
+
+
+def elementwise(depth, size=1000):
+    steps = [lambda x, rate=1 / (step + 2): x + rate * x * (1 - jnp.abs(x)) for step in range(depth)]
+    return lambda x: chained(steps, x), Weights().normal(size)
+
+
+def scalars(depth):
+    """Straight-line code in registers, all in one function."""
+    return elementwise(depth, size=3)
+
+
+def updates(depth):
+    """A Python loop over the elements of an array."""
+    steps = [lambda x, at=step % 99: x.at[at + 1].add(x[at] * 0.5) for step in range(depth)]
+    return lambda x: chained(steps, x), Weights().normal(100)
+
+
+def loops(depth):
+    """One small loop with a branch after another."""
+
+    def step(x):
+        return lax.cond(x[0] > 1, lambda: x / 3, lambda: x[::-1] * x)
+
+    steps = [lambda x, count=count: lax.fori_loop(0, count + 20, lambda _, x: step(x), x) for count in range(depth)]
+    return lambda x: chained(steps, x), Weights().normal(40)
+
+
+DEPTHS = {mlp: 40, mlp_gradient: 30, transformer: 6, elementwise: 200, scalars: 200, updates: 100, loops: 20}
+
+
+def seconds_to_compile(model, depth):
+    function, x = model(depth)
+    export = jax.export.export(jax.jit(function))(np.asarray(x)).serialize()
+    start = sum(os.times()[:4])
+    befit.compile(export)
+    return sum(os.times()[:4]) - start
+
+
+def main(names):
+    seconds_to_compile(transformer, 1)  # so that no figure includes the compiler's imports
+    growths = []
+    for model, depth in DEPTHS.items():
+        if model.__name__ in names or not names:
+            shallow, deep = seconds_to_compile(model, depth), seconds_to_compile(model, DEEPER * depth)
+            growths.append(deep / shallow)
+            print(
+                f"{model.__name__:13} depth {depth:3}: {shallow:5.2f} s, ten times: {deep:5.2f} s, {growths[-1]:4.1f}x"
+            )
+    return max(growths) > MOST_GROWTH
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
