@@ -19,7 +19,7 @@ UNSUPPORTED = "tf.unsupported"
 REFUSED = "befit.refused"
 """On a module: for each exported name that could not be compiled, the reason."""
 
-VARIABLE = "tf.LocalVariable"
+LOCAL_VARIABLE = "tf.LocalVariable"
 """Ours, not TensorFlow's: a handle to a new variable that starts as the operand. It may be assigned if `mutable`."""
 
 STRING, RESOURCE, VARIANT = (DialectType("tf_type", name) for name in ("string", "resource", "variant"))

@@ -181,6 +181,10 @@ class Operation:
         blocks = {op.parent for op in inside}
         return list(dict.fromkeys(value for op in inside for value in op.operands if value.block not in blocks))
 
+    def inputs(self) -> tuple[Value, ...]:
+        """The operands, and then the `captures`."""
+        return (*self.operands, *self.captures()) if self.regions else self.operands
+
     def detach(self) -> Operation:
         """Take the op out of its block, keeping its operands, so that it can be inserted elsewhere."""
         if block := self.parent:

@@ -58,7 +58,7 @@ class Rules(Generic[B]):
             is_dead = op.is_unused and is_pure(op)
             if not (is_dead or op.name in self._by_name or ANY_OP in self._by_name):
                 continue
-            inputs = (*op.operands, *op.captures()) if op.regions and op.results else op.operands
+            inputs = op.inputs() if op.results else op.operands
             if is_dead:
                 op.erase()
             elif (changed := self._rewrite(op, builder)) is not None:

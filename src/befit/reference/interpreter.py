@@ -33,7 +33,9 @@ def _alone(op: Operation, *operands: Array) -> list[Array]:
     return [x if receives else np.zeros_like(x) for x in operands]
 
 
-_COLLECTIVES = "all_gather all_reduce all_to_all collective_broadcast collective_permute reduce_scatter"
+_COLLECTIVES = (
+    "all_gather all_reduce all_to_all collective_broadcast collective_permute cross-replica-sum reduce_scatter"
+)
 _LANEWISE: dict[str, Rule] = {
     **elementwise.RULES,
     **special.LANEWISE,
@@ -192,7 +194,7 @@ def _schedule(block: Block) -> list[tuple[Operation, list[Value]]]:
     """The ops before the terminator, each with the values of this block that nothing after it needs."""
     live, steps = set(block.terminator.operands), []
     for op in list(reversed(block))[1:]:
-        touched = dict.fromkeys((*op.results, *op.operands, *(op.captures() if op.regions else ())))
+        touched = dict.fromkeys((*op.results, *op.inputs()))
         steps.append((op, [value for value in touched if value.block is block and value not in live]))
         live.update(touched)
     return steps[::-1]

@@ -9,7 +9,7 @@ from befit import Error, KernelRegistry
 from befit.formats import text
 from befit.formats.bef.attributes import CompilationUnit
 from befit.formats.bef.disassembler import disassemble
-from befit.formats.bef.emitter import emit_sections
+from befit.formats.bef.emitter import emit
 from befit.formats.bef.layout import Section, frame
 from befit.formats.bef.reader import BefFile
 from befit.runtime.executor import Executable
@@ -68,7 +68,9 @@ def test_a_stripped_attribute_is_raw_and_keeps_its_place():
 
 
 def test_unknown_sections_are_skipped_with_a_warning():
-    data = b"".join(frame([Section(200, [b"?"]), *emit_sections(text.parse(EVERYTHING)), Section(11, [b"!"], 64)]))
+    program = to_bef(EVERYTHING)
+    leading = frame([Section(200, [bytes(6)])])  # of 8 bytes, so that all behind it stays aligned
+    data = b"".join(frame([Section(11, [b"!"], 64)], after=[*leading, program[len(leading[0]) :]]))
     with pytest.warns(UserWarning, match="sections 200, 11"):
         assert text.print_module(disassemble(data)) == to_text(to_bef(EVERYTHING))
 
@@ -142,7 +144,7 @@ def fuzz(original, seeds):
         module = text.parse(printed)  # what was disassembled must parse
         disassembled += 1
         with contextlib.suppress(Error):
-            emit_sections(module)
+            emit(module)
     return loaded, disassembled
 
 

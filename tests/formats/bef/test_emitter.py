@@ -4,7 +4,7 @@ import pytest
 
 from befit import Error
 from befit.formats import text
-from befit.formats.bef.emitter import emit, emit_sections
+from befit.formats.bef.emitter import emit
 from befit.formats.bef.layout import Section, frame, vbr
 from befit.formats.bef.reader import BefFile
 from befit.ir import ArrayAttr, CallSiteLocation, FileLocation
@@ -129,11 +129,11 @@ def test_a_location_that_doubles_at_each_level_is_refused():
 
 
 def test_extra_sections_are_aligned_and_not_copied(tmp_path):
-    sections, size = emit_sections(text.parse(EVERYTHING)), 5 << 30
+    program, size = emit(text.parse(EVERYTHING)), 5 << 30
     with open(tmp_path / "large.bef", "wb+") as file:
         file.truncate(size)
         weights = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-        *head, last = frame([*sections, Section(11, [b"a", b"b"]), Section(12, [weights], 64)])
+        *head, last = frame([Section(11, [b"a", b"b"]), Section(12, [weights], 64)], after=[program])
         assert last is weights
         file.truncate(size + file.write(b"".join(head)))
         read = BefFile(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))

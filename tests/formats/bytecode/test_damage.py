@@ -12,6 +12,7 @@ from befit.formats import text
 from befit.formats.bytecode import read_bytecode, write_artifact
 from befit.formats.bytecode.tables import Tables
 from befit.ir import (
+    F32,
     UNIT,
     UNKNOWN,
     ArrayAttr,
@@ -22,6 +23,8 @@ from befit.ir import (
     Module,
     Operation,
     Region,
+    TensorType,
+    TypeAttr,
 )
 from tests.formats.bytecode.test_vhlo import PROGRAM
 from tests.support.mlir import spelled, written
@@ -158,3 +161,12 @@ def test_regions_nest_up_to_the_limit(monkeypatch):
         data = written(too_deep)
     with pytest.raises(Error, match="nest more than"):
         read_bytecode(data)
+
+
+def test_ranks_go_up_to_the_limit():
+    def with_rank(rank):
+        return written(Module({"t.a": TypeAttr(TensorType((1,) * rank, F32))}))
+
+    read_bytecode(with_rank(limits.RANK))
+    with pytest.raises(Error, match=f"more than {limits.RANK} dimensions"):
+        read_bytecode(with_rank(limits.RANK + 1))

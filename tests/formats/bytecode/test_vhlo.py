@@ -186,3 +186,10 @@ def test_the_attributes_of_every_op_pass_in_stablehlos_own_encoding(corpora):
     assert printed_by_iree(written(module)) == printed_by_iree(source)
     assert printed_by_iree(written(read_bytecode(theirs))) == printed_by_iree(source)
     assert "opaque" not in read_bytecode(theirs).metadata
+
+
+@pytest.mark.parametrize("generic", [False, True])
+def test_vhlo_as_text_is_refused_with_what_to_do(generic):
+    dump = parse_with_llvm23(artifact(text.parse(PROGRAM), "1.0.0")).operation.get_asm(print_generic_op_form=generic)
+    with pytest.raises(Error, match=r"VHLO as text.*give the artifact itself"):
+        text.parse(dump)

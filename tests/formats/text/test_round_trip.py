@@ -143,3 +143,16 @@ def test_every_stablehlo_op_is_printed_as_in_mlir(corpora):
     assert printed(parse_with_llvm24(text.print_module(module)), locations=False) == expected
     # MLIR fills in these two defaults as it reads.
     assert text.print_module(module, generic=True) == re.sub(r' <\{(in|out)feed_config = ""\}>', "", expected)
+
+
+@pytest.mark.parametrize("name", ["dense/kernel:0", "0", "1st", "two words", "größe", "/", ""])
+def test_a_value_that_is_named_after_any_symbol_reads_back(name):
+    module = text.parse(f"""
+        util.global private mutable @"{name}" : i32
+        func.func @f() -> i32 {{
+          %x = util.global.load @"{name}" : i32
+          %y = arith.addi %x, %x : i32
+          return %y : i32
+        }}""")
+    again = text.parse(text.print_module(module))
+    assert text.print_module(again, generic=True) == text.print_module(module, generic=True)

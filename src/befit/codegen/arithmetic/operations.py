@@ -19,6 +19,7 @@ from befit.codegen.llvm import Function, Register
 from befit.codegen.target import Target
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.dialects.stablehlo.reducers import combining_op
 from befit.errors import Error
 from befit.ir import F32, I1, Block, DenseElementsAttr, FloatType, Operation, Type, Value
 from befit.ir.dtypes import element_bytes
@@ -178,9 +179,8 @@ def _reduce_precision(op: Operation, x: Register, element: Type, target: Target)
 
 def commutative_op(reducer: Block) -> str | None:
     """The name of a reducer's one op, if the order in which it meets the elements does not matter."""
-    op = reducer.terminator.operands[0].producer
-    is_plain = op is not None and set(op.operands) == set(reducer.arguments)
-    return op.name if op is not None and is_plain and op.name in _COMMUTATIVE else None
+    op = combining_op(reducer)
+    return op.name if op and op.name in _COMMUTATIVE else None
 
 
 def emit_block(

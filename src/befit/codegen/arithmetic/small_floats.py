@@ -49,7 +49,7 @@ def layout_of(element: Type) -> Layout:
 
 
 def _converts_halves(target: Target) -> bool:
-    return "f16c" in target.features or target.triple.startswith(("aarch64", "arm64"))
+    return "f16c" in target.features or not target.is_x86
 
 
 def decode(bits: Register, element: Type, target: Target) -> Register:
@@ -67,9 +67,8 @@ def decode(bits: Register, element: Type, target: Target) -> Register:
     normal = ((size << 23 - layout.mantissa_bits) + (126 + layout.least_exponent << 23)).bitcast("float")
     subnormal = size.cast("sitofp", "float") * 2.0 ** (layout.least_exponent - layout.mantissa_bits)
     value = (size < 1 << layout.mantissa_bits).select(subnormal, normal)
-    value = (code.compare("eq", layout.nan) if layout.nan_is_negative_zero else size > layout.largest).select(
-        math.nan, value
-    )
+    is_special = code.compare("eq", layout.nan) if layout.nan_is_negative_zero else size > layout.largest
+    value = is_special.select(math.nan, value)
     if layout.has_infinity:
         value = size.compare("eq", layout.overflow).select(math.inf, value)
     sign = (code & layout.sign) << 31 - layout.mantissa_bits - layout.exponent_bits

@@ -135,7 +135,7 @@ class Lowering(Hlo):
 
     def _attributes(self, rule: Rule, op: Operation) -> dict[str, Any]:
         named = ((_snake_case(name), attribute) for name, attribute in op.attributes.items())
-        return {name: self._python(attribute) for name, attribute in named if name in rule.attributes}
+        return rule.keywords({name: self._python(attribute) for name, attribute in named if name in rule.attributes})
 
     def _python(self, attribute: Attribute) -> Any:
         match attribute:

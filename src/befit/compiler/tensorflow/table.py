@@ -1,11 +1,12 @@
 """The table of lowering rules. A rule's Python signature says what it wants of the node.
 
-    @rules.op("Sum")
+    @RULES.op("Sum")
     def _sum(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value: ...
 
 Positional parameters are the node's operands. One annotated `int`, `list[int]` or `Array` must not depend on the
 function's arguments (their shapes apart), and arrives as its value. Keyword-only parameters are attributes, named in
-snake case; a SavedModel leaves out those that have their default, so the rule states TensorFlow's.
+snake case; a SavedModel leaves out those that have their default, so the rule states TensorFlow's. One annotated with
+a dataclass gathers the attributes that its fields name.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,8 +29,25 @@ class Rule:
         return inspect.signature(self.function)
 
     @functools.cached_property
-    def attributes(self) -> frozenset[str]:
-        return frozenset(name for name, p in self.signature.parameters.items() if p.kind is p.KEYWORD_ONLY)
+    def _keywords(self) -> list[tuple[inspect.Parameter, list[inspect.Parameter]]]:
+        """Each keyword-only parameter, with its fields if it is a dataclass."""
+        return [(each, _fields(each)) for each in self.signature.parameters.values() if each.kind is each.KEYWORD_ONLY]
+
+    @functools.cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        """The parameter or field that takes each attribute."""
+        return {member.name: member for keyword, fields in self._keywords for member in fields or [keyword]}
+
+    def keywords(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """The keyword arguments that hold these values of attributes."""
+        arguments = {}
+        for keyword, fields in self._keywords:
+            if fields:
+                given = {field.name: attributes[field.name] for field in fields if field.name in attributes}
+                arguments[keyword.name] = keyword.annotation(**given)
+            elif keyword.name in attributes:
+                arguments[keyword.name] = attributes[keyword.name]
+        return arguments
 
     def operand_kinds(self, count: int) -> list[Any]:
         """The annotation that each of `count` operands goes by."""
@@ -37,6 +55,11 @@ class Rule:
         kinds = [operand.annotation for operand in operands]
         is_variadic = bool(operands) and operands[-1].kind is operands[-1].VAR_POSITIONAL
         return (kinds + (kinds[-1:] if is_variadic else [None]) * count)[:count]
+
+
+def _fields(keyword: inspect.Parameter) -> list[inspect.Parameter]:
+    group = keyword.annotation
+    return list(inspect.signature(group).parameters.values()) if isinstance(group, type) and is_dataclass(group) else []
 
 
 class Rules(Mapping[str, Rule]):

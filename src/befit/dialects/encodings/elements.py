@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from befit import limits
 from befit.errors import Error
 from befit.ir import DYNAMIC, DenseElementsAttr, FloatAttr, FloatType, IndexType, IntegerAttr, IntegerType, Type
 from befit.ir.dtypes import element_bytes
@@ -24,6 +25,8 @@ def read_float(reader: Reader) -> FloatAttr:
 
 def read_shape(reader: Reader) -> tuple[int, ...]:
     shape = reader.list(reader.signed)
+    if len(shape) > limits.RANK:
+        raise reader.error(f"a shape has more than {limits.RANK} dimensions")
     if any(size < 0 and size != DYNAMIC for size in shape):
         raise reader.error("a dimension has a negative size")
     return shape

@@ -1,11 +1,18 @@
 """VHLO as the bytecode reader and writer see it."""
 
 from befit.dialects.vhlo import entries, upgrade, versions
-from befit.dialects.vhlo.forms import FORMS
-from befit.ir import Attribute, Dialect, Module, OpDefinition, Type
+from befit.dialects.vhlo.forms import FORMS, Form
+from befit.ir import Attribute, Dialect, Module, OpDefinition, Operation, Type
 from befit.ir.encoding import Encoding, Reader, Version, Writer
+from befit.ir.syntax import DialectSyntax, OperationState, Parser, Printer
 
 _TOO_NEW = f"befit reads StableHLO up to {versions.spell(versions.NEWEST)}"
+
+
+_ONLY_BYTECODE = (
+    "this is VHLO as text, which StableHLO does not keep stable: give the artifact itself, "
+    "or what `stablehlo-translate --deserialize` makes of it"
+)
 
 
 class _VhloEncoding(Encoding):
@@ -38,8 +45,21 @@ class _VhloEncoding(Encoding):
         upgrade.to_stablehlo(module)
 
 
-DIALECT = Dialect(
-    "vhlo",
-    [OpDefinition(form.name, "operands*", "results*", " ".join(form.fields), "regions*") for form in FORMS.values()],
-    encoding=_VhloEncoding(),
-)
+class _Refusal(DialectSyntax):
+    """Kept by its spelling, VHLO would pass for a module that has nothing in it to compile."""
+
+    def parse_type(self, parser: Parser, mnemonic: str) -> Type:
+        raise parser.error(_ONLY_BYTECODE)
+
+    def parse(self, parser: Parser, state: OperationState) -> None:
+        raise parser.error(_ONLY_BYTECODE)
+
+    def print(self, printer: Printer, op: Operation, definition: OpDefinition) -> str:
+        raise op.error("has no custom form")
+
+
+def _definition(form: Form) -> OpDefinition:
+    return OpDefinition(form.name, "operands*", "results*", " ".join(form.fields), "regions*", syntax=_Refusal())
+
+
+DIALECT = Dialect("vhlo", list(map(_definition, FORMS.values())), _Refusal(), _VhloEncoding())

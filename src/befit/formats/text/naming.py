@@ -1,9 +1,12 @@
 """Gives values and blocks the names that MLIR's printer gives them."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from befit.ir import Block, Operation, Region, Registry, Value
+
+_NOT_IN_NAMES = re.compile(r"[^\w$.-]+", re.ASCII)
 
 
 @dataclass
@@ -66,7 +69,8 @@ class Naming:
 
     def _hint(self, op: Operation, value: Value) -> str | None:
         syntax = self._syntaxes.get(op.name.partition(".")[0])
-        return syntax.name_hint(op, value) if syntax else None
+        hint = syntax and syntax.name_hint(op, value)
+        return _spellable(hint) if hint else None
 
     def _fresh(self, hint: str | None, counters: _Counters, own: list[str]) -> str:
         if hint is None:
@@ -79,3 +83,9 @@ class Naming:
         self._taken.add(name)
         own.append(name)
         return f"%{name}"
+
+
+def _spellable(hint: str) -> str:
+    """A hint may be any text, such as a variable's name. One that starts with a digit could clash with a number."""
+    name = _NOT_IN_NAMES.sub(lambda run: run[0].encode(errors="surrogateescape").hex().upper(), hint.replace(" ", "_"))
+    return f"_{name}" if name[0].isdigit() else name

@@ -139,4 +139,4 @@ class ModelImporter:
             tensor = builder.create("stablehlo.constant", [], [value.type], {"value": value}).result
         if not self._objects.node(node_id).HasField("variable"):
             return tensor
-        return builder.create(tf.VARIABLE, [tensor], [tf.VALUE], {"mutable": TRUE} if is_assigned else {}).result
+        return builder.create(tf.LOCAL_VARIABLE, [tensor], [tf.VALUE], {"mutable": TRUE} if is_assigned else {}).result

@@ -66,7 +66,9 @@ BODIES = {
     "one device": (V, f"""
         %a = "stablehlo.all_reduce"(%v) ({{ {SUM.format("f32")} }})
           {{replica_groups = dense<0> : tensor<1x1xi64>}} : ({V}) -> {V}
-        %b = stablehlo.optimization_barrier %a : {V}
+        %s = "stablehlo.cross-replica-sum"(%a)
+          {{replica_groups = dense<0> : tensor<1x1xi64>}} : ({V}) -> {V}
+        %b = stablehlo.optimization_barrier %s : {V}
         %r = stablehlo.custom_call @Sharding(%b) : ({V}) -> {V}"""),
     "quantized": ("tensor<3x3xf32>", f"""
         %q = stablehlo.uniform_quantize %x : ({X}) -> tensor<2x3x{Q}>

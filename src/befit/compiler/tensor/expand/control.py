@@ -11,7 +11,7 @@ from befit.ir.rewriting import Rules
 
 RULES: Rules[Hlo] = Rules()
 
-_COLLECTIVES = "all_gather all_reduce all_to_all collective_broadcast reduce_scatter"
+_COLLECTIVES = "all_gather all_reduce all_to_all collective_broadcast cross-replica-sum reduce_scatter"
 
 
 @RULES.on("stablehlo.if")

@@ -4,11 +4,13 @@ from befit.compiler.tensorflow.rules import (
     control_flow,
     convolutions,
     elementwise,
+    fourier,
     images,
     indexing,
     linear_algebra,
     lists,
     networks,
+    products,
     reductions,
     shapes,
     slices,
@@ -17,17 +19,19 @@ from befit.compiler.tensorflow.rules import (
 )
 
 RULES = (
-    control_flow.rules
-    | convolutions.rules
-    | elementwise.rules
-    | images.rules
-    | indexing.rules
-    | linear_algebra.rules
-    | lists.rules
-    | networks.rules
-    | reductions.rules
-    | shapes.rules
-    | slices.rules
-    | variables.rules
-    | xla.rules
+    control_flow.RULES
+    | convolutions.RULES
+    | elementwise.RULES
+    | fourier.RULES
+    | images.RULES
+    | indexing.RULES
+    | linear_algebra.RULES
+    | lists.RULES
+    | networks.RULES
+    | products.RULES
+    | reductions.RULES
+    | shapes.RULES
+    | slices.RULES
+    | variables.RULES
+    | xla.RULES
 )

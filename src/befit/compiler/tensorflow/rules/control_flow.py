@@ -9,38 +9,38 @@ from befit.compiler.tensorflow.table import Rules
 from befit.compiler.tensorflow.values import Opaque, Symbolic, TensorList, Variable
 from befit.ir import I1, I32, Block, Operation, Region, Value
 
-rules = Rules()
+RULES = Rules()
 
 
-@rules.op("PartitionedCall", "StatefulPartitionedCall")
+@RULES.op("PartitionedCall", "StatefulPartitionedCall")
 def _call(b: Lowering, *operands: Symbolic, f: Operation) -> list[Symbolic]:
     return b.call(f, operands)
 
 
-@rules.op("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault")
+@RULES.op("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault")
 def _identity(b: Lowering, *operands: Symbolic) -> Sequence[Symbolic]:
     return operands
 
 
-@rules.op("NoOp", "PrintV2")
+@RULES.op("NoOp", "PrintV2")
 def _nothing(b: Lowering) -> None:
     pass
 
 
-@rules.op("Const")
+@RULES.op("Const")
 def _opaque_constant(b: Lowering) -> Opaque:
     """The importer has made every numeric constant a `stablehlo.constant`."""
     return Opaque()
 
 
-@rules.op("Assert")
+@RULES.op("Assert")
 def _assert(b: Lowering, condition: Value) -> None:
     """An assertion about shapes is checked here. One about data is dropped, as XLA drops it."""
     if not b.is_conditional and b.is_known(condition) and not b.array(condition).all():
         raise b.error("an assertion of the model fails for these shapes")
 
 
-@rules.op("CheckNumerics")
+@RULES.op("CheckNumerics")
 def _check_numerics(b: Lowering, x: Value) -> Value:
     return x
 
@@ -92,14 +92,14 @@ def _truth(b: Lowering, condition: Symbolic) -> Value:
     return value if value.element is I1 else b.compare("NE", value, 0)
 
 
-@rules.op("If", "StatelessIf")
+@RULES.op("If", "StatelessIf")
 def _if(
     b: Lowering, condition: Value, *operands: Symbolic, then_branch: Operation, else_branch: Operation
 ) -> list[Symbolic]:
     return _case(b, b.convert(_truth(b, condition), I32), *operands, branches=[else_branch, then_branch])
 
 
-@rules.op("Case", "StatelessCase")
+@RULES.op("Case", "StatelessCase")
 def _case(b: Lowering, index: Value, *operands: Symbolic, branches: list[Operation]) -> list[Symbolic]:
     if b.is_known(index):
         return b.call(branches[b.integer(index) if 0 <= b.integer(index) < len(branches) else -1], operands)
@@ -120,7 +120,7 @@ def _case(b: Lowering, index: Value, *operands: Symbolic, branches: list[Operati
     return state.leave(b, merged)
 
 
-@rules.op("While", "StatelessWhile")
+@RULES.op("While", "StatelessWhile")
 def _while(b: Lowering, *operands: Symbolic, cond: Operation, body: Operation) -> list[Symbolic]:
     state = _State(operands)
     starts = _truth(b, state.run(b, cond, state.initial)[0])

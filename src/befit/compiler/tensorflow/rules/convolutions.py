@@ -12,7 +12,18 @@ from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Value
 
-rules = Rules()
+RULES = Rules()
+
+
+@dataclass(frozen=True)
+class _Window:
+    """How a filter slides over an image."""
+
+    strides: Sequence[int]
+    padding: str
+    explicit_paddings: Sequence[int] = ()
+    data_format: str = "NHWC"
+    dilations: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
@@ -66,78 +77,38 @@ def _check_fits(
         raise b.error(f"has a window of {list(spans)}, which is larger than its input, {x.type}")
 
 
-@rules.op("Conv2D", "Conv3D", "Conv")
-def _convolution(
-    b: Lowering,
-    x: Value,
-    filter: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] = (),
-) -> Value:
+@RULES.op("Conv2D", "Conv3D", "Conv")
+def _convolution(b: Lowering, x: Value, filter: Value, *, window: _Window) -> Value:
     """A filter with fewer input channels than the image makes a grouped convolution."""
-    layout = _Layout.of(len(filter.shape), data_format)
+    layout = _Layout.of(len(filter.shape), window.data_format)
     batch = x.shape[: len(x.shape) - len(filter.shape) + 1]
     x = b.reshape(x, (int(np.prod(batch)), *x.shape[len(batch) :]))
-    steps, rates = layout.pick(strides), layout.pick(dilations)
+    steps, rates = layout.pick(window.strides), layout.pick(window.dilations)
     spans = _spans(filter.shape[:-2], rates)
-    pads = _padding(padding, explicit_paddings, layout.spatial, x.shape, spans, steps)
+    pads = _padding(window.padding, window.explicit_paddings, layout.spatial, x.shape, spans, steps)
     _check_fits(b, x, layout.spatial, pads, spans)
     groups = x.shape[layout.channel] // filter.shape[-2]
     y = b.convolution(x, filter, layout.numbers(), steps, pads, rhs_dilation=rates, feature_groups=groups)
     return b.reshape(y, (*batch, *y.shape[1:]))
 
 
-@rules.op("DepthwiseConv2dNative")
-def _depthwise(
-    b: Lowering,
-    x: Value,
-    filter: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] = (),
-) -> Value:
+@RULES.op("DepthwiseConv2dNative")
+def _depthwise(b: Lowering, x: Value, filter: Value, *, window: _Window) -> Value:
     height, width, channels, multiplier = filter.shape
-    return _convolution(
-        b,
-        x,
-        b.reshape(filter, (height, width, 1, channels * multiplier)),
-        strides=strides,
-        padding=padding,
-        explicit_paddings=explicit_paddings,
-        data_format=data_format,
-        dilations=dilations,
-    )
+    return _convolution(b, x, b.reshape(filter, (height, width, 1, channels * multiplier)), window=window)
 
 
-@rules.op("Conv2DBackpropInput", "Conv3DBackpropInputV2")
-def _transposed(
-    b: Lowering,
-    shape: list[int],
-    filter: Value,
-    y: Value,
-    *,
-    strides: Sequence[int],
-    padding: str,
-    explicit_paddings: Sequence[int] = (),
-    data_format: str = "NHWC",
-    dilations: Sequence[int] = (),
-) -> Value:
+@RULES.op("Conv2DBackpropInput", "Conv3DBackpropInputV2")
+def _transposed(b: Lowering, shape: list[int], filter: Value, y: Value, *, window: _Window) -> Value:
     """The adjoint of the convolution that takes an image of `shape` to `y`: spread `y` out, and flip the filter."""
-    layout = _Layout.of(len(y.shape), data_format)
+    layout = _Layout.of(len(y.shape), window.data_format)
     if len(shape) != len(y.shape):  # only the spatial sizes were given
         shape = [dict(zip(layout.spatial, shape)).get(axis, filter.shape[-2]) for axis in range(len(y.shape))]
     if shape[layout.channel] != filter.shape[-2]:
         raise b.error("is a grouped transposed convolution, which is not supported")
-    steps, rates = layout.pick(strides), layout.pick(dilations)
+    steps, rates = layout.pick(window.strides), layout.pick(window.dilations)
     spans = _spans(filter.shape[:-2], rates)
-    forward = _padding(padding, explicit_paddings, layout.spatial, shape, spans, steps)
+    forward = _padding(window.padding, window.explicit_paddings, layout.spatial, shape, spans, steps)
     spread = _spans(layout.pick(y.shape), steps)
     pads = [
         (span - 1 - before, size + before - extent)
@@ -147,7 +118,7 @@ def _transposed(
     return b.convolution(y, flipped, layout.numbers(is_transposed=True), None, pads, steps, rates)
 
 
-@rules.op("MaxPool", "MaxPool3D")
+@RULES.op("MaxPool", "MaxPool3D")
 def _max_pool(
     b: Lowering,
     x: Value,
@@ -162,12 +133,12 @@ def _max_pool(
     return b.reduce_window([x], [identity_of(Hlo.maximum, x.element)], ksize, Hlo.maximum, strides, pads)[0]
 
 
-@rules.op("MaxPoolV2")
+@RULES.op("MaxPoolV2")
 def _max_pool_computed(b: Lowering, x: Value, ksize: list[int], strides: list[int], *, padding: str) -> Value:
     return _max_pool(b, x, ksize=ksize, strides=strides, padding=padding)
 
 
-@rules.op("AvgPool", "AvgPool3D")
+@RULES.op("AvgPool", "AvgPool3D")
 def _average_pool(b: Lowering, x: Value, *, ksize: Sequence[int], strides: Sequence[int], padding: str) -> Value:
     """Padding does not count towards an average."""
     pads = _padding(padding, (), range(len(x.shape)), x.shape, ksize, strides)
@@ -181,7 +152,7 @@ def _average_pool(b: Lowering, x: Value, *, ksize: Sequence[int], strides: Seque
     return b.convert(b.divide(sums, b.constant(counts, sums.element)), x.element)
 
 
-@rules.op("ExtractImagePatches")
+@RULES.op("ExtractImagePatches")
 def _patches(
     b: Lowering, x: Value, *, ksizes: Sequence[int], strides: Sequence[int], rates: Sequence[int], padding: str
 ) -> Value:

@@ -11,7 +11,7 @@ from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.elements import bit_width, kind_of
 from befit.ir import F32, I1, I32, UI8, ComplexType, IntegerType, Type, Value
 
-rules = Rules()
+RULES = Rules()
 
 _SAME_IN_STABLEHLO = {
     "Abs": "abs", "Add": "add", "AddV2": "add", "Atan2": "atan2", "BitwiseAnd": "and", "BitwiseOr": "or",
@@ -29,23 +29,23 @@ _SAME_IN_STABLEHLO = {
 }  # fmt: skip
 
 
-@rules.family(_SAME_IN_STABLEHLO)
+@RULES.family(_SAME_IN_STABLEHLO)
 def _same(name: str, b: Lowering, *operands: Value) -> Value:
     return b.apply(name, *operands)
 
 
-@rules.family({"Less": "LT", "LessEqual": "LE", "Greater": "GT", "GreaterEqual": "GE"})
+@RULES.family({"Less": "LT", "LessEqual": "LE", "Greater": "GT", "GreaterEqual": "GE"})
 def _compare(direction: str, b: Lowering, x: Value, y: Value) -> Value:
     return b.compare(direction, x, y)
 
 
-@rules.family({"Equal": "EQ", "NotEqual": "NE"})
+@RULES.family({"Equal": "EQ", "NotEqual": "NE"})
 def _equal(direction: str, b: Lowering, x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
     clash = any(1 not in sizes and sizes[0] != sizes[1] for sizes in zip(reversed(x.shape), reversed(y.shape)))
     return b.constant(direction == "NE") if clash and not incompatible_shape_error else b.compare(direction, x, y)
 
 
-@rules.op("Minimum")
+@RULES.op("Minimum")
 def _minimum(b: Lowering, x: Value, y: Value) -> Value:
     """`tf.math.bincount` sizes its result as `min(most, max(least, size))`, which is known if the bounds meet."""
     inner = y.producer
@@ -56,33 +56,33 @@ def _minimum(b: Lowering, x: Value, y: Value) -> Value:
     return b.minimum(x, y)
 
 
-@rules.op("IsNan")
+@RULES.op("IsNan")
 def _is_nan(b: Lowering, x: Value) -> Value:
     return b.compare("NE", x, x)
 
 
-@rules.op("IsInf")
+@RULES.op("IsInf")
 def _is_infinite(b: Lowering, x: Value) -> Value:
     return b.compare("EQ", b.apply("abs", x), math.inf)
 
 
-@rules.op("SelectV2")
+@RULES.op("SelectV2")
 def _select(b: Lowering, condition: Value, x: Value, y: Value) -> Value:
     return b.select(condition, x, y)
 
 
-@rules.op("Select")
+@RULES.op("Select")
 def _select_rows(b: Lowering, condition: Value, x: Value, y: Value) -> Value:
     """The condition lines up with the first dimensions, not the last."""
     return b.select(b.broadcast_in_dim(condition, x.shape, range(len(condition.shape))), x, y)
 
 
-@rules.op("ClipByValue")
+@RULES.op("ClipByValue")
 def _clip(b: Lowering, x: Value, low: Value, high: Value) -> Value:
     return b.maximum(b.minimum(x, high), low)
 
 
-@rules.op("Cast")
+@RULES.op("Cast")
 def _cast(b: Lowering, x: Value, *, dst_t: Type, truncate: bool = False) -> Value:
     if truncate and kind_of(x.element) == kind_of(dst_t) == "float" and bit_width(dst_t) < bit_width(x.element):
         raise b.error("narrows floats by truncating, which is not supported")
@@ -95,33 +95,33 @@ def _cast(b: Lowering, x: Value, *, dst_t: Type, truncate: bool = False) -> Valu
     return b.convert(x, dst_t)
 
 
-@rules.op("Bitcast")
+@RULES.op("Bitcast")
 def _bitcast(b: Lowering, x: Value, *, type: Type) -> Value:
     return b.bitcast(x, type)
 
 
-@rules.op("AddN")
+@RULES.op("AddN")
 def _add_all(b: Lowering, *terms: Value) -> Value:
     return functools.reduce(b.add, terms)
 
 
-@rules.op("Square")
+@RULES.op("Square")
 def _square(b: Lowering, x: Value) -> Value:
     return b.multiply(x, x)
 
 
-@rules.op("SquaredDifference")
+@RULES.op("SquaredDifference")
 def _squared_difference(b: Lowering, x: Value, y: Value) -> Value:
     difference = b.subtract(x, y)
     return b.multiply(difference, conjugate(b, difference))
 
 
-@rules.op("Reciprocal", "Inv")
+@RULES.op("Reciprocal", "Inv")
 def _reciprocal(b: Lowering, x: Value) -> Value:
     return b.divide(1, x)
 
 
-@rules.op("Pow")
+@RULES.op("Pow")
 def _power(b: Lowering, x: Value, y: Value) -> Value:
     """Squares and cubes, as in the tanh form of GELU, are far cheaper as products."""
     if b.is_known(y) and y.tensor.size == 1 and len(y.shape) <= len(x.shape) and b.array(y).item() in (1, 2, 3):
@@ -129,12 +129,12 @@ def _power(b: Lowering, x: Value, y: Value) -> Value:
     return b.apply("power", x, y)
 
 
-@rules.op("Round")
+@RULES.op("Round")
 def _round(b: Lowering, x: Value) -> Value:
     return x if isinstance(x.element, IntegerType) else b.apply("round_nearest_even", x)
 
 
-@rules.op("TruncateDiv")
+@RULES.op("TruncateDiv")
 def _truncate_divide(b: Lowering, x: Value, y: Value) -> Value:
     quotient = b.divide(x, y)
     if isinstance(x.element, IntegerType):
@@ -147,7 +147,7 @@ def _rounds_down(b: Lowering, remainder: Value, y: Value) -> Value:
     return b.and_(b.compare("NE", remainder, 0), b.compare("NE", b.compare("LT", remainder, 0), b.compare("LT", y, 0)))
 
 
-@rules.op("FloorDiv")
+@RULES.op("FloorDiv")
 def _floor_divide(b: Lowering, x: Value, y: Value) -> Value:
     quotient = b.divide(x, y)
     if not isinstance(x.element, IntegerType):
@@ -155,39 +155,39 @@ def _floor_divide(b: Lowering, x: Value, y: Value) -> Value:
     return b.select(_rounds_down(b, b.apply("remainder", x, y), y), b.subtract(quotient, 1), quotient)
 
 
-@rules.op("FloorMod")
+@RULES.op("FloorMod")
 def _floor_modulo(b: Lowering, x: Value, y: Value) -> Value:
     remainder = b.apply("remainder", x, y)
     return b.select(_rounds_down(b, remainder, y), b.add(remainder, y), remainder)
 
 
-@rules.family({"DivNoNan": "divide", "MulNoNan": "multiply"})
+@RULES.family({"DivNoNan": "divide", "MulNoNan": "multiply"})
 def _zero_if_second_is(name: str, b: Lowering, x: Value, y: Value) -> Value:
     return b.select(b.compare("EQ", y, 0), 0, b.apply(name, x, y))
 
 
-@rules.family({"Xlogy": "log", "Xlog1py": "log_plus_one"})
+@RULES.family({"Xlogy": "log", "Xlog1py": "log_plus_one"})
 def _times_logarithm(name: str, b: Lowering, x: Value, y: Value) -> Value:
     return b.select(b.compare("EQ", x, 0), 0, b.multiply(x, b.apply(name, y)))
 
 
-@rules.op("Xdivy")
+@RULES.op("Xdivy")
 def _divide_unless_zero(b: Lowering, x: Value, y: Value) -> Value:
     return b.select(b.compare("EQ", x, 0), 0, b.divide(x, y))
 
 
-@rules.family({"LeftShift": "left", "RightShift": "right"})
+@RULES.family({"LeftShift": "left", "RightShift": "right"})
 def _shift(direction: str, b: Lowering, x: Value, y: Value) -> Value:
     kind = "" if direction == "left" else "_arithmetic" if kind_of(x.element) == "signed" else "_logical"
     return b.apply(f"shift_{direction}{kind}", x, b.minimum(b.maximum(y, 0), bit_width(x.element) - 1))
 
 
-@rules.op("PopulationCount")
+@RULES.op("PopulationCount")
 def _count_bits(b: Lowering, x: Value) -> Value:
     return b.convert(b.apply("popcnt", x), UI8)
 
 
-@rules.op("Bucketize")
+@RULES.op("Bucketize")
 def _bucketize(b: Lowering, x: Value, *, boundaries: Sequence[float]) -> Value:
     if isinstance(x.element, IntegerType):
         x = b.convert(x, F32)
@@ -195,13 +195,13 @@ def _bucketize(b: Lowering, x: Value, *, boundaries: Sequence[float]) -> Value:
     return b.subtract(len(boundaries), b.sum(b.convert(below, I32), [len(x.shape)]))
 
 
-@rules.op("Conj")
+@RULES.op("Conj")
 def conjugate(b: Lowering, x: Value) -> Value:
     if not isinstance(x.element, ComplexType):
         return x
     return b.apply("complex", b.apply("real", x), b.apply("negate", b.apply("imag", x)))
 
 
-@rules.op("Angle")
+@RULES.op("Angle")
 def _angle(b: Lowering, x: Value) -> Value:
     return b.apply("atan2", b.apply("imag", x), b.apply("real", x))

@@ -17,7 +17,7 @@ from befit.dialects.stablehlo.formula import Term, apply, where
 from befit.ir import F32, I32, Value
 from befit.ir.dtypes import Array
 
-rules = Rules()
+RULES = Rules()
 
 Taps = tuple[Array, Array]
 """Source pixels and their weights, with a row for each output pixel."""
@@ -58,7 +58,7 @@ def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[in
     return x
 
 
-@rules.op("ResizeNearestNeighbor")
+@RULES.op("ResizeNearestNeighbor")
 def _nearest(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
@@ -69,7 +69,7 @@ def _nearest(
     return x
 
 
-@rules.op("ResizeBilinear")
+@RULES.op("ResizeBilinear")
 def _bilinear(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
@@ -94,7 +94,7 @@ def _normalized(pixels: Array, weights: Array, size: int) -> Taps:
     return pixels, weights / np.where(totals == 0, 1, totals)
 
 
-@rules.op("ResizeBicubic")
+@RULES.op("ResizeBicubic")
 def _bicubic(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
@@ -109,7 +109,7 @@ def _bicubic(
     return _resample(b, x, sizes, taps)
 
 
-@rules.op("ResizeArea")
+@RULES.op("ResizeArea")
 def _area(b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False) -> Value:
     def taps(_: int, size: int, new_size: int) -> Taps:
         scale = _scale(size, new_size, align_corners)
@@ -142,7 +142,7 @@ _KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
 }
 
 
-@rules.op("ScaleAndTranslate")
+@RULES.op("ScaleAndTranslate")
 def _scale_and_translate(
     b: Lowering,
     x: Value,
@@ -167,7 +167,7 @@ def _scale_and_translate(
     return _resample(b, x, sizes, taps)
 
 
-@rules.op("CropAndResize")
+@RULES.op("CropAndResize")
 def _crop_and_resize(
     b: Lowering,
     images: Value,
@@ -212,7 +212,7 @@ def _crop_and_resize(
     ).value
 
 
-@rules.op("AdjustContrastv2")
+@RULES.op("AdjustContrastv2")
 def _contrast(b: Lowering, images: Value, factor: Value) -> Value:
     average = mean(b, images, [-3, -2], keep_dims=True)
     return b.add(b.multiply(b.subtract(images, average), b.convert(factor, images.element)), average)

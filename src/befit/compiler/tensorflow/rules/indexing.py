@@ -17,7 +17,7 @@ from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.ir import I1, I32, I64, FloatType, Type, Value
 from befit.ir.dtypes import Array, dtype_of
 
-rules = Rules()
+RULES = Rules()
 
 COMBINERS: dict[str, Body | None] = {
     "Update": None,
@@ -70,7 +70,7 @@ def _checked(
     return b.select(b.broadcast_in_dim(valid, gathered.shape, dimensions), gathered, fill)
 
 
-@rules.op("GatherV2", "Gather")
+@RULES.op("GatherV2", "Gather")
 def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: int = 0) -> Value:
     axis, rank = b.axis(axis, len(x.shape)), len(indices.shape)
     batch_dims += rank if batch_dims < 0 else 0
@@ -79,7 +79,7 @@ def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: 
     return _checked(b, gathered, b.reshape(indices, (*indices.shape, 1)), [x.shape[axis]], dimensions)
 
 
-@rules.op("GatherNd")
+@RULES.op("GatherNd")
 def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
     *batch, depth = indices.shape
     numbers = GatherDimensions(
@@ -106,18 +106,18 @@ def scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, combin
     return b.scatter([x], indices, [updates], numbers, combine or (lambda _, old, new: new))[0]
 
 
-@rules.family({f"TensorScatter{name}": combine for name, combine in COMBINERS.items()})
+@RULES.family({f"TensorScatter{name}": combine for name, combine in COMBINERS.items()})
 def _tensor_scatter(combine: Body | None, b: Lowering, x: Value, indices: Value, updates: Value) -> Value:
     return scatter_slices(b, x, indices, updates, combine)
 
 
-@rules.op("ScatterNd")
+@RULES.op("ScatterNd")
 def _scatter_into_zeros(b: Lowering, indices: Value, updates: Value, shape: list[int]) -> Value:
     combine = Hlo.or_ if updates.element is I1 else Hlo.add
     return scatter_slices(b, b.full(shape, 0, updates.element), indices, updates, combine)
 
 
-@rules.family({f"UnsortedSegment{name}": name for name in ("Sum", "Prod", "Min", "Max")})
+@RULES.family({f"UnsortedSegment{name}": name for name in ("Sum", "Prod", "Min", "Max")})
 def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) -> Value:
     """An empty segment of a minimum or a maximum gives the last finite number."""
     dtype = dtype_of(data.element)
@@ -133,17 +133,17 @@ def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) 
     return scatter_slices(b, start, b.reshape(segments, (*segments.shape, 1)), data, combine)
 
 
-@rules.family({"SegmentSum": "Sum", "SegmentProd": "Prod"})
+@RULES.family({"SegmentSum": "Sum", "SegmentProd": "Prod"})
 def _sorted_segments(kind: str, b: Lowering, data: Value, segments: Value) -> Value:
     return _segments(kind, b, data, segments, max(b.integers(segments), default=-1) + 1)
 
 
-@rules.op("Bincount")
+@RULES.op("Bincount")
 def _flat_bincount(b: Lowering, values: Value, size: int, weights: Value) -> Value:
     return _bincount(b, b.reshape(values, [values.tensor.size]), size, weights)
 
 
-@rules.op("DenseBincount")
+@RULES.op("DenseBincount")
 def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_output: bool = False) -> Value:
     """A matrix is counted row by row."""
     shape = values.shape or (1,)
@@ -156,7 +156,7 @@ def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_o
     return scatter_slices(b, counts, indices, amounts, None if binary_output else Hlo.add)
 
 
-@rules.op("OneHot")
+@RULES.op("OneHot")
 def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, axis: int = -1) -> Value:
     axis = b.axis(axis, len(indices.shape) + 1)
     shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
@@ -166,7 +166,7 @@ def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, 
     return b.select(b.compare("EQ", spread, b.iota(shape, axis, indices.element)), on, off)
 
 
-@rules.family({"LowerBound": "LT", "UpperBound": "LE"})
+@RULES.family({"LowerBound": "LT", "UpperBound": "LE"})
 def _search_sorted(direction: str, b: Lowering, rows: Value, values: Value, *, out_type: Type = I32) -> Value:
     """A binary search, which builds the count of smaller elements from its highest bit down."""
     size = rows.shape[1]
@@ -177,7 +177,7 @@ def _search_sorted(direction: str, b: Lowering, rows: Value, values: Value, *, o
     return count
 
 
-@rules.op("InTopKV2")
+@RULES.op("InTopKV2")
 def _in_top_k(b: Lowering, scores: Value, targets: Value, k: Value) -> Value:
     """Ties count in the target's favour. A score that is not finite, or a target out of range, gives false."""
     own = gather(b, scores, b.reshape(targets, (*targets.shape, 1)), 1, batch_dims=1)
@@ -186,7 +186,7 @@ def _in_top_k(b: Lowering, scores: Value, targets: Value, k: Value) -> Value:
     return b.and_(b.compare("LT", ahead, k), b.reduce([finite], [True], [1], Hlo.and_)[0])
 
 
-@rules.op("ReverseSequence")
+@RULES.op("ReverseSequence")
 def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
     order = [batch_dim, seq_dim, *(at for at in range(len(x.shape)) if at not in (batch_dim, seq_dim))]
     x = b.transpose(x, order)
@@ -195,12 +195,12 @@ def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, ba
     return b.transpose(take(b, x, sources, 1, 1), np.argsort(order).tolist())
 
 
-@rules.op("InvertPermutation")
+@RULES.op("InvertPermutation")
 def _invert_permutation(b: Lowering, x: Value) -> Value:
     return scatter_slices(b, x, b.reshape(x, (*x.shape, 1)), b.iota(x.shape, 0, x.element), None)
 
 
-@rules.op("DynamicStitch")
+@RULES.op("DynamicStitch")
 def _stitch(b: Lowering, *operands: Value) -> Value:
     """The first half of the operands says where the rows of the second half go. A later row wins."""
     places, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
@@ -210,13 +210,13 @@ def _stitch(b: Lowering, *operands: Value) -> Value:
     return take(b, rows, b.constant([sources.get(at, 0) for at in range(max(sources, default=-1) + 1)], I32), 0)
 
 
-@rules.op("ListDiff")
+@RULES.op("ListDiff")
 def _list_difference(b: Lowering, x: Array, y: Array, *, out_idx: Type = I32) -> list[Value]:
     kept = np.flatnonzero(~np.isin(x, y))
     return [b.constant(x[kept]), b.constant(kept, out_idx)]
 
 
-@rules.op("Where")
+@RULES.op("Where")
 def _true_positions(b: Lowering, mask: Array) -> Value:
     """`tf.repeat` and `tf.boolean_mask` write this, often for a mask that follows from shapes alone."""
     return b.constant(np.argwhere(mask), I64)

@@ -9,7 +9,7 @@ from befit.compiler.tensorflow.table import Rules
 from befit.compiler.tensorflow.values import TensorList
 from befit.ir import I32, I64, Type, Value
 
-rules = Rules()
+RULES = Rules()
 
 
 def _complete(b: Lowering, shape: Value) -> tuple[int, ...] | None:
@@ -38,50 +38,50 @@ def _start(b: Lowering, items: Value, index: Value) -> list[Value | int]:
     return [index, *[0] * (len(items.shape) - 1)]
 
 
-@rules.op("TensorListReserve")
+@RULES.op("TensorListReserve")
 def _reserve(b: Lowering, item_shape: Value, length: int, *, element_dtype: Type) -> TensorList:
     return TensorList(length, element_dtype, None, _complete(b, item_shape))
 
 
-@rules.op("EmptyTensorList")
+@RULES.op("EmptyTensorList")
 def _empty(b: Lowering, item_shape: Value, capacity: Value, *, element_dtype: Type) -> TensorList:
     return _reserve(b, item_shape, 0, element_dtype=element_dtype)
 
 
-@rules.op("TensorListFromTensor")
+@RULES.op("TensorListFromTensor")
 def _from_tensor(b: Lowering, items: Value, item_shape: Value) -> TensorList:
     return _of(items)
 
 
-@rules.op("TensorListLength")
+@RULES.op("TensorListLength")
 def _length(b: Lowering, tensors: TensorList) -> Value:
     return b.constant(tensors.length, I32)
 
 
-@rules.op("TensorListStack")
+@RULES.op("TensorListStack")
 def _stack(b: Lowering, tensors: TensorList, item_shape: Value) -> Value:
     return _items(b, tensors, _complete(b, item_shape))
 
 
-@rules.op("TensorListConcatV2")
+@RULES.op("TensorListConcatV2")
 def _concatenate(b: Lowering, tensors: TensorList, item_shape: Value, leading_sizes: Value) -> list[Value]:
     items = _items(b, tensors, _complete(b, item_shape))
     length, rows, *rest = items.shape
     return [b.reshape(items, (length * rows, *rest)), b.full([length], rows, I64)]
 
 
-@rules.op("TensorListGetItem")
+@RULES.op("TensorListGetItem")
 def _get(b: Lowering, tensors: TensorList, index: Value, item_shape: Value) -> Value:
     items = _items(b, tensors, _complete(b, item_shape))
     return b.reshape(b.dynamic_slice(items, _start(b, items, index), (1, *items.shape[1:])), items.shape[1:])
 
 
-@rules.op("TensorListGather")
+@RULES.op("TensorListGather")
 def _gather(b: Lowering, tensors: TensorList, indices: Value, item_shape: Value) -> Value:
     return take(b, _items(b, tensors, _complete(b, item_shape)), indices, 0)
 
 
-@rules.op("TensorListSetItem")
+@RULES.op("TensorListSetItem")
 def _set(
     b: Lowering, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
@@ -93,7 +93,7 @@ def _set(
     return _of(b.dynamic_update_slice(items, b.reshape(item, (1, *item.shape)), _start(b, items, index)))
 
 
-@rules.op("TensorListScatterIntoExistingList")
+@RULES.op("TensorListScatterIntoExistingList")
 def _scatter(b: Lowering, tensors: TensorList, items: Value, indices: Value) -> TensorList:
     if b.is_known(indices):
         tensors = _resize(b, tensors, max([tensors.length, *(index + 1 for index in b.integers(indices))]))
@@ -101,7 +101,7 @@ def _scatter(b: Lowering, tensors: TensorList, items: Value, indices: Value) -> 
     return _of(scatter_slices(b, target, b.reshape(indices, (*indices.shape, 1)), items, None))
 
 
-@rules.op("TensorListResize")
+@RULES.op("TensorListResize")
 def _resize(b: Lowering, tensors: TensorList, length: int) -> TensorList:
     if tensors.items is None:
         return dataclasses.replace(tensors, length=length)
@@ -109,12 +109,12 @@ def _resize(b: Lowering, tensors: TensorList, length: int) -> TensorList:
     return _of(b.pad(tensors.items, 0, none, [length - tensors.length, *none[1:]]))
 
 
-@rules.op("TensorListPushBack")
+@RULES.op("TensorListPushBack")
 def _push(b: Lowering, tensors: TensorList, item: Value) -> TensorList:
     return _of(b.concatenate([_items(b, tensors, item.shape), b.reshape(item, (1, *item.shape))], 0))
 
 
-@rules.op("TensorListPopBack")
+@RULES.op("TensorListPopBack")
 def _pop(b: Lowering, tensors: TensorList, item_shape: Value) -> list[TensorList | Value]:
     last = _get(b, tensors, b.constant(tensors.length - 1, I32), item_shape)
     return [_resize(b, tensors, tensors.length - 1), last]

@@ -8,7 +8,7 @@ from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import F32, Value
 
-rules = Rules()
+RULES = Rules()
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -17,44 +17,44 @@ def _channel_axis(x: Value, data_format: str) -> int:
     return 1 if data_format.startswith("NC") else len(x.shape) - 1
 
 
-@rules.op("BiasAdd")
+@RULES.op("BiasAdd")
 def _add_bias(b: Lowering, x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     return b.add(x, b.broadcast_in_dim(bias, x.shape, [_channel_axis(x, data_format)]))
 
 
-@rules.op("Relu")
+@RULES.op("Relu")
 def _relu(b: Lowering, x: Value) -> Value:
     return b.maximum(x, 0)
 
 
-@rules.op("Relu6")
+@RULES.op("Relu6")
 def _relu6(b: Lowering, x: Value) -> Value:
     return b.minimum(b.maximum(x, 0), 6)
 
 
-@rules.op("LeakyRelu")
+@RULES.op("LeakyRelu")
 def _leaky_relu(b: Lowering, x: Value, *, alpha: float = 0.20000000298023224) -> Value:
     return b.select(b.compare("GT", x, 0), x, b.multiply(x, alpha))
 
 
-@rules.op("Elu")
+@RULES.op("Elu")
 def _elu(b: Lowering, x: Value) -> Value:
     return b.select(b.compare("LT", x, 0), b.apply("exponential_minus_one", x), x)
 
 
-@rules.op("Selu")
+@RULES.op("Selu")
 def _selu(b: Lowering, x: Value) -> Value:
     negative = b.multiply(b.apply("exponential_minus_one", x), _SELU_SCALE * _SELU_ALPHA)
     return b.select(b.compare("LT", x, 0), negative, b.multiply(x, _SELU_SCALE))
 
 
-@rules.op("Softplus")
+@RULES.op("Softplus")
 def _softplus(b: Lowering, x: Value) -> Value:
     small = b.apply("exponential", b.apply("negate", b.apply("abs", x)))
     return b.add(b.maximum(x, 0), b.apply("log_plus_one", small))
 
 
-@rules.op("Softsign")
+@RULES.op("Softsign")
 def _softsign(b: Lowering, x: Value) -> Value:
     return b.divide(x, b.add(b.apply("abs", x), 1))
 
@@ -67,19 +67,19 @@ def _shifted(b: Lowering, logits: Value) -> tuple[Value, Value, Value]:
     return shifted, exponentials, reduce(b, Hlo.add, exponentials, [-1], keep_dims=True)
 
 
-@rules.op("Softmax")
+@RULES.op("Softmax")
 def _softmax(b: Lowering, logits: Value) -> Value:
     _, exponentials, total = _shifted(b, logits)
     return b.convert(b.divide(exponentials, total), logits.element)
 
 
-@rules.op("LogSoftmax")
+@RULES.op("LogSoftmax")
 def _log_softmax(b: Lowering, logits: Value) -> Value:
     shifted, _, total = _shifted(b, logits)
     return b.convert(b.subtract(shifted, b.apply("log", total)), logits.element)
 
 
-@rules.op("SoftmaxCrossEntropyWithLogits")
+@RULES.op("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Value]:
     """The loss, and its gradient."""
     logits, labels = b.broadcast(logits, labels)
@@ -87,7 +87,7 @@ def _cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Value]:
     return [loss, b.subtract(_softmax(b, logits), labels)]
 
 
-@rules.op("SparseSoftmaxCrossEntropyWithLogits")
+@RULES.op("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Value]:
     is_label = b.compare("EQ", b.reshape(labels, (*labels.shape, 1)), b.iota(logits.shape, 1, labels.element))
     loss = b.apply("negate", b.sum(b.select(is_label, _log_softmax(b, logits), 0), [1]))
@@ -95,7 +95,7 @@ def _sparse_cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Val
     return [loss, b.subtract(_softmax(b, logits), b.convert(is_label, logits.element))]
 
 
-@rules.op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
+@RULES.op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
 def _batch_norm(
     b: Lowering,
     x: Value,
@@ -129,7 +129,7 @@ def _batch_norm(
     return [b.convert(y, x.element), *statistics]
 
 
-@rules.op("LRN")
+@RULES.op("LRN")
 def _local_response(
     b: Lowering, x: Value, *, depth_radius: int = 5, bias: float = 1.0, alpha: float = 1.0, beta: float = 0.5
 ) -> Value:
@@ -138,7 +138,7 @@ def _local_response(
     return b.multiply(x, b.apply("power", b.add(b.multiply(sums, alpha), bias), -beta))
 
 
-@rules.op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
+@RULES.op("FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def _fake_quantize(
     b: Lowering, x: Value, low: Value, high: Value, *, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
@@ -153,7 +153,7 @@ def _fake_quantize(
     return b.select(is_unset, 0, b.multiply(b.add(levels, b.subtract(first, zero)), step))
 
 
-@rules.op("FakeQuantWithMinMaxArgs")
+@RULES.op("FakeQuantWithMinMaxArgs")
 def _fake_quantize_fixed(
     b: Lowering, x: Value, *, min: float = -6.0, max: float = 6.0, num_bits: int = 8, narrow_range: bool = False
 ) -> Value:
@@ -165,31 +165,31 @@ def _fake_quantize_fixed(
 # The gradients that a function needs to train dense layers, or to differentiate them by their input.
 
 
-@rules.op("BiasAddGrad")
+@RULES.op("BiasAddGrad")
 def _bias_gradient(b: Lowering, gradient: Value, *, data_format: str = "NHWC") -> Value:
     return b.sum(gradient, [at for at in range(len(gradient.shape)) if at != _channel_axis(gradient, data_format)])
 
 
-@rules.op("ReluGrad")
+@RULES.op("ReluGrad")
 def _relu_gradient(b: Lowering, gradient: Value, x: Value) -> Value:
     return b.select(b.compare("GT", x, 0), gradient, 0)
 
 
-@rules.op("TanhGrad")
+@RULES.op("TanhGrad")
 def _tanh_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
     return b.multiply(gradient, b.subtract(1, b.multiply(y, y)))
 
 
-@rules.op("SigmoidGrad")
+@RULES.op("SigmoidGrad")
 def _sigmoid_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
     return b.multiply(b.multiply(gradient, y), b.subtract(1, y))
 
 
-@rules.op("SqrtGrad")
+@RULES.op("SqrtGrad")
 def _sqrt_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
     return b.divide(b.multiply(gradient, 0.5), y)
 
 
-@rules.op("RsqrtGrad")
+@RULES.op("RsqrtGrad")
 def _rsqrt_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
     return b.multiply(b.multiply(gradient, -0.5), b.multiply(b.multiply(y, y), y))

@@ -12,7 +12,7 @@ from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.ir import BF16, F16, F32, I1, I32, I64, FloatType, IntegerAttr, IntegerType, TensorType, Type, Value
 from befit.ir.dtypes import dtype_of
 
-rules = Rules()
+RULES = Rules()
 
 
 def widened(b: Lowering, x: Value) -> Value:
@@ -43,33 +43,33 @@ def reduce(b: Lowering, combine: Body, x: Value, axes: Sequence[int], keep_dims:
     )
 
 
-@rules.family(
+@RULES.family(
     {"Sum": Hlo.add, "Prod": Hlo.multiply, "Max": Hlo.maximum, "Min": Hlo.minimum, "Any": Hlo.or_, "All": Hlo.and_}
 )
 def _reduce(combine: Body, b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     return b.convert(reduce(b, combine, widened(b, x), axes, keep_dims), x.element)
 
 
-@rules.op("Mean")
+@RULES.op("Mean")
 def mean(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     terms = b.convert(x, IntegerType(64, x.element.sign)) if isinstance(x.element, IntegerType) else widened(b, x)
     count = math.prod(x.shape[axis] for axis in {b.axis(axis, len(x.shape)) for axis in axes})
     return b.convert(b.divide(reduce(b, Hlo.add, terms, axes, keep_dims), count), x.element)
 
 
-@rules.op("EuclideanNorm")
+@RULES.op("EuclideanNorm")
 def _norm(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     terms = widened(b, x)
     squares = reduce(b, Hlo.add, b.multiply(terms, conjugate(b, terms)), axes, keep_dims)
     return b.convert(b.apply("sqrt", squares), x.element)
 
 
-@rules.op("L2Loss")
+@RULES.op("L2Loss")
 def _half_sum_of_squares(b: Lowering, x: Value) -> Value:
     return b.multiply(_reduce(Hlo.add, b, b.multiply(x, x), list(range(len(x.shape)))), 0.5)
 
 
-@rules.family({"ArgMax": Hlo.maximum, "ArgMin": Hlo.minimum})
+@RULES.family({"ArgMax": Hlo.maximum, "ArgMin": Hlo.minimum})
 def _position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type: Type = I64) -> Value:
     """The first of equal elements wins, and a NaN never does."""
     axis = b.axis(axis, len(x.shape))
@@ -88,7 +88,7 @@ def _position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type
     return b.convert(b.reduce([x, b.iota(x.shape, axis)], [worst, 0], [axis], better)[1], output_type)
 
 
-@rules.family({"Cumsum": Hlo.add, "Cumprod": Hlo.multiply})
+@RULES.family({"Cumsum": Hlo.add, "Cumprod": Hlo.multiply})
 def _running(
     combine: Body, b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
@@ -109,7 +109,7 @@ def _running(
     return b.convert(totals, x.element)
 
 
-@rules.op("CumulativeLogsumexp")
+@RULES.op("CumulativeLogsumexp")
 def _running_logsumexp(b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
     return _running(_log_add_exp, b, x, axis, exclusive=exclusive, reverse=reverse)
 
@@ -120,7 +120,7 @@ def _log_add_exp(hlo: Hlo, x: Value, y: Value) -> Value:
     return hlo.select(hlo.compare("EQ", low, -math.inf), high, total)
 
 
-@rules.op("TopKV2")
+@RULES.op("TopKV2")
 def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
     if not 0 <= k <= x.shape[-1]:
         raise b.error(f"asks for the top {k} of {x.shape[-1]}")

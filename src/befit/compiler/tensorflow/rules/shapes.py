@@ -11,37 +11,37 @@ from befit.compiler.tensorflow.table import Rules
 from befit.ir import I32, FloatType, Type, Value
 from befit.ir.dtypes import Array
 
-rules = Rules()
+RULES = Rules()
 
 
-@rules.op("Shape", "ShapeN")
+@RULES.op("Shape", "ShapeN")
 def _shape(b: Lowering, *tensors: Value, out_type: Type = I32) -> list[Value]:
     return [b.constant(x.shape, out_type) for x in tensors]
 
 
-@rules.op("Size")
+@RULES.op("Size")
 def _size(b: Lowering, x: Value, *, out_type: Type = I32) -> Value:
     return b.constant(x.tensor.size, out_type)
 
 
-@rules.op("Rank")
+@RULES.op("Rank")
 def _rank(b: Lowering, x: Value) -> Value:
     return b.constant(len(x.shape), I32)
 
 
-@rules.op("EnsureShape")
+@RULES.op("EnsureShape")
 def _ensure_shape(b: Lowering, x: Value, *, shape: Sequence[int] | None) -> Value:
     if shape is not None and (len(shape) != len(x.shape) or any(s not in (-1, t) for s, t in zip(shape, x.shape))):
         raise b.error(f"needs the shape {list(shape)}, got {x.type}")
     return x
 
 
-@rules.op("BroadcastArgs")
+@RULES.op("BroadcastArgs")
 def _broadcast_shapes(b: Lowering, first: Array, second: Array) -> Value:
     return b.constant(np.array(np.broadcast_shapes(tuple(first), tuple(second)), first.dtype))
 
 
-@rules.op("BroadcastGradientArgs")
+@RULES.op("BroadcastGradientArgs")
 def _broadcast_axes(b: Lowering, first: Array, second: Array) -> list[Value]:
     """The axes along which each operand of a binary op was stretched."""
     rank = max(len(first), len(second))
@@ -50,17 +50,17 @@ def _broadcast_axes(b: Lowering, first: Array, second: Array) -> list[Value]:
     return [b.constant(np.flatnonzero((shape == 1) & ~np.bool(are_alike)).astype(first.dtype)) for shape in padded]
 
 
-@rules.op("Fill")
+@RULES.op("Fill")
 def _fill(b: Lowering, shape: list[int], value: Value) -> Value:
     return b.broadcast_to(b.reshape(value, ()), shape)
 
 
-@rules.family({"ZerosLike": 0, "OnesLike": 1})
+@RULES.family({"ZerosLike": 0, "OnesLike": 1})
 def _fill_like(fill: int, b: Lowering, x: Value) -> Value:
     return b.full_like(x, fill)
 
 
-@rules.op("Range")
+@RULES.op("Range")
 def _range(b: Lowering, start: Value, limit: Array, delta: Value) -> Value:
     first, step = b.array(start), b.array(delta)
     if step == 0 or (first > limit if step > 0 else first < limit):
@@ -72,7 +72,7 @@ def _range(b: Lowering, start: Value, limit: Array, delta: Value) -> Value:
     return b.add(b.multiply(b.iota([count], 0, start.element), delta), start)
 
 
-@rules.op("Reshape")
+@RULES.op("Reshape")
 def _reshape(b: Lowering, x: Value, shape: list[int]) -> Value:
     if shape.count(-1) == 1 and 0 in shape:  # TensorFlow leaves zero sizes out of both sides
         missing = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
@@ -82,57 +82,57 @@ def _reshape(b: Lowering, x: Value, shape: list[int]) -> Value:
     return b.reshape(x, shape)
 
 
-@rules.op("ExpandDims")
+@RULES.op("ExpandDims")
 def _expand(b: Lowering, x: Value, axis: int) -> Value:
     axis = b.axis(axis, len(x.shape) + 1)
     return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-@rules.op("Squeeze")
+@RULES.op("Squeeze")
 def _squeeze(b: Lowering, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     axes = {b.axis(axis, len(x.shape)) for axis in squeeze_dims}
     return b.reshape(x, [size for at, size in enumerate(x.shape) if (at not in axes if axes else size != 1)])
 
 
-@rules.op("Transpose")
+@RULES.op("Transpose")
 def _transpose(b: Lowering, x: Value, order: list[int]) -> Value:
     return b.transpose(x, [b.axis(axis, len(x.shape)) for axis in order])
 
 
-@rules.op("ConjugateTranspose")
+@RULES.op("ConjugateTranspose")
 def _conjugate_transpose(b: Lowering, x: Value, order: list[int]) -> Value:
     return conjugate(b, _transpose(b, x, order))
 
 
-@rules.op("BroadcastTo")
+@RULES.op("BroadcastTo")
 def _broadcast(b: Lowering, x: Value, shape: list[int]) -> Value:
     return b.broadcast_to(x, shape)
 
 
-@rules.op("Tile")
+@RULES.op("Tile")
 def _tile(b: Lowering, x: Value, multiples: list[int]) -> Value:
     pairs = list(zip(multiples, x.shape, strict=True))
     spread = b.broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * len(pairs), 2))
     return b.reshape(spread, map(math.prod, pairs))
 
 
-@rules.op("Pack")
+@RULES.op("Pack")
 def _pack(b: Lowering, *parts: Value, axis: int = 0) -> Value:
     return b.concatenate([_expand(b, part, axis) for part in parts], b.axis(axis, len(parts[0].shape) + 1))
 
 
-@rules.op("ConcatV2")
+@RULES.op("ConcatV2")
 def _concatenate(b: Lowering, *operands: Value) -> Value:
     *parts, axis = operands
     return b.concatenate(parts, b.axis(b.integer(axis), len(parts[0].shape)))
 
 
-@rules.op("ReverseV2")
+@RULES.op("ReverseV2")
 def _reverse(b: Lowering, x: Value, axes: list[int]) -> Value:
     return b.reverse(x, sorted(b.axis(axis, len(x.shape)) for axis in axes))
 
 
-@rules.op("Roll")
+@RULES.op("Roll")
 def _roll(b: Lowering, x: Value, shifts: Value, axes: list[int]) -> Value:
     for shift, axis in zip(b.entries(b.reshape(shifts, [len(axes)])), axes):
         axis = b.axis(axis, len(x.shape))
@@ -147,19 +147,19 @@ def _roll(b: Lowering, x: Value, shifts: Value, axes: list[int]) -> Value:
     return x
 
 
-@rules.op("Pad")
+@RULES.op("Pad")
 def _pad_with_zeros(b: Lowering, x: Value, paddings: Array) -> Value:
     return _pad(b, x, paddings, b.full((), 0, x.element))
 
 
-@rules.op("PadV2")
+@RULES.op("PadV2")
 def _pad(b: Lowering, x: Value, paddings: Array, fill: Value) -> Value:
     if (paddings < 0).any():
         raise b.error(f"cannot pad by {paddings.tolist()}")
     return b.pad(x, fill, paddings[:, 0], paddings[:, 1])
 
 
-@rules.op("MirrorPad")
+@RULES.op("MirrorPad")
 def _mirror_pad(b: Lowering, x: Value, paddings: Array, *, mode: str) -> Value:
     edge = int(mode == "REFLECT")  # such a mirror stands on the last element, which it does not repeat
     for axis, (before, after) in enumerate(paddings.tolist()):
@@ -176,7 +176,7 @@ def _regroup(b: Lowering, x: Value, split: Sequence[int], order: Sequence[int], 
     return b.reshape(b.transpose(b.reshape(x, split), order), merged)
 
 
-@rules.op("DepthToSpace")
+@RULES.op("DepthToSpace")
 def _depth_to_space(b: Lowering, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
     n, h, w, c = (x.shape[data_format.index(letter)] for letter in "NHWC")
     s, c = block_size, c // block_size**2
@@ -185,7 +185,7 @@ def _depth_to_space(b: Lowering, x: Value, *, block_size: int, data_format: str 
     return _regroup(b, x, (n, s, s, c, h, w), (0, 3, 4, 1, 5, 2), (n, c, h * s, w * s))
 
 
-@rules.op("SpaceToDepth")
+@RULES.op("SpaceToDepth")
 def _space_to_depth(b: Lowering, x: Value, *, block_size: int, data_format: str = "NHWC") -> Value:
     n, h, w, c = (x.shape[data_format.index(letter)] for letter in "NHWC")
     s, h, w = block_size, h // block_size, w // block_size
@@ -194,7 +194,7 @@ def _space_to_depth(b: Lowering, x: Value, *, block_size: int, data_format: str 
     return _regroup(b, x, (n, c, h, s, w, s), (0, 3, 5, 1, 2, 4), (n, s * s * c, h, w))
 
 
-@rules.op("SpaceToBatchND")
+@RULES.op("SpaceToBatchND")
 def _space_to_batch(b: Lowering, x: Value, block: list[int], paddings: Array) -> Value:
     rank, count = len(x.shape), len(block)
     x = _pad_with_zeros(b, x, np.pad(paddings, [(1, rank - 1 - count), (0, 0)]))
@@ -205,7 +205,7 @@ def _space_to_batch(b: Lowering, x: Value, block: list[int], paddings: Array) ->
     return _regroup(b, x, split, order, (batch * math.prod(block), *sizes, *rest))
 
 
-@rules.op("BatchToSpaceND")
+@RULES.op("BatchToSpaceND")
 def _batch_to_space(b: Lowering, x: Value, block: list[int], crops: Array) -> Value:
     rank, count = len(x.shape), len(block)
     batch, sizes, rest = x.shape[0] // math.prod(block), x.shape[1 : 1 + count], x.shape[1 + count :]

@@ -2,16 +2,16 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import astuple, dataclass
 
 from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.table import Rules
 from befit.ir import I1, Value
 
-rules = Rules()
+RULES = Rules()
 
 
-@rules.op("Slice")
+@RULES.op("Slice")
 def _slice(b: Lowering, x: Value, begin: Value, sizes: list[int]) -> Value:
     """A size of -1 runs to the end."""
     starts = b.entries(begin)
@@ -25,12 +25,12 @@ def _known(b: Lowering, entry: int | Value) -> int:
     return entry if isinstance(entry, int) else b.integer(entry)
 
 
-@rules.op("Split")
+@RULES.op("Split")
 def _split(b: Lowering, axis: int, x: Value, *, num_split: int) -> list[Value]:
     return _split_unevenly(b, x, [x.shape[b.axis(axis, len(x.shape))] // num_split] * num_split, axis)
 
 
-@rules.op("SplitV")
+@RULES.op("SplitV")
 def _split_unevenly(b: Lowering, x: Value, sizes: list[int], axis: int) -> list[Value]:
     whole = x.shape[b.axis(axis, len(x.shape))]
     bounds = [0, *itertools.accumulate(whole - sum(sizes) - 1 if size == -1 else size for size in sizes)]
@@ -39,20 +39,21 @@ def _split_unevenly(b: Lowering, x: Value, sizes: list[int], axis: int) -> list[
     return [b.slice_along(x, axis, start, limit) for start, limit in itertools.pairwise(bounds)]
 
 
-@rules.op("Unpack")
+@RULES.op("Unpack")
 def _unpack(b: Lowering, x: Value, *, num: int, axis: int = 0) -> list[Value]:
     axis = b.axis(axis, len(x.shape))
     return [b.reshape(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in _split_unevenly(b, x, [1] * num, axis)]
 
 
-class Masks(NamedTuple):
+@dataclass(frozen=True)
+class Masks:
     """Bit i of each says something of the i-th item between Python's square brackets."""
 
-    begin: int
-    end: int
-    ellipsis: int
-    new_axis: int
-    shrink: int
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
 
 
 def _selection(
@@ -68,9 +69,9 @@ def _selection(
             result.append(size)
 
     for item, (start, stop, step) in enumerate(zip(b.entries(begin), b.entries(end), strides, strict=True)):
-        no_start, no_stop, is_ellipsis, is_new_axis, is_index = (mask >> item & 1 for mask in masks)
+        no_start, no_stop, is_ellipsis, is_new_axis, is_index = (mask >> item & 1 for mask in astuple(masks))
         if is_ellipsis:
-            later = sum(not masks.new_axis >> other & 1 for other in range(item + 1, len(strides)))
+            later = sum(not masks.new_axis_mask >> other & 1 for other in range(item + 1, len(strides)))
             keep(len(shape) - len(chosen) - later)
         elif is_new_axis:
             result.append(1)
@@ -101,21 +102,8 @@ def _backwards(chosen: list[range | Value]) -> list[int]:
     return [axis for axis, positions in enumerate(chosen) if isinstance(positions, range) and positions.step < 0]
 
 
-@rules.op("StridedSlice")
-def _strided_slice(
-    b: Lowering,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: list[int],
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
+@RULES.op("StridedSlice")
+def _strided_slice(b: Lowering, x: Value, begin: Value, end: Value, strides: list[int], *, masks: Masks) -> Value:
     chosen, shape = _selection(b, x.shape, begin, end, strides, masks)
     if any(isinstance(item, Value) for item in chosen):
         sizes = [1 if isinstance(item, Value) else size for item, size in zip(chosen, x.shape)]
@@ -125,8 +113,9 @@ def _strided_slice(
     return b.reshape(b.reverse(x, _backwards(chosen)), shape)
 
 
+@RULES.op("TensorStridedSliceUpdate")
 def strided_update(
-    b: Lowering, x: Value, begin: Value, end: Value, strides: list[int], masks: Masks, update: Value
+    b: Lowering, x: Value, begin: Value, end: Value, strides: list[int], update: Value, *, masks: Masks
 ) -> Value:
     chosen, shape = _selection(b, x.shape, begin, end, strides, masks)
     ranges = [range(1) if isinstance(item, Value) else _ascending(item) for item in chosen]
@@ -137,22 +126,3 @@ def strided_update(
         is_new = b.pad(b.full(update.shape, True, I1), False, none, none, gaps)
         update = b.select(is_new, b.pad(update, 0, none, none, gaps), b.dynamic_slice(x, starts, is_new.shape))
     return b.dynamic_update_slice(x, update, starts)
-
-
-@rules.op("TensorStridedSliceUpdate")
-def _strided_slice_update(
-    b: Lowering,
-    x: Value,
-    begin: Value,
-    end: Value,
-    strides: list[int],
-    update: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
-) -> Value:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    return strided_update(b, x, begin, end, strides, masks, update)

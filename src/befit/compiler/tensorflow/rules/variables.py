@@ -8,40 +8,40 @@ from befit.compiler.tensorflow.values import Variable
 from befit.dialects.stablehlo.builder import Body
 from befit.ir import I32, Type, Value
 
-rules = Rules()
+RULES = Rules()
 
 
-@rules.op("LocalVariable")
+@RULES.op("LocalVariable")
 def _local(b: Lowering, value: Value, *, mutable: bool = False) -> Variable:
     return Variable(value, mutable)
 
 
-@rules.op("ReadVariableOp")
+@RULES.op("ReadVariableOp")
 def _read(b: Lowering, variable: Variable) -> Value:
     return variable.value
 
 
-@rules.op("VariableShape")
+@RULES.op("VariableShape")
 def _shape(b: Lowering, variable: Variable, *, out_type: Type = I32) -> Value:
     return b.constant(variable.value.shape, out_type)
 
 
-@rules.op("VarIsInitializedOp")
+@RULES.op("VarIsInitializedOp")
 def _is_initialized(b: Lowering, variable: Variable) -> Value:
     return b.constant(True)
 
 
-@rules.op("ResourceGather")
+@RULES.op("ResourceGather")
 def _gather(b: Lowering, variable: Variable, indices: Value, *, batch_dims: int = 0) -> Value:
     return gather(b, variable.value, indices, batch_dims, batch_dims=batch_dims)
 
 
-@rules.op("ResourceGatherNd")
+@RULES.op("ResourceGatherNd")
 def _gather_slices(b: Lowering, variable: Variable, indices: Value) -> Value:
     return gather_slices(b, variable.value, indices)
 
 
-@rules.op("AssignVariableOp")
+@RULES.op("AssignVariableOp")
 def _assign(b: Lowering, variable: Variable, value: Value) -> None:
     if not variable.mutable:
         raise b.error("assigns a variable through a handle that a function returned, which is not supported")
@@ -50,36 +50,24 @@ def _assign(b: Lowering, variable: Variable, value: Value) -> None:
     variable.value = value
 
 
-@rules.family({"AssignAddVariableOp": "add", "AssignSubVariableOp": "subtract"})
+@RULES.family({"AssignAddVariableOp": "add", "AssignSubVariableOp": "subtract"})
 def _update(name: str, b: Lowering, variable: Variable, value: Value) -> None:
     _assign(b, variable, b.apply(name, variable.value, value))
 
 
-@rules.family({f"ResourceScatterNd{name}": combine for name, combine in COMBINERS.items()})
+@RULES.family({f"ResourceScatterNd{name}": combine for name, combine in COMBINERS.items()})
 def _scatter_slices(combine: Body | None, b: Lowering, variable: Variable, indices: Value, updates: Value) -> None:
     _assign(b, variable, scatter_slices(b, variable.value, indices, updates, combine))
 
 
-@rules.family({f"ResourceScatter{name}": combine for name, combine in COMBINERS.items()})
+@RULES.family({f"ResourceScatter{name}": combine for name, combine in COMBINERS.items()})
 def _scatter_rows(combine: Body | None, b: Lowering, variable: Variable, indices: Value, updates: Value) -> None:
     rows = b.broadcast_to(updates, (*indices.shape, *variable.value.shape[1:]))
     _scatter_slices(combine, b, variable, b.reshape(indices, (*indices.shape, 1)), rows)
 
 
-@rules.op("ResourceStridedSliceAssign")
+@RULES.op("ResourceStridedSliceAssign")
 def _assign_slice(
-    b: Lowering,
-    variable: Variable,
-    begin: Value,
-    end: Value,
-    strides: list[int],
-    value: Value,
-    *,
-    begin_mask: int = 0,
-    end_mask: int = 0,
-    ellipsis_mask: int = 0,
-    new_axis_mask: int = 0,
-    shrink_axis_mask: int = 0,
+    b: Lowering, variable: Variable, begin: Value, end: Value, strides: list[int], value: Value, *, masks: Masks
 ) -> None:
-    masks = Masks(begin_mask, end_mask, ellipsis_mask, new_axis_mask, shrink_axis_mask)
-    _assign(b, variable, strided_update(b, variable.value, begin, end, strides, masks, value))
+    _assign(b, variable, strided_update(b, variable.value, begin, end, strides, value, masks=masks))

@@ -10,10 +10,10 @@ from befit.ir import Value
 from befit.ir.symbols import symbols_of
 from befit.passes.inline import inline
 
-rules = Rules()
+RULES = Rules()
 
 
-@rules.op("XlaCallModule")
+@RULES.op("XlaCallModule")
 def _call_module(b: Lowering, *operands: Value, module: str) -> list[Value]:
     program = read_bytecode(memoryview(module.encode(errors="surrogateescape")), f"the module of '{b.location}'")
     main = symbols_of(program)["main"]
@@ -23,11 +23,11 @@ def _call_module(b: Lowering, *operands: Value, module: str) -> list[Value]:
     return b.inline(main.body, operands)
 
 
-@rules.op("XlaDynamicSlice")
+@RULES.op("XlaDynamicSlice")
 def _dynamic_slice(b: Lowering, x: Value, starts: Value, sizes: list[int]) -> Value:
     return b.dynamic_slice(x, b.entries(starts), sizes)
 
 
-@rules.op("XlaDynamicUpdateSlice")
+@RULES.op("XlaDynamicUpdateSlice")
 def _dynamic_update_slice(b: Lowering, x: Value, update: Value, starts: Value) -> Value:
     return b.dynamic_update_slice(x, update, b.entries(starts))
