@@ -92,6 +92,16 @@ def test_the_graph_follows_data_through_reused_memory_and_into_loops(tmp_path):
     assert page.count("circle") == len(entry["routines"][0]["steps"]) - 1
 
 
+def test_the_arms_of_a_branch_are_apart_and_both_lead_on(tmp_path):
+    def model(choice, x):
+        return jax.lax.cond(choice, jnp.sort, jnp.tanh, x @ x) @ x
+
+    steps = entry_of(model, True, floats(64, 64), folder=tmp_path)["routines"][0]["steps"]
+    assert [step["name"] for step in steps if step["kind"] == "branch"] == ["1 of 2", "2 of 2"]
+    arms = [number for number, step in enumerate(steps) if step["depth"] == 1]
+    assert [steps[number]["after"] for number in arms] == [[0], [0]] and steps[-1]["after"] == arms
+
+
 def test_a_lookup_moves_only_the_rows_that_it_reads(tmp_path):
     table = jnp.asarray(floats(5000, 64))
     entry = entry_of(lambda ids: table[ids], jnp.arange(40), folder=tmp_path)

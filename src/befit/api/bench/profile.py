@@ -59,7 +59,7 @@ class Profile:
         self.is_complete = len(self._events) < MOST_EVENTS
         runs, medians = np.bincount(self._events[:, 0], minlength=sites), np.median(spent, axis=0)
         self._by_site = {
-            site: _dispatch(*self._timers.sites[site], int(runs[site]), float(medians[site]))
+            site: _dispatch(self._timers.sites[site], int(runs[site]), float(medians[site]))
             for site in dict.fromkeys(self._events[:, 0].tolist())
         }
 
@@ -89,11 +89,13 @@ class Profile:
             for site, each in self._by_site.items()
         }
         events = [event(self._name, self._start, self._end, {})]
-        events += [event(self._by_site[site].kernel, *span, details[site]) for site, *span in self._events.tolist()]
+        for site, start, end in self._events.tolist():
+            events.append(event(self._by_site[site].kernel, start, end, details[site]))
         return {"traceEvents": events, "displayTimeUnit": "ns"}
 
 
-def _dispatch(op: Operation, kernel: Operation, runs: int, seconds: float) -> Dispatch:
+def _dispatch(site: tuple[Operation, Operation], runs: int, seconds: float) -> Dispatch:
+    op, kernel = site
     work, rate = work_of(kernel), runs / max(seconds, 1e-9) / 1e9
     name, source = func.name_of(kernel), _users_line(op.location)
     return Dispatch(name, source, work.ops, work.results, runs, seconds, work.flops * rate, work.bytes_moved * rate)

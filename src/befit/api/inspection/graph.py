@@ -15,7 +15,7 @@ from befit.ir import Block, Operation, SymbolRefAttr, Value
 from befit.passes.iree.indices import known
 from befit.runtime.convention import Buffer
 
-_CONSTRUCTS = {"scf.while": "loop", "scf.for": "loop", "scf.if": "branch", "scf.index_switch": "branch"}
+_LOOPS, _BRANCHES = ("scf.while", "scf.for"), ("scf.if", "scf.index_switch")
 _MOVES = {"stream.copy": "copy", "stream.fill": "fill"}
 _MOST_SOURCES = 16
 """A value in registers may stem from every step before it. Only the latest are kept."""
@@ -26,7 +26,7 @@ class Step:
     kind: str
     """One of dispatch, copy, fill, call, loop and branch."""
     name: str
-    """Of the kernel, or of the function that is called."""
+    """Of the kernel, of the function that is called, or of one arm of a branch."""
     depth: int
     """The loops and branches around it."""
     after: list[int]
@@ -47,6 +47,10 @@ def steps_of(function: Operation) -> list[Step]:
     return tracer.steps
 
 
+def _has_steps(op: Operation) -> bool:
+    return any(inner.name in ("stream.dispatch", "func.call", *_MOVES) for inner in op.walk())
+
+
 class _Tracer:
     def __init__(self, constants: Sequence[Value]) -> None:
         self.steps: list[Step] = []
@@ -58,8 +62,10 @@ class _Tracer:
 
     def follow(self, block: Block, depth: int) -> None:
         for op in block:
-            if op.name in _CONSTRUCTS:
-                self._construct(op, depth)
+            if op.name in _LOOPS:
+                self._loop(op, depth)
+            elif op.name in _BRANCHES:
+                self._branch(op, depth)
             elif op.name in stream.COMMANDS:
                 self._command(op, depth)
             else:
@@ -70,9 +76,23 @@ class _Tracer:
                     self._offsets[op.result] = sum(map(self._offset, op.operands))
                 self._sources.update(dict.fromkeys(op.results, sources))
 
-    def _construct(self, op: Operation, depth: int) -> None:
-        if any(inner.name in ("stream.dispatch", "func.call", *_MOVES) for inner in op.walk()):
-            self._add(_CONSTRUCTS[op.name], "", depth, frozenset(), ())
+    def _branch(self, op: Operation, depth: int) -> None:
+        """Each arm starts from the same memory, and what follows may read what any of them wrote."""
+        arms = [block for region in op.regions for block in region.blocks]
+        before, after = self._memory, defaultdict[Value, list[_Written]](list)
+        for number, arm in enumerate(arms, 1):
+            if any(map(_has_steps, arm)):
+                self._add("branch", f"{number} of {len(op.regions)}", depth, frozenset(), ())
+            self._memory = before.copy()
+            self.follow(arm, depth + 1)
+            self._pass(arm.terminator.operands, op.results)
+            for resource, written in self._memory.items():
+                after[resource] = list(dict.fromkeys(after[resource] + written))
+        self._memory = after
+
+    def _loop(self, op: Operation, depth: int) -> None:
+        if _has_steps(op):
+            self._add("loop", "", depth, frozenset(), ())
         carried: Sequence[Value] = op.operands
         for block in (block for region in op.regions for block in region.blocks):
             self._pass(carried, block.arguments)

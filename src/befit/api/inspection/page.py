@@ -149,7 +149,7 @@ def _step(step: Step, kernels: Mapping[str, Kernel], most_flops: int) -> Sequenc
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[object]], figures: int) -> _Markup:
     """The last `figures` columns are aligned to the right."""
-    kinds = [{}] * (len(headings) - figures) + [{"class_": "figure"}] * figures
+    kinds: list[dict[str, str]] = [{}] * (len(headings) - figures) + [{"class_": "figure"}] * figures
 
     def row(cell: str, values: Sequence[object]) -> _Markup:
         return _tag("tr", *(_tag(cell, value, **kind) for value, kind in zip(values, kinds)))
