@@ -1,6 +1,7 @@
 import io
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import befit
+from befit.cli import COMMANDS
 from befit.compiler.pipeline import PHASES
 from befit.dialects import registry
 from befit.formats.text import parse, print_module
@@ -88,6 +90,7 @@ def test_run_says_what_a_function_takes_or_makes_it_up(model, folder):
     assert befit_command("run", model, "--random")[1].startswith("results/  float32[4, 40]\n[[")
     (folder / "open").write_bytes(layer("b"))
     assert befit_command("run", "open", "--random")[1].startswith("results/  float32[16, 40]")
+    assert befit_command("run", "open", "--random", "--shapes", "b=3")[1].startswith("results/  float32[3, 40]")
 
 
 def test_a_function_is_chosen_by_name(folder):
@@ -142,6 +145,9 @@ def test_a_failed_compile_says_why_and_leaves_the_output_alone(folder, contents,
     [
         ("compile layer.jaxexport", 2, "-o model.bef"),
         ("compile layer.jaxexport --stop-after lunch", 2, "lunch"),
+        ("compile layer.jaxexport -o m.MLIR", 2, "--stop-after"),
+        ("compile layer.jaxexport --stop-after abi -o m.bef", 2, "this writes text"),
+        ("run MODEL --shapes b=2", 2, "--random"),
         ("compile layer.jaxexport -o layer.jaxexport", 1, "would be lost"),
         ("compile layer.jaxexport -o m.bef --cpu hazwell", 1, "unknown CPU 'hazwell'; try haswell"),
         ("compile layer.jaxexport -o m.bef --shapes b=2", 1, "fit none"),
@@ -163,6 +169,12 @@ def test_refusals_and_usage_errors(model, folder, arguments, status, message):
     (folder / "cut.npz").write_bytes((folder / "misnamed.npz").read_bytes()[:100])
     found, _, error = befit_command(*(model if word == "MODEL" else word for word in arguments.split()))
     assert found == status and message in error
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_a_whole_summary_and_examples(command):
+    assert not re.search(rf"^  {command} .*\.\.\.$", befit_command("-h")[1], re.MULTILINE)
+    assert f"\n  befit {command} " in befit_command(command, "-h")[1]
 
 
 def test_version():

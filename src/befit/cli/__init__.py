@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 def _application(arguments: Sequence[str]) -> typer.Typer:
     application = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-    application.callback()(_options)
+    application.callback(context_settings={"help_option_names": ["-h", "--help"]})(_options)
     named = [name for name in COMMANDS if name in arguments[:1]]
     for name in named or COMMANDS:
         application.command(name)(importlib.import_module(f"befit.cli.{name}").command)

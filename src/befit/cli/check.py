@@ -22,7 +22,9 @@ def command(
         typer.Option(min=0, help="As a share of a result's largest magnitude. By default, half of its digits."),
     ] = None,
 ) -> None:
-    """Compare native code with the reference interpreter, and name the first dispatch that differs.
+    """Compare native code with the reference interpreter.
+
+    If they disagree, name the first dispatch that differs.
 
     \b
     befit check model.jaxexport

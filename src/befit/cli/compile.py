@@ -49,6 +49,9 @@ def command(
 
     if output is None and not stop_after:
         raise typer.BadParameter("give the file to write, as in -o model.bef", param_hint="--output")
+    if output and output.lower().endswith((".bef", ".mlirbc") if stop_after else (".mlir", ".mlirbc")):
+        kind = "text" if stop_after else "a .bef file, or text with --stop-after"
+        raise typer.BadParameter(f"{output} names another format: this writes {kind}", param_hint="--output")
     if output == "-" and not stop_after and sys.stdout.isatty():
         raise Error("a .bef file is not written to a terminal")
     protect(model, output)

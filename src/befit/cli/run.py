@@ -22,6 +22,9 @@ def command(
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write an .npz instead of printing.")
     ] = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs.")] = False,
+    shapes: Annotated[
+        str | None, typer.Option(metavar="SIZES", help="The open sizes of made-up inputs, as b=8,n=16 or 8x6,8.")
+    ] = None,
     threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")] = None,
 ) -> None:
     """Run a function, and print or save its results. Without inputs, say what it takes.
@@ -36,6 +39,8 @@ def command(
 
     if random and inputs:
         raise typer.BadParameter("it makes up the inputs, so give none", param_hint="--random")
+    if shapes and not random:
+        raise typer.BadParameter("it is for the inputs that --random makes up", param_hint="--shapes")
     if [file, *(inputs or ())].count("-") > 1:
         raise typer.BadParameter("standard input can be read only once")
     if output == "-" and sys.stdout.isatty():
@@ -43,7 +48,7 @@ def command(
     protect(file, output)
     program = open_program(file, threads)
     chosen = program.default if function is None else program[function]
-    results = dict(arrays.results_by_key(_call(chosen, inputs or [], random)))
+    results = dict(arrays.results_by_key(_call(chosen, inputs or [], random, shapes)))
     if output is not None:
         write_output(output, [arrays.npz_bytes(results)])
         return
@@ -51,7 +56,7 @@ def command(
         print(f"{key}  {array.dtype}{list(array.shape)}", array, sep="\n" if array.ndim else "  ")
 
 
-def _call(function: Any, inputs: list[str], random: bool) -> Any:
+def _call(function: Any, inputs: list[str], random: bool, shapes: str | None) -> Any:
     from befit.cli import arrays
     from befit.runtime.signature import Signature
 
@@ -66,6 +71,6 @@ def _call(function: Any, inputs: list[str], random: bool) -> Any:
     if signature.arguments and not inputs and not random:
         raise Error(f"{arrays.what_it_takes(signature)}\nGive them with -i, or use --random.")
     args, kwargs = arrays.nested(
-        signature, arrays.random_arrays(signature) if random else arrays.in_order(signature, given)
+        signature, arrays.random_arrays(signature, shapes) if random else arrays.in_order(signature, given)
     )
     return function(*args, **kwargs)
