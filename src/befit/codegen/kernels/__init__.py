@@ -5,6 +5,7 @@ from befit.codegen.kernels.indices import ZERO, Index
 from befit.codegen.kernels.library import emit_library_op, is_tiny_library_op
 from befit.codegen.kernels.maps import emit_map, emit_update_in_place
 from befit.codegen.kernels.memory import Memory
+from befit.codegen.kernels.nests import Box
 from befit.codegen.kernels.products import Product
 from befit.codegen.kernels.stages import Stage
 from befit.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
@@ -61,7 +62,7 @@ def _emit_stage(frame: Frame, stage: Stage, tiles: int, tile: Index) -> None:
     if anchor is None:
         emit_map(frame, stage, tiles, tile)
     elif anchor.name == "flow.product":
-        Product(frame, stage, anchor, tiles, tile).emit(frame)
+        Product(frame, stage, anchor, Box.tile(anchor.result.shape, tiles, tile)).emit(frame)
     elif anchor.name == "flow.winograd_input":
         emit_winograd_input(frame, stage, anchor)
     elif anchor.name == "flow.winograd_output":

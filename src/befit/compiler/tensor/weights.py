@@ -12,9 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from befit.codegen.kernels.blocking import CACHE_LINE
 from befit.codegen.kernels.cost import product_depth
-from befit.codegen.kernels.products import STAGED_DEPTH
+from befit.codegen.kernels.products.blocking import CACHE_LINE
 from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
 from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.storage import release_pages
@@ -24,8 +23,8 @@ from befit.ir.dtypes import element_bytes
 Undo = Callable[[Hlo, Value], Value]
 
 _METADATA = "weight origins"
-_ROWS_TO_PACK, _ROWS_TO_PACK_DEEP = 384, 16
-"""From how many rows on a dispatch of its own packs a right operand that changes, if a task can stage it and if not."""
+_ROWS_TO_PACK = 384
+"""From how many rows on a dispatch of its own packs a right operand that changes."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +88,8 @@ def pack_right_operands(function: Operation, origins: Origins) -> None:
         right = widening.operands[0] if widening else op.operands[1]
         outer_rank, columns = len(op.result.shape) - 1, right.shape[-1]
         rows = op.result.tensor.size * product_depth(op) // right.tensor.size
-        pays = rows >= (_ROWS_TO_PACK_DEEP if product_depth(op) > STAGED_DEPTH else _ROWS_TO_PACK)
         is_reused = constant_of(right) or is_outside_loop(right, op)
-        if columns * element_bytes(right.element) > CACHE_LINE and (is_reused or pays):
+        if columns * element_bytes(right.element) > CACHE_LINE and (is_reused or rows >= _ROWS_TO_PACK):
             if (right, outer_rank) not in packed:
                 packed[right, outer_rank] = _packed(right, outer_rank, origins)
             hlo = Hlo.ahead_of(op)
