@@ -16,7 +16,7 @@ def compile_object(text: str, target: Target) -> bytes:
 
 
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
     with llvm.create_pass_builder(machine, options) as builder:
         manager = builder.getModulePassManager()

@@ -76,7 +76,7 @@ class Product:
                 panel = Panel(layout, self.stage, evaluator, origin, part, column, width, ahead, partial)
                 for row, height in self._row_tiles(task, down):
                     with evaluator.scope():
-                        panel.emit_tile(row, height)
+                        panel.emit_tile(row, height, tiling.share_of(height, width, layout.columns))
 
     def _parts(self, task: Frame) -> Iterator[Box]:
         """The boxes that cover the depth, in order. Only the last along a dimension may be shorter."""

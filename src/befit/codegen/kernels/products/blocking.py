@@ -50,6 +50,12 @@ class Tiling:
 
         return min(map(tiling, range(1, _MOST_VECTORS + 1)), key=total_cycles)
 
+    def share_of(self, height: int, width: int, columns: int) -> float:
+        """How much of a result with so many columns lies in tiles of this size."""
+        down = self.tall_tiles if height == self.rows else self.row_tiles - self.tall_tiles
+        across = columns // self.columns if width == self.columns else 1
+        return down / self.row_tiles * across * width / columns
+
 
 @dataclass(frozen=True)
 class Blocking:

@@ -27,6 +27,8 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 Sums = list[list[Variable]]
 """By row and vector."""
 
+_WORTH_UNROLLING = 0.2
+
 
 class PartialSums:
     """A block's sums between two parts of the depth, tile after tile in the order of their visits."""
@@ -70,8 +72,8 @@ class Panel:
     ahead: PanelAhead | None
     partial: PartialSums | None
 
-    def emit_tile(self, row: Index, height: int) -> None:
-        """The epilogue runs after the last part."""
+    def emit_tile(self, row: Index, height: int, share: float) -> None:
+        """`share` is how much of the product such tiles do. The epilogue runs after the last part."""
         layout, code = self.layout, self.evaluator.code
         lanes, scalar = lanes_for(layout.result.element, self.evaluator.target), memory_scalar(layout.result.element)
         vectors = [self.column + Index.of((), range(self.width)[at : at + lanes]) for at in range(0, self.width, lanes)]
@@ -80,18 +82,20 @@ class Panel:
         is_last = end.emit(code).compare("eq", layout.depth) if end.bounds()[1] == layout.depth else None
         if self.partial:
             self.partial.resume(sums)
-        self._accumulate(row, vectors, sums, is_last)
+        self._accumulate(row, vectors, sums, is_last, unrolled=height > 1 and share >= _WORTH_UNROLLING)
         if self.partial:
             self.partial.suspend(sums)
         if is_last is not None:
             with code.when(is_last):
                 self._finish(row, [concatenate([total.get() for total in row_sums]) for row_sums in sums])
 
-    def _accumulate(self, row: Index, vectors: list[Index], sums: Sums, is_last: Register | None) -> None:
+    def _accumulate(
+        self, row: Index, vectors: list[Index], sums: Sums, is_last: Register | None, unrolled: bool
+    ) -> None:
         """The depth is run in legs. Before each, some rows of what the epilogue will need are asked for."""
         layout, evaluator, code, height = self.layout, self.evaluator, self.evaluator.code, len(sums)
         rows, batch = [layout.row(self.origin, row + i) for i in range(height)], layout.in_right(self.origin)
-        axes = self._depth_loops(rows[0], unrolled=height > 1)
+        axes = self._depth_loops(rows[0], unrolled)
         far = far_results(layout, self.stage, evaluator.memories) if is_last is not None else []
         legs = min(height, axes[0].size) if axes and far else 1
         with evaluator.scope(), code.loop(0, legs) as counter:
