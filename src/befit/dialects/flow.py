@@ -44,8 +44,9 @@ DIALECT = Dialect(
         OpDefinition("flow.insert", "target update", "result", "starts", traits=Trait.PURE),
         # result[o..., n] = sum over k... of left[o..., k...] * right[o..., k..., n]; `right` may have size 1 in any o.
         OpDefinition("flow.product", "left right", "result", traits=Trait.PURE),
-        # From [image, y, x, channel] to [image, tile y, tile x, point, point, channel], and back: see winograd.py.
-        OpDefinition("flow.winograd_input", "padded", "result", traits=Trait.PURE),
-        OpDefinition("flow.winograd_output", "sums padded kernel", "result", traits=Trait.PURE),
+        # From [image, y, x, channel] to [block, tile, point, point, channel], and back: see winograd.py. `grid` counts
+        # the tiles by image, y and x. The last is repeated to fill its block. `low` is the padding before y and x.
+        OpDefinition("flow.winograd_input", "source", "result", "grid low", traits=Trait.PURE),
+        OpDefinition("flow.winograd_output", "sums source kernel", "result", "grid low", traits=Trait.PURE),
     ],
 )

@@ -1,5 +1,7 @@
 """The ops of the flow dialect, so that a program can be run after it has been cut into kernels."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from befit.dialects.winograd import TAPS, matrices
@@ -45,18 +47,26 @@ def _product(op: Operation, left: Array, right: Array) -> Array:
     return convert(np.asarray(total), result_dtype(op))
 
 
-def _winograd_input(op: Operation, padded: Array) -> Array:
-    points = op.result.shape[3]
+def _patches(op: Operation, source: Array, size: int, step: int, counts: Sequence[int]) -> Array:
+    """[image, y, x, channel, row, column], with zeros outside the source."""
+    for axis, (count, low) in enumerate(zip(counts, op.integers("low")), 1):
+        places, length = np.arange((count - 1) * step + size) - low, source.shape[axis]
+        source = np.insert(source, length, 0, axis).take(np.where((places >= 0) & (places < length), places, -1), axis)
+    return np.lib.stride_tricks.sliding_window_view(widen(source), (size, size), (1, 2))[:, ::step, ::step]
+
+
+def _winograd_input(op: Operation, source: Array) -> Array:
+    blocks, count, points, _, channels = op.result.shape
     side = points - TAPS + 1
-    tiles = np.lib.stride_tricks.sliding_window_view(widen(padded), (points, points), (1, 2))[:, ::side, ::side]
-    return convert(np.einsum("ip,jq,nyxcpq->nyxijc", *[matrices(side).input] * 2, tiles, optimize=True), padded.dtype)
+    tiles = _patches(op, source, points, side, op.integers("grid")[1:]).reshape(-1, channels, points, points)
+    tiles = tiles.take(np.arange(blocks * count).reshape(blocks, count), 0, mode="clip")
+    return convert(np.einsum("ip,jq,btcpq->btijc", *[matrices(side).input] * 2, tiles, optimize=True), source.dtype)
 
 
-def _winograd_output(op: Operation, sums: Array, padded: Array, kernel: Array) -> Array:
+def _winograd_output(op: Operation, sums: Array, source: Array, kernel: Array) -> Array:
     """The direct sum, which is what the transforms and the products between them must come to."""
-    _, height, width, _ = op.result.shape
-    patches = np.lib.stride_tricks.sliding_window_view(widen(padded), (TAPS, TAPS), (1, 2))[:, :height, :width]
-    return convert(np.einsum("nyxcpq,pqco->nyxo", patches, widen(kernel), optimize=True), padded.dtype)
+    patches = _patches(op, source, TAPS, 1, op.result.shape[1:3])
+    return convert(np.einsum("nyxcpq,pqco->nyxo", patches, widen(kernel), optimize=True), source.dtype)
 
 
 RULES = in_dialect(

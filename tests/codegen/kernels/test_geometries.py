@@ -34,6 +34,7 @@ CASES = {
     "integers": (lambda x, w: (9 * x).astype("int8") @ (9 * w).astype("int8"), [(19, 40), (40, 35)]),
     "attention in tiles": (attention, [(64, 8, 24)] * 3),
     "winograd": (lambda x: convolve(x, floats(3, 3, 64, 72)), [(2, 22, 17, 64)]),
+    "winograd in blocks": (lambda x: convolve(x, floats(3, 3, 35, 21), padding=[(2, -1), (0, 3)]), [(3, 41, 26, 35)]),
     "strided": (lambda x: convolve(x, floats(5, 5, 3, 20), window_strides=(2, 2)), [(1, 33, 31, 3)]),
     "depthwise": (lambda x: convolve(x, floats(3, 3, 1, 70), feature_group_count=70), [(1, 13, 11, 70)]),
     "transposed": (

@@ -115,7 +115,7 @@ def test_winograd_keeps_its_bound_and_does_not_spread_nan(side, channels, points
         return convolution(x, kernel)
 
     transforms = [op for k in kernels_of(layer, x.shape) for op in k.body if op.name == "flow.winograd_input"]
-    assert [op.result.shape[3] for op in transforms] == [points]
+    assert [op.result.shape[2] for op in transforms] == [points]
     assert not count(kernels_of(layer, x.shape, exact=True), "flow.winograd_input")
     program = befit.compile(exported(layer, x))
     x[0, 1, 2, 3], x[0, side - 1, side - 1, 0] = np.nan, np.inf

@@ -64,8 +64,8 @@ def _emit_stage(frame: Frame, stage: Stage, tiles: int, tile: Index) -> None:
     elif anchor.name == "flow.product":
         Product(frame, stage, anchor, Box.tile(anchor.result.shape, tiles, tile)).emit(frame)
     elif anchor.name == "flow.winograd_input":
-        emit_winograd_input(frame, stage, anchor)
+        emit_winograd_input(frame, stage, anchor, tile)
     elif anchor.name == "flow.winograd_output":
-        emit_winograd_output(frame, stage, anchor)
+        emit_winograd_output(frame, stage, anchor, tile)
     else:
         emit_update_in_place(frame, stage, anchor)

@@ -72,6 +72,14 @@ def _run(
             body(evaluator, at)
 
 
+def _shares_loads(nest: Nest, native: int) -> bool:
+    """Whether neighbours along the last loop but one read the same vectors, as a depthwise filter's pixels do."""
+    if len(nest.axes) < 2 or nest.axes[-1].size < native:
+        return False
+    outer, inner = nest.symbols[-2:]
+    return any(offset.factor(inner) == 1 and not offset.factor(outer) for _, offset in nest.probe.loads)
+
+
 def _vectorise(nest: Nest, native: int) -> None:
     if not nest.axes:
         return
@@ -88,6 +96,9 @@ def _vectorise(nest: Nest, native: int) -> None:
         nest.vectorise(last, side)
     elif far and is_reduction:
         nest.vectorise(last, native)  # each lane runs a loop of its own
+    elif is_reduction and _shares_loads(nest, native):
+        nest.vectorise(last, 2 * native)
+        nest.vectorise(last - 1, 2)
     else:
         is_cheap = sum(map(vector_cycles, probe.ops)) <= _CHEAP_BODY_CYCLES
         nest.vectorise_inner(native * (4 if is_cheap else 2), native)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from befit.codegen.arithmetic import constant, emit_block
+from befit.codegen.arithmetic import commutative_op, constant, emit_block
 from befit.codegen.kernels.cost import lanes_for
 from befit.codegen.kernels.indices import ZERO, Index, Irregular, Position
 from befit.codegen.kernels.memory import Memory
@@ -16,13 +16,22 @@ from befit.codegen.kernels.probe import Probe
 from befit.codegen.llvm import Register
 from befit.codegen.target import Target
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import Operation, Value
+from befit.ir import F32, F64, Operation, Value
 
 if TYPE_CHECKING:
     from befit.codegen.kernels.evaluator import Evaluator
 
 _UNROLLED_STEPS = 9
 _SHORTEST_ACROSS = 5
+
+
+def _factors(op: Operation, memories: Mapping[Value, Memory]) -> Sequence[Value]:
+    """If this is a sum of products, which multiply-adds can do, what is multiplied."""
+    terms = op.operands[0]
+    is_sum = commutative_op(op.body) == "stablehlo.add" and op.results[0].element is terms.element
+    if not is_sum or terms.element not in (F32, F64) or terms in memories or not terms.producer:
+        return ()
+    return terms.producer.operands if terms.producer.name == "stablehlo.multiply" else ()
 
 
 class Reduction:
@@ -32,6 +41,7 @@ class Reduction:
         self.op, self.target = op, target
         self.inputs, self.initials = op.operands[: len(op.results)], op.operands[len(op.results) :]
         self.reduced, self.identity = op.integers("dimensions"), identity_of(op.body)
+        self.factors = _factors(op, memories)
         kept = [Index.symbol(size) for size in op.results[0].shape]
 
         def survey(indices: list[Index]) -> Probe:
@@ -76,8 +86,13 @@ class Reduction:
         starts = [constant(code, self.identity)] if self.identity is not None and is_across else initials
         totals = [code.variable(start.splat(lanes)) for start in starts]
         for indices in Loops(code, evaluator.scope).over(self.axes, origin):
+            filled = max(index.lanes for index in indices)
+            if self.factors and not (is_across and filled < lanes):
+                left, right = (evaluator.at(factor, indices) for factor in self.factors)
+                totals[0].set(left.intrinsic("fmuladd", right, totals[0].get()))
+                continue
             values = [evaluator.at(operand, indices) for operand in self.inputs]
-            if is_across and (filled := max(index.lanes for index in indices)) < lanes:
+            if is_across and filled < lanes:
                 values = [values[0].splat(filled).shuffle([min(lane, filled) for lane in range(lanes)], starts[0])]
             for total, combined in zip(totals, self._combine([total.get() for total in totals], values)):
                 total.set(combined)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame
@@ -14,7 +15,7 @@ from befit.codegen.kernels.nests import Axis, Loops
 from befit.codegen.kernels.stages import Stage
 from befit.codegen.llvm import Register
 from befit.dialects.winograd import TAPS, matrices
-from befit.ir import F32, Operation
+from befit.ir import F32, Operation, Value
 from befit.ir.dtypes import Array
 
 _LANES = 16
@@ -69,80 +70,106 @@ def _transform(
             store(at, ZERO + k, value)
 
 
+@dataclass(frozen=True)
+class _Tile:
+    """Some channels of one tile."""
+
+    block: Index
+    number: Index
+    image: Index
+    y: Index
+    x: Index
+    channel: Index
+
+    def point(self, row: Index, column: Index) -> list[Index]:
+        return [self.block, self.number, row, column, self.channel]
+
+
 def _each_tile(
-    frame: Frame,
-    stage: Stage,
-    tiles: Sequence[int],
-    channels: int,
-    body: Callable[[Frame, Evaluator, list[Index]], None],
-) -> None:
-    with frame.each(math.prod(tiles), stage.cycles) as (task, unit):
-        evaluator, axis = Evaluator(task), Axis(0, channels, lanes=min(_LANES, channels))
-        for channel in Loops(task.code, evaluator.scope).over([axis], [ZERO]):
-            body(task, evaluator, [*unravel(unit, tiles), *channel])
+    frame: Frame, stage: Stage, op: Operation, shape: Sequence[int], block: Index
+) -> Iterator[tuple[Frame, Evaluator, _Tile]]:
+    """`shape` is that of the transformed side. Tiles that only fill the last block are not transformed back."""
+    _, count, points, _, channels = shape
+    grid, side = op.integers("grid"), points - TAPS + 1
+    with frame.each(count, stage.cycles) as (task, number):
+        evaluator, total = Evaluator(task), math.prod(grid)
+        place, axis = (block * count + number).emit(task.code), Axis(0, channels, lanes=min(_LANES, channels))
+        image, down, across = unravel(Index.symbol(total, place.intrinsic("umin", total - 1)), grid)
+        with task.code.when(place < total) if op.name == "flow.winograd_output" else nullcontext():
+            for (channel,) in Loops(task.code, evaluator.scope).over([axis], [ZERO]):
+                yield task, evaluator, _Tile(block, number, image, down * side, across * side, channel)
 
 
-def emit_winograd_input(frame: Frame, stage: Stage, op: Operation) -> None:
-    shape = op.result.shape
-    points, side = shape[3], shape[3] - TAPS + 1
-
-    def body(task: Frame, evaluator: Evaluator, at: list[Index]) -> None:
-        image, down, across, channel = at
-
-        def load(row: Index, column: Index) -> Register:
-            return evaluator.at(op.operands[0], [image, down * side + row, across * side + column, channel])
-
-        def store(row: Index, column: Index, value: Register) -> None:
-            stage.finish(evaluator, op.result, [image, down, across, row, column, channel], value)
-
-        _transform(evaluator, matrices(side).input, _Square(task, "between", points, channel.lanes), load, store)
-
-    _each_tile(frame, stage, shape[:3], shape[-1], body)
+def _pixel(evaluator: Evaluator, op: Operation, source: Value, at: list[Index]) -> Register:
+    """An element of the padded source. The padding takes no branch: some pixel is loaded, and then dropped."""
+    (image, *places, channel), code = at, evaluator.code
+    is_inside, clamped = code.constant("i1", 1), []
+    for place, low, size in zip(places, op.integers("low"), source.shape[1:3]):
+        index = (place - low).emit(code)
+        is_inside &= index.compare("ult", size)
+        clamped.append(Index.symbol(size, index.intrinsic("umin", size - 1)))
+    return is_inside.select(evaluator.at(source, [image, *clamped, channel]), 0)
 
 
-def emit_winograd_output(frame: Frame, stage: Stage, op: Operation) -> None:
-    sums, (_, height, width, channels) = op.operands[0], op.result.shape
-    points, side = sums.shape[3], sums.shape[3] - TAPS + 1
+def emit_winograd_input(frame: Frame, stage: Stage, op: Operation, block: Index) -> None:
+    for task, evaluator, tile in _each_tile(frame, stage, op, op.result.shape, block):
+        _transform_input(task, evaluator, stage, op, tile)
 
-    def body(task: Frame, evaluator: Evaluator, at: list[Index]) -> None:
-        code, (image, down, across, channel) = task.code, at
-        tile = _Square(task, "tile", side, channel.lanes)
-        checksum = code.variable(code.constant("float", 0, channel.lanes))
 
-        def load(row: Index, column: Index) -> Register:
-            return evaluator.at(sums, [image, down, across, row, column, channel])
+def _transform_input(task: Frame, evaluator: Evaluator, stage: Stage, op: Operation, tile: _Tile) -> None:
+    def load(row: Index, column: Index) -> Register:
+        return _pixel(evaluator, op, op.operands[0], [tile.image, tile.y + row, tile.x + column, tile.channel])
 
-        def store(row: Index, column: Index, value: Register) -> None:
-            tile.store(row, column, value)
-            checksum.set(checksum.get() + value)
+    def store(row: Index, column: Index, value: Register) -> None:
+        stage.finish(evaluator, op.result, tile.point(row, column), value)
 
-        @contextmanager
-        def each_pixel() -> Iterator[tuple[Index, Index, list[Index]]]:
-            rows = (height - (down * side).emit(code)).intrinsic("smin", side)
-            columns = (width - (across * side).emit(code)).intrinsic("smin", side)
-            with _counting(evaluator, side, rows) as row, _counting(evaluator, side, columns) as column:
-                y, x = (down * side + row).emit(code), (across * side + column).emit(code)
-                yield row, column, [image, Index.symbol(height, y), Index.symbol(width, x), channel]
+    points = op.result.shape[2]
+    between = _Square(task, "between", points, tile.channel.lanes)
+    _transform(evaluator, matrices(points - TAPS + 1).input, between, load, store)
 
-        _transform(evaluator, matrices(side).output, _Square(task, "between", points, channel.lanes), load, store)
-        # The transforms spread one NaN or infinity over a whole tile, so such a tile is summed again directly.
-        is_spoiled = (checksum.get() - checksum.get()).compare("ne", 0)
-        with code.when(is_spoiled.bitcast(f"i{channel.lanes}").compare("ne", 0), rarely=True), each_pixel() as pixel:
-            tile.store(pixel[0], pixel[1], _direct_sum(evaluator, op, pixel[2]))
-        with each_pixel() as (row, column, place):
-            stage.finish(evaluator, op.result, place, tile.load(row, column))
 
-    _each_tile(frame, stage, sums.shape[:3], channels, body)
+def emit_winograd_output(frame: Frame, stage: Stage, op: Operation, block: Index) -> None:
+    for task, evaluator, tile in _each_tile(frame, stage, op, op.operands[0].shape, block):
+        _transform_output(task, evaluator, stage, op, tile)
+
+
+def _transform_output(task: Frame, evaluator: Evaluator, stage: Stage, op: Operation, tile: _Tile) -> None:
+    code, sums, (_, height, width, _), lanes = task.code, op.operands[0], op.result.shape, tile.channel.lanes
+    points, side = sums.shape[2], sums.shape[2] - TAPS + 1
+    pixels, checksum = _Square(task, "pixels", side, lanes), code.variable(code.constant("float", 0, lanes))
+
+    def load(row: Index, column: Index) -> Register:
+        return evaluator.at(sums, tile.point(row, column))
+
+    def store(row: Index, column: Index, value: Register) -> None:
+        pixels.store(row, column, value)
+        checksum.set(checksum.get() + value)
+
+    @contextmanager
+    def each_pixel() -> Iterator[tuple[Index, Index, list[Index]]]:
+        rows = (height - tile.y.emit(code)).intrinsic("smin", side)
+        columns = (width - tile.x.emit(code)).intrinsic("smin", side)
+        with _counting(evaluator, side, rows) as row, _counting(evaluator, side, columns) as column:
+            y, x = (tile.y + row).emit(code), (tile.x + column).emit(code)
+            yield row, column, [tile.image, Index.symbol(height, y), Index.symbol(width, x), tile.channel]
+
+    _transform(evaluator, matrices(side).output, _Square(task, "between", points, lanes), load, store)
+    # The transforms spread one NaN or infinity over a whole tile, so such a tile is summed again directly.
+    is_spoiled = (checksum.get() - checksum.get()).compare("ne", 0)
+    with code.when(is_spoiled.bitcast(f"i{lanes}").compare("ne", 0), rarely=True), each_pixel() as (row, column, place):
+        pixels.store(row, column, _direct_sum(evaluator, op, place))
+    with each_pixel() as (row, column, place):
+        stage.finish(evaluator, op.result, place, pixels.load(row, column))
 
 
 def _direct_sum(evaluator: Evaluator, op: Operation, at: list[Index]) -> Register:
-    (_, padded, kernel), (image, y, x, channel), code = op.operands, at, evaluator.code
+    (_, source, kernel), (image, y, x, channel), code = op.operands, at, evaluator.code
     total = code.variable(code.constant("float", 0, channel.lanes))
     with (
         _counting(evaluator, TAPS) as dy,
         _counting(evaluator, TAPS) as dx,
-        _counting(evaluator, padded.shape[-1]) as k,
+        _counting(evaluator, source.shape[-1]) as k,
     ):
         weights = evaluator.at(kernel, [dy, dx, k, channel])
-        total.set(evaluator.at(padded, [image, y + dy, x + dx, k]).intrinsic("fmuladd", weights, total.get()))
+        total.set(_pixel(evaluator, op, source, [image, y + dy, x + dx, k]).intrinsic("fmuladd", weights, total.get()))
     return total.get()

@@ -54,7 +54,9 @@ def group_stages(block: Block, partition: Partition) -> list[Group]:
             group = Group([[stage]], op)
             for earlier in reversed(dict.fromkeys(home[value] for value in stage.reads if value in home)):
                 if not earlier.is_read:
-                    group = _in_one_loop(earlier, group) or _in_tiles(earlier, group) or group
+                    group = (
+                        _in_blocks(earlier, group) or _in_one_loop(earlier, group) or _in_tiles(earlier, group) or group
+                    )
             home.update(dict.fromkeys(group.roots, group))
             inputs = [value for value in stage.reads if home.get(value) is not group]
         else:
@@ -67,6 +69,14 @@ def group_stages(block: Block, partition: Partition) -> list[Group]:
 
 def _updates_in_place(group: Group) -> bool:
     return any(stage.anchor and stage.anchor.name == "stablehlo.dynamic_update_slice" for stage in group.stages)
+
+
+def _in_blocks(earlier: Group, later: Group) -> Group | None:
+    """The three steps of a Winograd convolution, whose blocks were sized for this."""
+    first, *rest = (stage.anchor for stage in (*earlier.stages, *later.stages))
+    if not first or first.name != "flow.winograd_input" or len(rest) > 2 or (blocks := first.result.shape[0]) == 1:
+        return None
+    return Group([*earlier.nests, *later.nests], later.place, blocks)
 
 
 def _in_one_loop(earlier: Group, later: Group) -> Group | None:
