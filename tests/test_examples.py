@@ -66,10 +66,15 @@ def encoder(tmp_path_factory):
     pytest.importorskip("tokenizers", minversion="1")
     try:
         published = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    except hub.errors.LocalEntryNotFoundError:
-        pytest.skip("needs to download all-MiniLM-L6-v2")
+        for name in "config.json", "model.safetensors", "tokenizer.json":
+            hub.hf_hub_download("sentence-transformers/all-MiniLM-L6-v2", name)
+    except Exception as error:  # the hub's client passes on the errors of several libraries
+        pytest.skip(f"cannot download all-MiniLM-L6-v2: {error!r}")
     folder = tmp_path_factory.mktemp("encoder")
-    printed(EXAMPLES / "semantic_search/export.py", folder)
+    with pytest.MonkeyPatch.context() as downloaded:
+        downloaded.setenv("HF_HUB_OFFLINE", "1")
+        downloaded.setenv("HF_HUB_CACHE", hub.constants.HF_HUB_CACHE)
+        printed(EXAMPLES / "semantic_search/export.py", folder)
     assert befit_command("compile", folder / "encoder.jaxexport", "-o", folder / "encoder.bef") == (0, "", "")
     return folder, published
 

@@ -2,6 +2,7 @@ import io
 import os
 import pty
 import re
+import signal
 import subprocess
 import sys
 
@@ -175,6 +176,23 @@ def test_refusals_and_usage_errors(model, folder, arguments, status, message):
 def test_help_has_a_whole_summary_and_examples(command):
     assert not re.search(rf"^  {command} .*\.\.\.$", befit_command("-h")[1], re.MULTILINE)
     assert f"\n  befit {command} " in befit_command(command, "-h")[1]
+
+
+def test_the_shell_completes_commands_and_options(monkeypatch):
+    monkeypatch.setenv("_BEFIT_COMPLETE", "complete_bash")
+    for typed, completed in ("befit insp", "inspect"), ("befit compile --sto", "--stop-after"):
+        monkeypatch.setenv("COMP_WORDS", typed)
+        monkeypatch.setenv("COMP_CWORD", str(typed.count(" ")))
+        assert befit_command()[1].split() == [completed]
+
+
+def test_ctrl_c_ends_a_command_in_silence():
+    # A job in the background inherits a SIGINT that is ignored.
+    script = "from signal import *; signal(SIGINT, default_int_handler); import befit.cli; befit.cli.main(['run', '-'])"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdin.write(bytes(4 << 20))  # more than a pipe holds, so the command has begun
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=60)[1].strip(), process.returncode) == (b"", 130)
 
 
 def test_version():
