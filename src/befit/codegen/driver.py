@@ -58,9 +58,10 @@ def emit_function(unit: Unit, target: Target, function: Operation, linkage: Link
     slots = ["ptr noalias"] * len(results)
     code = unit.function(linkage.function(function), ["ptr", *parameters, *slots], "i32", attributes="noinline")
     driver = _Driver(code, target, linkage)
-    returned = driver.run(function.body, code.arguments[1 : 1 + len(arguments)])
+    given = (x.shuffle(range(_layout(argument.type)[1])) for x, argument in zip(code.arguments[1:], arguments))
+    returned = driver.run(function.body, given)
     for slot, value in zip(code.arguments[1 + len(arguments) :], returned):
-        slot.store(value)
+        slot.store(value.whole)
     code.finish(code.constant("i32", Status.DONE))
 
 

@@ -2,6 +2,9 @@
 
 A `Register` is a scalar or a vector, and its operators emit instructions. Where a scalar or a Python number meets a
 vector it is repeated across the lanes, so one piece of generating code serves every width.
+
+LLVM takes a wide vector apart, lane by lane, wherever it passes between basic blocks, unless its length is a power of
+two. So in the text every length above four is one, and the lanes that fill it up hold poison.
 """
 
 from __future__ import annotations
@@ -15,11 +18,24 @@ from dataclasses import dataclass
 _BITS = {"float": 32, "double": 64, "half": 16, "ptr": 64}
 _SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
+_MAY_TRAP = ("sdiv", "udiv", "srem", "urem")
 _INTEGER_PREDICATES = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge"}
 
 
+def _filled_up(lanes: int) -> int:
+    return lanes if lanes <= 4 else 1 << (lanes - 1).bit_length()
+
+
+def _pieces(lanes: int) -> list[range]:
+    """Runs that need no filling up, the longest first."""
+    pieces, start = [], 0
+    while rest := lanes - start:
+        pieces.append(range(start, start := start + (rest if rest <= 4 else 1 << rest.bit_length() - 1)))
+    return pieces
+
+
 def vector_type(scalar: str, lanes: int) -> str:
-    return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
+    return scalar if lanes == 1 else f"<{_filled_up(lanes)} x {scalar}>"
 
 
 def bits_of(scalar: str) -> int:
@@ -62,7 +78,7 @@ class Register:
     @property
     def suffix(self) -> str:
         """How the name of an overloaded intrinsic spells this type."""
-        return ("" if self.lanes == 1 else f"v{self.lanes}") + _SUFFIXES.get(self.scalar, self.scalar)
+        return ("" if self.lanes == 1 else f"v{_filled_up(self.lanes)}") + _SUFFIXES.get(self.scalar, self.scalar)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -70,11 +86,18 @@ class Register:
     def __bool__(self) -> bool:
         raise TypeError("a register has no value until the code runs: use select or Function.when")
 
+    @property
+    def whole(self) -> Register:
+        """With the lanes that fill it up."""
+        return Register(self.code, self.name, self.scalar, _filled_up(self.lanes))
+
     def like(self, value: float) -> Register:
         return self.code.constant(self.scalar, value, self.lanes)
 
     def binary(self, opcode: str, other: Operand) -> Register:
         left, right = self.code.unify(self, other)
+        if opcode in _MAY_TRAP and right.lanes < right.whole.lanes:
+            right = right.shuffle([lane % right.lanes for lane in range(right.whole.lanes)])
         return self.code.value(f"{opcode} {left}, {right.name}", left.scalar, left.lanes)
 
     def compare(self, predicate: str, other: Operand) -> Register:
@@ -101,7 +124,17 @@ class Register:
         lanes = self.lanes * self.bits // bits_of(scalar)
         if scalar == self.scalar:
             return self
-        return self.code.value(f"bitcast {self} to {vector_type(scalar, lanes)}", scalar, lanes)
+        if lanes == self.lanes or (self.lanes, lanes) == (self.whole.lanes, _filled_up(lanes)):
+            return self.code.value(f"bitcast {self} to {vector_type(scalar, lanes)}", scalar, lanes)
+        source = str(self)
+        if self.lanes > 1:  # no poison may reach the result, so this goes through the exact lengths
+            text = _shuffle_text(source, f"{self.type} poison", range(self.lanes), self.lanes)
+            source = f"<{self.lanes} x {self.scalar}> {self.code.value(text, self.scalar).name}"
+        type = f"<{lanes} x {scalar}>" if lanes > 1 else scalar
+        exact = self.code.value(f"bitcast {source} to {type}", scalar, lanes)
+        if lanes == 1:
+            return exact
+        return self.code.value(_shuffle_text(f"{type} {exact.name}", f"{type} poison", range(lanes)), scalar, lanes)
 
     def intrinsic(self, name: str, *others: Operand) -> Register:
         """Call `llvm.NAME` on operands of one type, for a result of that type."""
@@ -117,7 +150,7 @@ class Register:
         if self.name[0] not in "%@":
             return Register(self.code, f"splat ({self})", self.scalar, lanes)
         first = self.code.value(f"insertelement {type} poison, {self}, i64 0", self.scalar, lanes)
-        text = f"shufflevector {first}, {type} poison, <{lanes} x i32> zeroinitializer"
+        text = f"shufflevector {first}, {type} poison, {vector_type('i32', lanes)} zeroinitializer"
         return self.code.value(text, self.scalar, lanes)
 
     def lane(self, index: int | Register) -> Register:
@@ -133,21 +166,23 @@ class Register:
     def shuffle(self, picks: Sequence[int], other: Register | None = None) -> Register:
         """Choose lanes from this register followed by `other`, which may have another width."""
         if max(picks) < self.lanes:
-            if list(picks) == list(range(self.lanes)):
-                return self
+            if _filled_up(len(picks)) == _filled_up(self.lanes) and list(picks) == list(range(len(picks))):
+                return Register(self.code, self.name, self.scalar, len(picks))
             if len(picks) == 1 or self.lanes == 1:
                 return self.lane(picks[0]).splat(len(picks))
             return self._shuffled(picks, f"{self.type} poison")
         assert other is not None
         if len(picks) == 1:
             return other.lane(picks[0] - self.lanes)
-        width = max(self.lanes, other.lanes, 2)
-        left, right = (part.shuffle([min(i, part.lanes - 1) for i in range(width)]) for part in (self, other))
+        width = _filled_up(max(self.lanes, other.lanes, 2))
+        left, right = (
+            part if part.whole.lanes == width else part.shuffle([min(i, part.lanes - 1) for i in range(width)])
+            for part in (self, other)
+        )
         return left._shuffled([pick if pick < self.lanes else pick - self.lanes + width for pick in picks], str(right))
 
     def _shuffled(self, picks: Sequence[int], second: str) -> Register:
-        mask = self.code.constants("i32", picks)
-        return self.code.value(f"shufflevector {self}, {second}, {mask}", self.scalar, len(picks))
+        return self.code.value(_shuffle_text(str(self), second, picks), self.scalar, len(picks))
 
     def offset(self, count: int | Register, scalar: str = "i8") -> Register:
         """This pointer advanced by `count` elements. A vector of counts gives a vector of pointers."""
@@ -157,10 +192,13 @@ class Register:
         return self.code.value(f"getelementptr {scalar}, {self}, {index}", "ptr", max(self.lanes, index.lanes))
 
     def load(self, scalar: str, lanes: int = 1, align: int = 1) -> Register:
+        if lanes < _filled_up(lanes):
+            return concatenate([self.offset(piece.start, scalar).load(scalar, len(piece)) for piece in _pieces(lanes)])
         return self.code.value(f"load {vector_type(scalar, lanes)}, {self}, align {align}", scalar, lanes)
 
     def store(self, value: Register, align: int = 1) -> None:
-        self.code.emit(f"store {value}, {self}, align {align}")
+        for piece in _pieces(value.lanes):
+            self.code.emit(f"store {value.shuffle(piece)}, {self.offset(piece.start, value.scalar)}, align {align}")
 
     def lshr(self, other: Operand) -> Register:
         return self.binary("lshr", other)
@@ -226,6 +264,12 @@ class Register:
 Operand = Register | float
 
 
+def _shuffle_text(first: str, second: str, picks: Sequence[int], length: int | None = None) -> str:
+    length = length or _filled_up(len(picks))
+    mask = ", i32 ".join([*map(str, picks), *["poison"] * (length - len(picks))])
+    return f"shufflevector {first}, {second}, <{length} x i32> <i32 {mask}>"
+
+
 def concatenate(parts: Sequence[Register]) -> Register:
     """The lanes of all the parts, in order."""
     if len(parts) == 1:
@@ -243,11 +287,11 @@ class Variable:
         self.slot = code.stack_slot(vector_type(scalar, lanes))
 
     def get(self) -> Register:
-        return self.slot.load(self.scalar, self.lanes)
+        return self.slot.load(self.scalar, _filled_up(self.lanes)).shuffle(range(self.lanes))
 
     def set(self, value: Operand) -> None:
         register = value if isinstance(value, Register) else self.slot.code.constant(self.scalar, value)
-        self.slot.store(register.splat(self.lanes))
+        self.slot.store(register.splat(self.lanes).whole)
 
 
 class Function:
@@ -289,6 +333,7 @@ class Function:
         if len(values) == 1:
             return self.constant(scalar, values[0])
         listed = ", ".join(f"{scalar} {literal(scalar, value)}" for value in values)
+        listed += f", {scalar} poison" * (_filled_up(len(values)) - len(values))
         return Register(self, f"<{listed}>", scalar, len(values))
 
     def undefined(self, scalar: str, lanes: int = 1) -> Register:
