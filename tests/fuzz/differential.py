@@ -5,8 +5,10 @@
 Where the two differ, the reference interpreter, which follows the StableHLO specification, decides.
 """
 
+import multiprocessing
 import sys
 import traceback
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import jax
 import numpy as np
@@ -30,33 +32,50 @@ def agree(got, want):
     return np.allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1), equal_nan=True)
 
 
-def verdict(seed, cpu=None):
-    """ "agree", "XLA is wrong" or "befit is wrong"."""
+def verdict(seed, cpu=None, runs_xla=True):
     with jax.enable_x64():
         function, arguments = program(seed)
         jitted = jax.jit(function)
         exported = bytes(jax.export.export(jitted)(*arguments).serialize())
-        expected = [np.asarray(result) for result in jitted(*arguments)]
+        expected = [np.asarray(result) for result in jitted(*arguments)] if runs_xla else None
+    jax.clear_caches()
     results = befit.compile(exported, cpu=cpu)(*arguments)
-    if all(map(agree, results, expected)):
+    if runs_xla and all(map(agree, results, expected)):
         return "agree"
     module = import_model(exported)
     main = next(op for op in func.functions(module) if "tf_saved_model.exported_names" in op.attributes)
-    specified = reference.run(module, func.name_of(main), arguments)
-    return "XLA is wrong" if all(map(agree, results, specified)) else "befit is wrong"
+    if not all(map(agree, results, reference.run(module, func.name_of(main), arguments))):
+        return "befit is wrong"
+    return "XLA is wrong" if runs_xla else "XLA crashed"
+
+
+def verdicts(seeds, cpu):
+    """In another process, since XLA aborts on some programs. Such a program is judged again without XLA."""
+    pool = new_pool()
+    for seed in seeds:
+        for runs_xla in (True, False):
+            try:
+                outcome = pool.submit(verdict, seed, cpu, runs_xla).result()
+                break
+            except BrokenProcessPool:
+                outcome, pool = "befit crashed", new_pool()
+            except Exception:
+                outcome = traceback.format_exc(limit=-3)
+                break
+        yield seed, outcome
+    pool.shutdown()
+
+
+def new_pool():
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def main(first, count, cpu=None):
     faults = 0
-    for seed in range(int(first), int(first) + int(count)):
-        try:
-            outcome = verdict(seed, cpu)
-        except Exception:
-            outcome = traceback.format_exc(limit=-3)
+    for seed, outcome in verdicts(range(int(first), int(first) + int(count)), cpu):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)
-        faults += outcome not in ("agree", "XLA is wrong")
-        jax.clear_caches()
+        faults += outcome not in ("agree", "XLA is wrong", "XLA crashed")
     print(f"{count} programs, {faults} faults")
     return bool(faults)
 
