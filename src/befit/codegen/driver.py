@@ -178,8 +178,7 @@ class _Driver:
     def _fill(self, target: Register, length: int, pattern: bytes) -> None:
         code = self.code
         if len(set(pattern)) == 1:
-            arguments = [target, code.constant("i8", pattern[0]), code.index(length), code.constant("i1", 0)]
-            code.call("llvm.memset.p0.i64", arguments, "void")
+            target.fill(pattern[0], length)
             return
         line = list(pattern * (ALIGNMENT // len(pattern)))
         rest = length % len(line)

@@ -200,6 +200,11 @@ class Register:
         for piece in _pieces(value.lanes):
             self.code.emit(f"store {value.shuffle(piece)}, {self.offset(piece.start, value.scalar)}, align {align}")
 
+    def fill(self, byte: int, length: int) -> None:
+        code = self.code
+        arguments = [self, code.constant("i8", byte), code.index(length), code.constant("i1", 0)]
+        code.call("llvm.memset.p0.i64", arguments, "void")
+
     def lshr(self, other: Operand) -> Register:
         return self.binary("lshr", other)
 

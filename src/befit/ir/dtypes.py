@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -13,49 +12,65 @@ from befit.ir.types import ComplexType, FloatType, IndexType, IntegerType, Tenso
 
 Array = npt.NDArray[Any]
 
-_FLOATS: dict[str, Any] = {
-    "f4E2M1FN": ml_dtypes.float4_e2m1fn,
-    "f6E2M3FN": ml_dtypes.float6_e2m3fn,
-    "f6E3M2FN": ml_dtypes.float6_e3m2fn,
-    "f8E3M4": ml_dtypes.float8_e3m4,
-    "f8E4M3": ml_dtypes.float8_e4m3,
-    "f8E4M3B11FNUZ": ml_dtypes.float8_e4m3b11fnuz,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-    "f8E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
-    "f8E8M0FNU": ml_dtypes.float8_e8m0fnu,
-    "bf16": ml_dtypes.bfloat16,
-    "f16": np.float16,
-    "f32": np.float32,
-    "f64": np.float64,
+_FLOATS = {
+    "f4E2M1FN": "float4_e2m1fn",
+    "f6E2M3FN": "float6_e2m3fn",
+    "f6E3M2FN": "float6_e3m2fn",
+    "f8E3M4": "float8_e3m4",
+    "f8E4M3": "float8_e4m3",
+    "f8E4M3B11FNUZ": "float8_e4m3b11fnuz",
+    "f8E4M3FN": "float8_e4m3fn",
+    "f8E4M3FNUZ": "float8_e4m3fnuz",
+    "f8E5M2": "float8_e5m2",
+    "f8E5M2FNUZ": "float8_e5m2fnuz",
+    "f8E8M0FNU": "float8_e8m0fnu",
+    "bf16": "bfloat16",
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
 }
-_DTYPES: dict[Type, np.dtype[Any]] = {
-    IntegerType(1): np.dtype(np.bool_),
-    **{IntegerType(width): np.dtype(f"int{width}") for width in (2, 4, 8, 16, 32, 64)},
-    **{IntegerType(width, "u"): np.dtype(f"uint{width}") for width in (2, 4, 8, 16, 32, 64)},
-    **{FloatType(name): np.dtype(scalar) for name, scalar in _FLOATS.items()},
-    ComplexType(FloatType("f32")): np.dtype(np.complex64),
-    ComplexType(FloatType("f64")): np.dtype(np.complex128),
+_NAMES: dict[Type, str] = {
+    IntegerType(1): "bool",
+    **{IntegerType(width): f"int{width}" for width in (2, 4, 8, 16, 32, 64)},
+    **{IntegerType(width, "u"): f"uint{width}" for width in (2, 4, 8, 16, 32, 64)},
+    **{FloatType(name): dtype for name, dtype in _FLOATS.items()},
+    ComplexType(FloatType("f32")): "complex64",
+    ComplexType(FloatType("f64")): "complex128",
 }
-_ELEMENTS = {dtype: element for element, dtype in _DTYPES.items()}
+_ELEMENTS = {name: element for element, name in _NAMES.items()}
 
 
+@functools.cache
 def dtype_of(element: Type) -> np.dtype[Any]:
     """Signless integers count as signed, as in StableHLO."""
     if isinstance(element, IndexType):
         return np.dtype(np.int64)
     if isinstance(element, IntegerType) and (element.sign == "s" or element.width == 1):
         element = IntegerType(element.width)
-    if element not in _DTYPES:
+    if element not in _NAMES:
         raise Error(f"elements of type {element} are not supported")
-    return _DTYPES[element]
+    if _NAMES[element] not in np.sctypeDict:
+        import ml_dtypes  # noqa: F401  # teaches NumPy the narrow types, which can take seconds
+    return np.dtype(_NAMES[element])
 
 
 def element_of(dtype: npt.DTypeLike) -> Type:
-    if np.dtype(dtype) not in _ELEMENTS:
-        raise Error(f"arrays of dtype {np.dtype(dtype)} are not supported")
-    return _ELEMENTS[np.dtype(dtype)]
+    return _element_of(np.dtype(dtype))
+
+
+@functools.cache
+def _element_of(dtype: np.dtype[Any]) -> Type:
+    if dtype.name not in _ELEMENTS or not dtype.isnative:
+        raise Error(f"arrays of dtype {dtype} are not supported")
+    return _ELEMENTS[dtype.name]
+
+
+def float_info(dtype: np.dtype[Any]) -> np.finfo[Any]:
+    if dtype.type in (np.float16, np.float32, np.float64, np.complex64, np.complex128):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def type_of(array: Array) -> TensorType:

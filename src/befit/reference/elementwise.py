@@ -3,12 +3,11 @@
 import operator
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.ir import Operation
-from befit.ir.dtypes import Array
+from befit.ir.dtypes import Array, float_info
 from befit.reference.numbers import bits_of, complex_of, convert, from_bits, kind, total_order, widen, width
 from befit.reference.rules import Rule, in_dialect, result_dtype
 
@@ -130,7 +129,7 @@ def _compare(op: Operation, x: Array, y: Array) -> Array:
 
 
 def _reduce_precision(op: Operation, x: Array) -> Array:
-    own, wide = ml_dtypes.finfo(x.dtype), widen(x)  # type: ignore[no-untyped-call]
+    own, wide = float_info(x.dtype), widen(x)
     exponent_bits, mantissa_bits = op.integer("exponent_bits"), op.integer("mantissa_bits")
     if (dropped := own.nmant - mantissa_bits) > 0:
         bits = bits_of(x)

@@ -3,7 +3,6 @@
 import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from befit.dialects.quant.types import UniformQuantizedType
@@ -91,7 +90,7 @@ def from_bits(bits: Array, dtype: DType) -> Array:
 
 def total_order(x: Array) -> Array:
     """Integers that sort as IEEE 754's total order sorts floats: -NaN, -inf, ..., -0, +0, ..., inf, NaN."""
-    if x.dtype == ml_dtypes.float8_e8m0fnu:  # it has no sign
+    if x.dtype.name == "float8_e8m0fnu":  # it has no sign
         return bits_of(x)
     bits, sign = bits_of(x), np.uint64(1 << (width(x.dtype) - 1))
     magnitude = (bits & ~sign).astype(np.int64)

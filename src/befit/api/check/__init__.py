@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from befit import reference
@@ -19,7 +18,7 @@ from befit.dialects import flow, func
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
 from befit.ir import DenseElementsAttr, Module, Operation, SymbolRefAttr
-from befit.ir.dtypes import Array
+from befit.ir.dtypes import Array, float_info
 from befit.ir.symbols import Symbols
 from befit.reference.numbers import kind, widen
 from befit.runtime.signature import Signature
@@ -45,7 +44,7 @@ def difference(actual: Array, expected: Array, tolerance: float | None) -> Diffe
     x, y = widen(actual), widen(expected)
     is_float = kind(actual.dtype) in ("float", "complex")
     if tolerance is None:
-        tolerance = float(ml_dtypes.finfo(actual.dtype).eps) ** 0.5 if is_float else 0  # type: ignore[no-untyped-call]
+        tolerance = float(float_info(actual.dtype).eps) ** 0.5 if is_float else 0
     with np.errstate(all="ignore"):
         errors = np.abs(x - y) / np.abs(y[np.isfinite(y)]).max(initial=0) if is_float else np.inf
         errors = np.where((x == y) | ((x != x) & (y != y)), 0, np.where(np.isnan(errors), np.inf, errors))

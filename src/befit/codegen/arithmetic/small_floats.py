@@ -4,7 +4,6 @@ import functools
 import math
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from befit.codegen.arithmetic.elements import register_scalar
@@ -12,7 +11,7 @@ from befit.codegen.arithmetic.floats import as_integer, bit_pattern, exponent_bi
 from befit.codegen.llvm import Register
 from befit.codegen.target import Target
 from befit.ir import BF16, F16, Type
-from befit.ir.dtypes import dtype_of
+from befit.ir.dtypes import dtype_of, float_info
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Layout:
 @functools.cache
 def layout_of(element: Type) -> Layout:
     dtype = dtype_of(element)
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = float_info(dtype)
     specials = np.array([float(info.max), math.inf, math.nan]).astype(dtype)
     largest, overflow, nan = specials.view(f"u{dtype.itemsize}").tolist()
     return Layout(info.nmant, info.nexp, info.minexp, largest, overflow, nan, math.isinf(float(specials[1])))

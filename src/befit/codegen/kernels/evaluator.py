@@ -7,14 +7,22 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from befit.codegen.arithmetic import constant, convert, emit_elementwise, from_memory, memory_scalar, to_memory
+from befit.codegen.arithmetic import (
+    clamped_index,
+    constant,
+    convert,
+    emit_elementwise,
+    from_memory,
+    memory_scalar,
+    to_memory,
+)
 from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.indices import ZERO, Index, Irregular, Position
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.reductions import Reduction
 from befit.codegen.kernels.walker import Branch, Walker
 from befit.codegen.llvm import Register
-from befit.ir import I32, I64, UI64, DenseElementsAttr, IntegerType, Operation, Value
+from befit.ir import I32, I64, DenseElementsAttr, Operation, Value
 
 
 class Evaluator(Walker[Register]):
@@ -97,10 +105,7 @@ class Evaluator(Walker[Register]):
             raise Irregular
         if (op := indices.producer) and op.name == "stablehlo.constant":
             return ZERO + min(max(int(op.get("value", DenseElementsAttr).array.flat[0]), 0), count - 1)
-        element = indices.element
-        is_unsigned = isinstance(element, IntegerType) and element.sign == "u"
-        start = convert(self.value(indices, position), element, UI64 if is_unsigned else I64, self.target)
-        return Index.symbol(count, (start if is_unsigned else start.intrinsic("smax", 0)).intrinsic("umin", count - 1))
+        return Index.symbol(count, clamped_index(self.value(indices, position), indices.element, count - 1))
 
     def choose(
         self, position: Position, index: Index, threshold: int, below: Branch[Register], above: Branch[Register]

@@ -22,4 +22,4 @@ def support_text(architecture: str) -> str:
 
 @functools.cache
 def support_object(architecture: str) -> bytes:
-    return compile_object(support_text(architecture), Target.baseline(architecture))
+    return compile_object(support_text(architecture), Target.baseline(architecture), as_written=True)

@@ -4,6 +4,7 @@ from befit.compiler.tensor import (
     algebra,
     control,
     convolutions,
+    indexing,
     layouts,
     movement,
     products,
@@ -20,6 +21,7 @@ from befit.compiler.tensor.shapes import specialize
 from befit.compiler.tensor.verifier import verify_dispatches
 from befit.compiler.tensor.weights import Origins, pack_right_operands
 from befit.dialects import flow, func
+from befit.dialects.iree_input import ABI
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import UNIT, Module, Operation
 from befit.ir.rewriting import Rules
@@ -38,10 +40,11 @@ def lower_to_dispatches(module: Module, exact: bool = False) -> None:
     inline_calls(module)
 
     origins = Origins(module)
-    simplifying = folding_rules(origins) | algebra.RULES | movement.RULES | shuffles.RULES | control.RULES
+    moving = movement.RULES | indexing.RULES | shuffles.RULES
+    simplifying = folding_rules(origins) | algebra.RULES | moving | control.RULES
     direct = convolutions.RULES | products.RULES | reductions.RULES
     lowering = direct if exact else winograd.RULES | direct
-    functions = [function for function in func.functions(module) if "iree.abi" not in function.attributes]
+    functions = [function for function in func.functions(module) if ABI not in function.attributes]
     kernels = Kernels(module)
     for function in functions:
         _rewrite(function, simplifying)

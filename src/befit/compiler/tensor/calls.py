@@ -4,6 +4,7 @@ from collections import Counter
 
 from befit.compiler.tensor.matching import constant_of
 from befit.dialects import flow, func
+from befit.dialects.iree_input import ABI
 from befit.ir import Module, Operation
 from befit.ir.symbols import Symbols
 from befit.passes.inline import inline
@@ -14,7 +15,7 @@ _LARGE_FUNCTION, _REPEATED_OPS = 64, 1024
 
 def entries_of(module: Module) -> list[Operation]:
     """The functions that the ABI wrappers call."""
-    wrappers, symbols = [op for op in func.functions(module) if "iree.abi" in op.attributes], Symbols(module)
+    wrappers, symbols = [op for op in func.functions(module) if ABI in op.attributes], Symbols(module)
     return list(
         dict.fromkeys(symbols.callee(op) for wrapper in wrappers for op in wrapper.body if op.name == "func.call")
     )
@@ -31,7 +32,7 @@ def inline_calls(module: Module) -> None:
     in_bodies = {op for holder in module.walk() if _has_scalar_body(holder) for op in holder.walk()}
 
     def should_inline(call: Operation, callee: Operation) -> bool:
-        if call.parent_op and "iree.abi" in call.parent_op.attributes:
+        if call.parent_op and ABI in call.parent_op.attributes:
             return False
         is_repeated = sizes[callee] >= _LARGE_FUNCTION and sizes[callee] * (counts[callee] - 1) >= _REPEATED_OPS
         passes_weights = any(constant_of(x) and not flow.in_registers(x.type) for x in call.operands)

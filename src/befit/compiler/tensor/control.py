@@ -2,6 +2,7 @@
 
 from befit.compiler.tensor.matching import splat_of
 from befit.dialects.flow import in_registers
+from befit.dialects.stablehlo.branches import taken_branch
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Block, Operation, Value
 from befit.ir.rewriting import Rules
@@ -16,8 +17,7 @@ def take_known_branch(hlo: Hlo, op: Operation) -> list[Value] | None:
     index = splat_of(op.operands[0])
     if index is None and len(op.regions) > 1:
         return None
-    taken = int(index) if index is not None and 0 <= int(index) < len(op.regions) else -1
-    return hlo.inline(op.regions[taken].blocks[0], [])
+    return hlo.inline(taken_branch(op, int(index or 0)), [])
 
 
 @RULES.on("stablehlo.case")
@@ -62,7 +62,7 @@ def _state_behind(body: Block, needed: set[int]) -> set[int]:
             pending.append(yielded[value.index])
         elif (op := value.producer) and op.parent is body and op not in seen:
             seen.add(op)
-            pending += inputs_of(op)
+            pending += op.inputs()
     return needed
 
 
@@ -73,10 +73,6 @@ def _rebuilt(hlo: Hlo, op: Operation, operands: list[Value], kept: list[int], ot
     return [results.get(at, other) for at, other in enumerate(others)]
 
 
-def inputs_of(op: Operation) -> list[Value]:
-    return [*op.operands, *op.captures()] if op.regions else list(op.operands)
-
-
 def hoist_invariants(function: Operation) -> None:
     """Move out of each loop what is the same in every iteration. No op here can fail, so that is always safe."""
     for loop in reversed([op for op in function.walk() if op.name == "stablehlo.while"]):
@@ -84,7 +80,7 @@ def hoist_invariants(function: Operation) -> None:
         for block in (region.blocks[0] for region in loop.regions):
             for op in block:
                 may_not_end = op.name in ("stablehlo.while", "stablehlo.case", "func.call")
-                if op is not block.last and not may_not_end and all(x.block is not block for x in inputs_of(op)):
+                if op is not block.last and not may_not_end and all(x.block is not block for x in op.inputs()):
                     loop.parent.insert(op.detach(), loop)
 
 

@@ -3,8 +3,6 @@
 import functools
 import math
 
-import numpy as np
-
 from befit import reference
 from befit.compiler.tensor.matching import constant_of
 from befit.compiler.tensor.weights import Origins
@@ -38,8 +36,7 @@ def folding_rules(origins: Origins) -> Rules[Hlo]:
             return _fold_splats(hlo, op, constants)
         if not _is_worth_folding(op, sum(len(constant.data) for constant in constants)):
             return None
-        with np.errstate(all="ignore"):
-            result = hlo.constant(reference.evaluate(op, [constant.array for constant in constants])[0])
+        result = hlo.constant(reference.evaluate(op, [constant.array for constant in constants])[0])
         if op.name == "stablehlo.transpose":
             release_pages(constants[0].data)
         origins.note(op, result)
@@ -76,8 +73,7 @@ def _scalar_result(
 ) -> bytes:
     """Cached, since inlined library code asks the same few questions thousands of times."""
     op = Operation(name, Block(each.type for each in operands).arguments, [TensorType((), element)], dict(attributes))
-    with np.errstate(all="ignore"):
-        return reference.evaluate(op, [each.array for each in operands])[0].tobytes()
+    return reference.evaluate(op, [each.array for each in operands])[0].tobytes()
 
 
 def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:

@@ -59,20 +59,9 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     if all(in_registers(value.type) for value in (*op.operands, op.result)):
         return None
     numbers = op.get("dot_dimension_numbers", DotDimensions)
-    sides = [
-        (op.operands[0], numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions),
-        (op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
-    ]
     labels = [
-        [
-            ("batch", batch.index(dim))
-            if dim in batch
-            else ("sum", summed.index(dim))
-            if dim in summed
-            else (side, dim)
-            for dim in range(len(value.shape))
-        ]
-        for side, (value, batch, summed) in zip(("left", "right"), sides)
+        _labels("left", op.operands[0], numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions),
+        _labels("right", op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
     ]
     size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
     free = [[label for label in names if label[0] in ("left", "right")] for names in labels]
@@ -97,6 +86,11 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
 
 
 Label = tuple[str, int]
+
+
+def _labels(side: str, operand: Value, batch: Sequence[int], summed: Sequence[int]) -> list[Label]:
+    shared = {dim: (role, at) for role, dims in (("batch", batch), ("sum", summed)) for at, dim in enumerate(dims)}
+    return [shared.get(dim, (side, dim)) for dim in range(len(operand.shape))]
 
 
 def _choose_columns(

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
+from befit.codegen.kernels.cost import lanes_for
 from befit.codegen.kernels.frame import Frame, share
 from befit.codegen.llvm import Function, Register
 from befit.ir import Operation, Type
@@ -38,9 +39,7 @@ class Buffer:
         self.at(offset).pointer.store(to_memory(value, self.element))
 
     def clear(self, count: int) -> None:
-        code = self.pointer.code
-        size = code.index(count * element_bytes(self.element))
-        code.call("llvm.memset.p0.i64", [self.pointer, code.constant("i8", 0), size, code.constant("i1", 0)], "void")
+        self.pointer.fill(0, count * element_bytes(self.element))
 
 
 class Job:
@@ -106,7 +105,7 @@ class Worker:
         return Buffer(self.workspace(self._task * size + self._job.reserve(size * self._tasks)), element)
 
     def lanes(self, *elements: Type) -> int:
-        return self.target.vector_bytes // max(4, *map(element_bytes, elements))
+        return min(lanes_for(element, self.target) for element in elements)
 
 
 # A `for` over one of the next generators writes a loop. Its body is run once, or once for each copy that is written.

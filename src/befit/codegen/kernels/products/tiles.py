@@ -37,8 +37,7 @@ class PartialSums:
         code, self._tile_bytes = task.code, tile_bytes
         self._start = task.scratch("sums", tiles * tile_bytes)
         self._next = code.variable(self._start)
-        size = code.index(tiles * tile_bytes)
-        code.call("llvm.memset.p0.i64", [self._start, code.constant("i8", 0), size, code.constant("i1", 0)], "void")
+        self._start.fill(0, tiles * tile_bytes)
 
     def rewind(self) -> None:
         self._next.set(self._start)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from befit.codegen.kernels.cost import cycles, product_depth
 from befit.codegen.kernels.frame import task_count
 from befit.codegen.kernels.nests import fits_tiles
-from befit.compiler.tensor.control import inputs_of
 from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.ir import Block, Operation, Value
@@ -60,7 +59,7 @@ def group_stages(block: Block, partition: Partition) -> list[Group]:
             home.update(dict.fromkeys(group.roots, group))
             inputs = [value for value in stage.reads if home.get(value) is not group]
         else:
-            inputs = [] if op in partition.fused else inputs_of(op)
+            inputs = [] if op in partition.fused else list(op.inputs())
         for value in inputs:
             if value in home:
                 home[value].is_read = True

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from befit.codegen.kernels.library import library_ties, library_workspace
-from befit.compiler.tensor.control import inputs_of
 from befit.compiler.tensor.fusion.groups import Group
 from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
@@ -88,7 +87,7 @@ class Kernels:
 
     def dispatch_alone(self, op: Operation) -> None:
         """A library op is a kernel by itself."""
-        if inputs_of(op) != list(op.operands):
+        if op.captures():
             raise op.error("has a region that uses a value from outside, which is not supported")
         kernel = func.create("", [operand.type for operand in op.operands], private=True, location=op.location)
         copy = kernel.body.append(op.clone())

@@ -12,7 +12,6 @@ from collections import defaultdict
 
 from befit.codegen.kernels.cost import vector_cycles
 from befit.codegen.kernels.library import is_library_op
-from befit.compiler.tensor.control import inputs_of
 from befit.compiler.tensor.fusion.reads import Read, Stage, keeps_positions
 from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
 from befit.compiler.tensor.matching import is_contiguous, is_spread, splat_of
@@ -88,7 +87,7 @@ class Partition:
         if not is_end and not is_stored and not reads:
             self.fused.add(op)  # dead, and so erased with the fused ops
         elif is_end or op.name in CONTROL_FLOW:
-            self._stored.update(inputs_of(op))
+            self._stored.update(op.inputs())
         elif is_library_op(op):
             self.library.append(op)
             self._stored.update(op.operands)
@@ -99,7 +98,10 @@ class Partition:
             self._stored.update(op.operands)
         elif is_spread(op.results[0]):
             self._fuse(op, reads)
-            self._keep(op) if is_stored else self.fused.add(op)
+            if is_stored:
+                self._keep(op)
+            else:
+                self.fused.add(op)
         elif not is_stored and self._can_fuse(op, reads):
             self._fuse(op, reads)
             self.fused.add(op)
