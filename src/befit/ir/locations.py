@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from befit.errors import Error
 from befit.ir.interning import Attribute
@@ -10,7 +10,11 @@ from befit.ir.interning import Attribute
 
 class Location(Attribute):
     def source(self) -> FileLocation | None:
-        """The innermost position in a file: for a stack of calls, the line that made the operation."""
+        """Of a stack of calls, the innermost line that is in no installed library, or else the innermost of all."""
+        own = (position for position in self._positions() if "-packages/" not in position.file)
+        return next(own, None) or next(self._positions(), None)
+
+    def _positions(self) -> Iterator[FileLocation]:
         pending, seen = [self], set()
         while pending:
             location = pending.pop()
@@ -19,14 +23,13 @@ class Location(Attribute):
             seen.add(location)
             match location:
                 case FileLocation():
-                    return location
+                    yield location
                 case NameLocation(_, child):
                     pending.append(child)
                 case CallSiteLocation(callee, caller):
                     pending += (caller, callee)
                 case FusedLocation(parts):
                     pending += reversed(parts)
-        return None
 
     def __str__(self) -> str:
         """The place as a message gives it, or "" if it is unknown."""

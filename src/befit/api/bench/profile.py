@@ -15,7 +15,7 @@ from befit.compiler.builds import rebuild
 from befit.dialects import func
 from befit.formats.model.layout import Build, Scope
 from befit.formats.model.reader import ModelFile
-from befit.ir import CallSiteLocation, Location, NameLocation, Operation
+from befit.ir import Operation
 from befit.runtime.function import Function
 from befit.runtime.model import Model
 
@@ -97,19 +97,5 @@ class Profile:
 def _dispatch(site: tuple[Operation, Operation], runs: int, seconds: float) -> Dispatch:
     op, kernel = site
     work, rate = work_of(kernel), runs / max(seconds, 1e-9) / 1e9
-    name, source = func.name_of(kernel), _users_line(op.location)
+    name, source = func.name_of(kernel), str(op.location)
     return Dispatch(name, source, work.ops, work.results, runs, seconds, work.flops * rate, work.bytes_moved * rate)
-
-
-def _users_line(location: Location) -> str:
-    """The innermost frame that is in no installed library, or else the innermost of all."""
-    pending = [location]
-    while pending:
-        match frame := pending.pop():
-            case CallSiteLocation(callee, caller):
-                pending += (caller, callee)
-            case NameLocation(_, child):
-                pending.append(child)
-            case _ if (source := frame.source()) and "-packages/" not in source.file:
-                return str(source)
-    return str(location)
