@@ -93,7 +93,7 @@ def call(op: Operation, *operands: Array) -> list[Array]:
     try:
         import scipy.linalg.lapack
     except ImportError:
-        raise op.error("needs SciPy: install befit[linalg]") from None
+        raise op.error("needs SciPy: pip install scipy") from None
     name = op.string("call_target_name").split("_")[1]
     settings = op.attributes.get("mhlo.backend_config", op.attributes.get("backend_config"))
     entries = settings.entries if isinstance(settings, DictionaryAttr) else ()

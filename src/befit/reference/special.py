@@ -25,7 +25,7 @@ def _from_scipy(name: str) -> Function:
         try:
             import scipy.special
         except ImportError:
-            raise Error(f"the reference interpreter needs SciPy for {name}: install befit[linalg]") from None
+            raise Error(f"the reference interpreter needs SciPy for {name}: pip install scipy") from None
         return np.asarray(getattr(scipy.special, name)(*operands))
 
     return call

@@ -1,9 +1,13 @@
+import ctypes
 import itertools
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import befit
 from befit import Error
 from befit.codegen.target import Target
 from befit.dialects.stablehlo.attributes import EnumAttr
@@ -179,7 +183,39 @@ def test_only_a_large_solve_needs_scipy(n, needs_scipy):
     assert Library([object_of(kernel, Target.host())]).defines(lapack.MARKER) == needs_scipy
 
 
-def test_without_scipy_the_error_names_the_extra(monkeypatch):
+def test_without_scipy_the_error_says_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy.linalg", None)
-    with pytest.raises(Error, match=r"befit\[linalg\]"):
+    with pytest.raises(Error, match="pip install scipy"):
         lapack._pointers.__wrapped__()
+
+
+def test_overlapping_calls_keep_the_library_on_one_thread_until_the_last_ends(monkeypatch):
+    program = befit.compile(b"""func.func @main(%a: tensor<100x100xf64>) -> tensor<100x100xf64> {
+      %r:3 = stablehlo.custom_call @lapack_dgetrf_ffi(%a)
+        : (tensor<100x100xf64>) -> (tensor<100x100xf64>, tensor<100xi32>, tensor<i32>)
+      return %r#0 : tensor<100x100xf64> }""")
+    settings, seen, first_inside, second_inside = [4], [], threading.Event(), threading.Event()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
+    def set_threads(count):
+        settings.append(count)
+        return settings[-2]
+
+    @ctypes.CFUNCTYPE(None)
+    def getrf():
+        if not first_inside.is_set():
+            first_inside.set()
+            second_inside.wait(30)
+        else:
+            second_inside.set()
+            first.result(30)
+        seen.append(settings[-1])
+
+    for slot, stand_in in (lapack.SET_THREADS_SLOT, set_threads), (lapack.SLOTS["dgetrf"], getrf):
+        pointer = ctypes.c_void_p.from_address(lapack.table() + 8 * slot)
+        monkeypatch.setattr(pointer, "value", ctypes.cast(stand_in, ctypes.c_void_p).value)
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(program, np.eye(100))
+        assert first_inside.wait(30)
+        program(np.eye(100))
+    assert seen == [1, 1] and settings == [4, 1, 4]

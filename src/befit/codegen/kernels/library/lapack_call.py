@@ -16,6 +16,7 @@ from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.library.job import Buffer, Worker, counting
 from befit.codegen.kernels.library.matrices import Matrix, part_count
 from befit.codegen.llvm import Register
+from befit.codegen.support.tools import atomic_store, compare_and_swap
 from befit.dialects.stablehlo.elements import real_part
 from befit.ir import F32, F64, I32, ComplexType, DictionaryAttr, IntegerAttr, Operation, Type, Value
 from befit.ir.dtypes import element_bytes
@@ -51,17 +52,36 @@ def _slot(frame: Frame, number: int) -> Register:
 
 @contextmanager
 def single_threaded(frame: Frame) -> Iterator[None]:
-    """The library's own threads would fight ours, and make results depend on their number."""
+    """The library's own threads would fight ours, and make results depend on their number.
+
+    Despite its name, `openblas_set_num_threads_local` sets one number for the process. So the first kernel to come
+    sets it, and the last to leave restores it.
+    """
     code = frame.code
     marker = f"@{lapack.MARKER} = weak constant i8 0"
     if marker not in code.unit.globals:
         code.unit.globals.append(marker)
-    set_threads, before = _slot(frame, lapack.SET_THREADS_SLOT), code.variable(code.constant("i32", 1))
-    with code.when(set_threads.compare("ne", 0)):
-        before.set(code.call(set_threads, [before.get()], "i32"))
+    table, set_threads = frame.context_field(Context.LAPACK), _slot(frame, lapack.SET_THREADS_SLOT)
+    lock, users, before = (
+        table.offset(slot, "ptr") for slot in (lapack.LOCK_SLOT, lapack.USERS_SLOT, lapack.THREADS_BEFORE_SLOT)
+    )
+    with code.when(set_threads.compare("ne", 0)), _holding(lock):
+        with code.when(users.load("i64") < 1):
+            before.store(code.call(set_threads, [code.constant("i32", 1)], "i32"))
+        users.store(users.load("i64") + 1)
     yield
-    with code.when(before.get() > 1):
-        code.call(set_threads, [before.get()], "i32")
+    with code.when(set_threads.compare("ne", 0)), _holding(lock):
+        users.store(users.load("i64") - 1)
+        with code.when((users.load("i64") < 1) & (before.load("i32") > 1)):
+            code.call(set_threads, [before.load("i32")], "i32")
+
+
+@contextmanager
+def _holding(lock: Register) -> Iterator[None]:
+    with lock.code.forever() as locked:
+        lock.code.exit_if(compare_and_swap(lock, 0, 1), locked)
+    yield
+    atomic_store(lock, 0)
 
 
 class Call:
