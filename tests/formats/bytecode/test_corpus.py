@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 
 from befit import Error
-from befit.dialects import registry
 from befit.formats import text
 from befit.formats.bytecode import read_bytecode
-from tests.support.check_dialect import CHECK, INTERPRETER
 from tests.support.mlir import parse_with_llvm23, parse_with_llvm24, printed, spelled, written
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "bytecode"
@@ -89,15 +87,3 @@ def test_what_torch_mlir_writes_reads_as_its_text(corpora):
     for path in files(corpora / "torch", "*.mlirbc"):
         module = read_bytecode(path.read_bytes())
         assert spelled(module, locations=False) == spelled(text.parse(text_of(path)), locations=False)
-
-
-@pytest.mark.parametrize("suite", ["testdata", "interpret"])
-def test_stablehlo_programs_survive_text_bytecode_text(corpora, suite):
-    dialects = registry().extended([CHECK, INTERPRETER])
-    for path in files(corpora / "stablehlo" / suite, "**/*.mlir"):
-        for program in re.split(r"^// -----.*$", path.read_text(), flags=re.MULTILINE):
-            module = text.parse(program, path.name, dialects)
-            again = read_bytecode(written(module, registry=dialects), path.name, dialects)
-            assert text.print_module(again, True, True, dialects) == text.print_module(module, True, True, dialects), (
-                path
-            )

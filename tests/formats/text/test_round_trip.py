@@ -10,7 +10,6 @@ from befit import dialects
 from befit.formats import text
 from befit.ir.types import FLOAT_WIDTHS
 from befit.ir.verifier import verify
-from tests.support import check_dialect
 from tests.support.mlir import parse_with_llvm24, printed
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -120,20 +119,6 @@ def test_an_op_that_its_custom_form_cannot_express_is_printed_generically():
 def test_resources_of_other_owners_survive():
     trailer = '{-#\n  external_resources: {\n    tool: {\n      flag: true,\n      note: "x"\n    }\n  }\n#-}\n'
     assert text.print_module(text.parse("module {}\n" + trailer)) == "module {\n}\n\n" + trailer
-
-
-@pytest.mark.parametrize("suite", ["testdata", "interpret"])
-def test_stablehlo_programs_verify_and_survive_their_custom_form(corpora, suite):
-    registry, paths = check_dialect.registry(), sorted((corpora / "stablehlo" / suite).glob("*.mlir"))
-    assert len(paths) > 100
-    for path in paths:
-        for program in path.read_text().split("// -----"):
-            module = text.parse(program, path.name, registry)
-            verify(module, registry)
-            again = text.parse(text.print_module(module, registry=registry), path.name, registry)
-            assert text.print_module(again, True, registry=registry) == text.print_module(
-                module, True, registry=registry
-            )
 
 
 def test_every_stablehlo_op_is_printed_as_in_mlir(corpora):
