@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from befit.api.passes import run_passes as run_passes
     from befit.api.programs import compile as compile  # noqa: A004
     from befit.api.programs import load as load
+    from befit.ir import Module as Module
     from befit.runtime.function import Function as Function
     from befit.runtime.kernels.registry import KernelRegistry as KernelRegistry
     from befit.runtime.model import RecompileWarning as RecompileWarning
@@ -24,6 +25,7 @@ _HOMES: dict[str, str] = {
     "run_passes": "befit.api.passes",
     "KernelRegistry": "befit.runtime.kernels.registry",
     "Function": "befit.runtime.function",
+    "Module": "befit.ir",
     "Program": "befit.runtime.program",
     "RecompileWarning": "befit.runtime.model",
     "compile": "befit.api.programs",
@@ -43,4 +45,4 @@ if not TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    return sorted({*_HOMES, *(name for name in globals() if name.startswith("__"))})

@@ -96,7 +96,7 @@ def plain_file(storage: Storage) -> BefFile:
 
 
 def rebuild(file: ModelFile, scope: Scope) -> Build:
-    """A build for this machine, from the cache or the compiler. Pickles refer to this function by name."""
+    """A build for this machine, from the cache or the compiler."""
     from befit.api.cache import BuildCache
 
     cache = BuildCache(file, scope)

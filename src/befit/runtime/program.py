@@ -32,7 +32,8 @@ class Contents(Protocol):
 class Program:
     """The functions of one file, ready to call from any thread.
 
-    Calling the program calls its only function, else "main", else "serve". `program["name"]` gives any of them.
+    Calling the program calls its only function, else "main", "serve", "__call__" or "serving_default".
+    `program["name"]` gives any of them.
     The functions of a plain BEF program are the executor's, and their signatures are strings.
     """
 

@@ -53,7 +53,7 @@ def kernels_of(is_late=False, **functions):
     kernels = KernelRegistry()
     for name, function in functions.items():
         if is_late:
-            kernels.bind(f"test.{name}", queued(function))
+            kernels._bind(f"test.{name}", queued(function))
         else:
             kernels.add(f"test.{name}", function)
     return kernels

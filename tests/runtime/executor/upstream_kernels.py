@@ -186,7 +186,7 @@ def registry():
     for name, function in plain.items():
         kernels.add(f"tfrt_test.{name}", function)
     for name, binder in bound.items():
-        kernels.bind(f"tfrt_test.{name}", binder)
+        kernels._bind(f"tfrt_test.{name}", binder)
     kernels.add("vt.constant", tracked_constant)
     kernels.add("vt.add", lambda left, right: Tracked(left.value + right.value))
     kernels.add("vt.print", lambda tracked: say(f"print vt_value({tracked.value})"))
@@ -194,7 +194,7 @@ def registry():
     kernels.add("tfrt_tutorial.print_coordinate", lambda point: say(point))
     kernels.add("native_add", lambda left, right: left + right)
     kernels.add("native_error", lambda: fail())
-    kernels.bind("native_async_add", queued(lambda left, right: left + right))
+    kernels._bind("native_async_add", queued(lambda left, right: left + right))
     return kernels
 
 

@@ -34,7 +34,7 @@ class KernelRegistry:
 
     def add(self, name: str, function: Callable[..., Any]) -> None:
         """Make a typed Python function the kernel of this name."""
-        self.bind(name, TypedKernel(name, function).bind)
+        self._bind(name, TypedKernel(name, function).bind)
 
     def kernel(self, name: str) -> Callable[[F], F]:
         """`add` as a decorator."""
@@ -45,7 +45,7 @@ class KernelRegistry:
 
         return register
 
-    def bind(self, name: str, binder: Binder) -> None:
+    def _bind(self, name: str, binder: Binder) -> None:
         """For befit's own kernels: `binder` is called at load for each use, and gives the implementation."""
         if name in self._binders:
             raise Error(f"a kernel named '{name}' is already registered")
