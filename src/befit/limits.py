@@ -1,7 +1,12 @@
 """Every limit on size and nesting. Input past one of them is refused with a `befit.Error`."""
 
-REGION_DEPTH = 100
-"""Regions inside regions."""
+# Any model
+
+RANK = 64
+"""Dimensions of a tensor, as in NumPy."""
+
+LEAVES = 50_000
+"""Arrays that one function takes and gives."""
 
 STRUCTURE_DEPTH = 100
 """Lists, tuples and dictionaries inside one another, in a function's arguments or results."""
@@ -9,26 +14,22 @@ STRUCTURE_DEPTH = 100
 SEQUENCE_GAPS = 10_000
 """Positions of a function's argument or result sequences that no index path fills."""
 
-BEF_ATTRIBUTE_DEPTH = 100
-"""Arrays inside arrays, in an attribute of a BEF kernel."""
+REGION_DEPTH = 100
+"""Regions inside regions."""
 
-BEF_NESTED_ELEMENTS = 10_000_000
-"""Elements of the arrays inside one array attribute of a BEF kernel, counting every repeat."""
+DYNAMIC_CALL_DEPTH = 100
+"""Calls and regions around a call of a function with dynamic shapes."""
 
-BEF_RANK = 64
-"""Dimensions of a tensor that is an attribute of a BEF kernel."""
-
-BEF_LOCATION_PARTS = 100_000
-"""Positions, names and call sites in the location of one BEF kernel, counting every repeat."""
-
-CALL_DEPTH = 4_000_000
-"""Unfinished calls and regions inside one another, while a BEF program runs."""
+INLINED_OPS = 5_000_000
+"""Operations that inlining may add to a module."""
 
 THREADS = 256
 """Threads that work on one call."""
 
-LEAVES = 50_000
-"""Arrays that one function takes and gives."""
+# SavedModels
+
+GRAPH_NODES = 500_000
+"""Nodes of one TensorFlow function, once its calls are inlined and its loops of changing shape unrolled."""
 
 GRAPH_CALL_DEPTH = 50
 """Functions of a SavedModel that call one another, branches and loop bodies included."""
@@ -39,20 +40,10 @@ GRAPH_NODE_OUTPUTS = 1 << 16
 UNROLLED_ITERATIONS = 1024
 """Iterations of a TensorFlow loop that has to be unrolled, because its shapes change."""
 
-BYTECODE_ENTRY_DEPTH = 64
-"""Attributes and types inside one another, in bytecode. Chains of locations may be of any length."""
+GRAPH_IMPLIED_ELEMENTS = 1 << 28
+"""Elements that a constant of a SavedModel leaves out at its end, when it is not one value throughout."""
 
-BYTECODE_EXPANSION = 1 << 24
-"""The items in one attribute or type of bytecode, counting a shared item each time that it appears."""
-
-RESOURCE_ALIGNMENT = 1 << 21
-"""The alignment, in bytes, of a resource that is written as bytecode."""
-
-SHARDING_TEXT = 1 << 20
-"""The characters that spell one sharding annotation."""
-
-AFFINE_VARIABLES = 1024
-"""The dimensions, or the symbols, of an affine map or an integer set in bytecode."""
+# MLIR text
 
 TEXT_DEPTH = 64
 """Types and attributes inside one another, in text. Locations may nest to any depth."""
@@ -69,29 +60,47 @@ NUMBER_DIGITS = 4000
 ELEMENT_BITS = 1024
 """The width of an element in a listed `dense` or `array` literal."""
 
-RANK = 64
-"""Dimensions of a tensor, as in NumPy."""
+# MLIR bytecode and VHLO
+
+BYTECODE_ENTRY_DEPTH = 64
+"""Attributes and types inside one another, in bytecode. Chains of locations may be of any length."""
+
+BYTECODE_EXPANSION = 1 << 24
+"""The items in one attribute or type of bytecode, counting a shared item each time that it appears."""
+
+DIMENSION_LIST = 1024
+"""The integers in an attribute of a VHLO op that lists dimensions, sizes or strides."""
+
+AFFINE_VARIABLES = 1024
+"""The dimensions, or the symbols, of an affine map or an integer set in bytecode."""
+
+SEGMENTS = 1 << 16
+"""Groups of operands in an op of an old file, which may give all their sizes as one number."""
+
+SHARDING_TEXT = 1 << 20
+"""The characters that spell one sharding annotation."""
+
+RESOURCE_ALIGNMENT = 1 << 21
+"""The alignment, in bytes, of a resource that is written as bytecode."""
+
+# BEF programs
+
+CALL_DEPTH = 4_000_000
+"""Unfinished calls and regions inside one another, while a BEF program runs."""
+
+BEF_ATTRIBUTE_DEPTH = 100
+"""Arrays inside arrays, in an attribute of a BEF kernel."""
+
+BEF_NESTED_ELEMENTS = 10_000_000
+"""Elements of the arrays inside one array attribute of a BEF kernel, counting every repeat."""
+
+BEF_LOCATION_PARTS = 100_000
+"""Positions, names and call sites in the location of one BEF kernel, counting every repeat."""
+
+# Caches
 
 SHAPES_IN_MEMORY = 128
 """Specialisations that one program keeps linked. The least recently used goes first; nothing is refused."""
 
 CACHE_BYTES = 1 << 30
 """Compiled code kept on disk. The least recently used goes first; nothing is refused."""
-
-GRAPH_NODES = 500_000
-"""Nodes of one TensorFlow function, once its calls are inlined and its loops of changing shape unrolled."""
-
-DYNAMIC_CALL_DEPTH = 100
-"""Calls and regions around a call of a function with dynamic shapes."""
-
-DIMENSION_LIST = 1024
-"""The integers in an attribute of a VHLO op that lists dimensions, sizes or strides."""
-
-INLINED_OPS = 5_000_000
-"""Operations that inlining may add to a module."""
-
-SEGMENTS = 1 << 16
-"""Groups of operands in an op of an old file, which may give all their sizes as one number."""
-
-GRAPH_IMPLIED_ELEMENTS = 1 << 28
-"""Elements that a constant of a SavedModel leaves out at its end, when it is not one value throughout."""

@@ -62,3 +62,13 @@ def test_symbolic_shapes_and_variables(corpora, name):
 )
 def test_difference(actual, expected, error):
     assert difference(np.array(actual), np.array(expected), None).error == error
+
+
+def test_shapes_choose_the_made_up_inputs(tmp_path, monkeypatch):
+    path = tmp_path / "open.mlir"
+    path.write_text("func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> { return %x : tensor<?xf32> }")
+    shapes = []
+    monkeypatch.setattr("befit.api.check.difference", lambda x, *rest: shapes.append(x.shape) or difference(x, *rest))
+    with pytest.raises(SystemExit, match="0"):
+        main(["check", str(path), "--shapes", "?=13"])
+    assert shapes == [(13,)]

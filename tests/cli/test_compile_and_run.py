@@ -11,7 +11,7 @@ import pytest
 
 import befit
 from befit.cli import COMMANDS
-from befit.compiler.pipeline import PHASES
+from befit.compiler.phases import Phase
 from befit.dialects import registry
 from befit.formats.text import parse, print_module
 from befit.ir.verifier import verify
@@ -109,7 +109,7 @@ def test_a_plain_bef_program_runs(folder):
     assert befit.load("sum.bef")(1, 2) == 3
 
 
-@pytest.mark.parametrize("phase", PHASES)
+@pytest.mark.parametrize("phase", list(map(str, Phase)))
 @pytest.mark.parametrize("rows", ["4", "b"])
 def test_each_phase_prints_text_that_reads_back(folder, phase, rows):
     (folder / "m").write_bytes(layer(rows))

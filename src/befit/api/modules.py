@@ -9,9 +9,10 @@ from befit.errors import Error
 from befit.files import Chunk, PathLike, map_file, write_file
 from befit.formats import bytecode, text
 from befit.formats.bef import disassembler, emitter
-from befit.formats.bef.reader import BefFile, is_bef
+from befit.formats.bef.reader import BefFile
 from befit.formats.collection import collection_paused
 from befit.importers import jax_export
+from befit.importers.kinds import FileKind
 from befit.ir import UNKNOWN, Dialect, Module, Registry, verifier
 
 _TEXT, _BYTECODE, _BEF = ".mlir", ".mlirbc", ".bef"
@@ -53,17 +54,28 @@ def write(
     `generic` and `locations` shape text. `bytecode_version` is 0 to 6. `target`, such as "1.9.0", writes a VHLO
     artifact for that StableHLO release. `strip` leaves out source locations and, in BEF, all debug information.
     """
-    write_file(path, encode(module, path, generic, locations, bytecode_version, target, strip, dialects))
+    chunks = encode(
+        module,
+        path,
+        generic=generic,
+        locations=locations,
+        bytecode_version=bytecode_version,
+        target=target,
+        strip=strip,
+        dialects=dialects,
+    )
+    write_file(path, chunks)
 
 
 def encode(
     module: Module,
     path: PathLike | None,
-    generic: bool,
-    locations: bool,
-    bytecode_version: int | None,
-    target: str | None,
-    strip: bool,
+    *,
+    generic: bool = False,
+    locations: bool = False,
+    bytecode_version: int | None = None,
+    target: str | None = None,
+    strip: bool = False,
     dialects: Iterable[Dialect] = (),
 ) -> Sequence[Chunk]:
     """The bytes that `write` would save. Without a path they are text, unless an option asks for bytecode."""
@@ -89,20 +101,22 @@ def _registry_with(dialects: Iterable[Dialect]) -> Registry:
 
 
 def _decode(data: memoryview, name: str, registry: Registry, lazy: bool) -> Module:
-    if bytecode.is_bytecode(data):
-        return bytecode.read_bytecode(data, name, registry, lazy)
-    if is_bef(data):
-        module = disassembler.disassemble(data, name)
-        if max(BefFile(data, name).sections) > _LAST_UPSTREAM_SECTION:
-            module.metadata[_HOST_PROGRAM_ONLY] = True
-        return module
-    if jax_export.is_export(data):
-        return jax_export.import_export(data, name)
-    if not data:
-        raise Error(f"{name} is empty")
-    if b"\0" in bytes(data[:1024]):
-        raise Error(f"{name} is not MLIR text or bytecode, BEF or a JAX export")
-    return text.parse(data, name, registry)
+    match FileKind.of(data):
+        case FileKind.TEXT:
+            return text.parse(data, name, registry)
+        case FileKind.BYTECODE:
+            return bytecode.read_bytecode(data, name, registry, lazy)
+        case FileKind.JAX_EXPORT:
+            return jax_export.import_export(data, name)
+        case FileKind.BEF:
+            module = disassembler.disassemble(data, name)
+            if max(BefFile(data, name).sections) > _LAST_UPSTREAM_SECTION:
+                module.metadata[_HOST_PROGRAM_ONLY] = True
+            return module
+        case FileKind.EMPTY:
+            raise Error(f"{name} is empty")
+        case FileKind.UNKNOWN:
+            raise Error(f"{name} is not MLIR text or bytecode, BEF or a JAX export")
 
 
 def _format_of(path: PathLike | None, wants_bytecode: bool) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from befit.cli.options import File, FunctionName, InputShapes, InputsOrRandom, Threads
 from befit.cli.streams import protect, write_output
 from befit.cli.tables import columns, print_json, print_lines
 from befit.errors import Error
@@ -22,18 +23,11 @@ _SMALLEST_SHARE, _FEWEST_LISTED = 0.002, 30
 
 
 def command(
-    file: Annotated[str, typer.Argument(help="A .bef file, any model, or -.")],
-    function: Annotated[
-        str | None, typer.Option("--function", "-f", metavar="NAME", help="By default the only one, or main, or serve.")
-    ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", metavar="FILE", help="As for `run`. By default, made-up inputs."),
-    ] = None,
-    shapes: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="The open sizes of made-up inputs, as b=8,n=16 or 8x6,8.")
-    ] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")] = None,
+    file: File,
+    function: FunctionName = None,
+    inputs: InputsOrRandom = None,
+    shapes: InputShapes = None,
+    threads: Threads = None,
     seconds: Annotated[float, typer.Option(min=0, metavar="S", help="How long to measure.")] = 1.0,
     profile: Annotated[
         bool, typer.Option("--profile", help="Time each dispatch, beside this machine's peaks.")

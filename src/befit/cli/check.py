@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from befit.cli.options import InputShapes, InputsOrRandom
 from befit.cli.streams import source_of
 from befit.errors import Error
 
@@ -13,10 +14,8 @@ def command(
     function: Annotated[
         str | None, typer.Option("--function", "-f", metavar="NAME", help="By default, every function.")
     ] = None,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", "-i", metavar="FILE", help="As for `run`. By default, made-up inputs."),
-    ] = None,
+    inputs: InputsOrRandom = None,
+    shapes: InputShapes = None,
     tolerance: Annotated[
         float | None,
         typer.Option(min=0, help="As a share of a result's largest magnitude. By default, half of its digits."),
@@ -35,13 +34,19 @@ def command(
     from befit.compiler.builds import Options
     from befit.runtime.binding import bind
 
+    if shapes and inputs:
+        raise typer.BadParameter("it is for made-up inputs, so give none", param_hint="--shapes")
     imported = Options().pipeline().import_model(source_of(model))
     signatures = signatures_of(imported)
     chosen = [signature for name, signature in signatures.items() if function in (None, name)]
     if not chosen or (inputs and len(chosen) > 1):
         raise Error(f"name one function of {model} with -f. Its functions: {', '.join(signatures) or 'none'}")
     for signature in chosen:
-        given = arrays.in_order(signature, arrays.read_arrays(inputs)) if inputs else arrays.random_arrays(signature)
+        given = (
+            arrays.in_order(signature, arrays.read_arrays(inputs))
+            if inputs
+            else arrays.random_arrays(signature, shapes)
+        )
         args, kwargs = arrays.nested(signature, given)
         comparison = Comparison(imported, signature, bind(signature, *args, **kwargs), tolerance)
         faults = [

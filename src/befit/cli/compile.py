@@ -1,6 +1,5 @@
 """`befit compile`."""
 
-import enum
 import sys
 from typing import Annotated
 
@@ -8,16 +7,9 @@ import typer
 
 from befit.cli.progress import progress
 from befit.cli.streams import protect, source_of, write_output
+from befit.compiler.phases import Phase
 from befit.errors import Error
 from befit.files import Chunk
-
-
-class Phase(enum.StrEnum):
-    IMPORT = "import"
-    ABI = "abi"
-    TENSOR = "tensor"
-    STREAM = "stream"
-    HOST = "host"
 
 
 def command(

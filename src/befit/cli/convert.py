@@ -36,4 +36,13 @@ def command(
 
     path = None if output == "-" else output
     module = modules.read(source_of(source))
-    write_output(path, modules.encode(module, path, generic, locations, bytecode_version, target, strip))
+    chunks = modules.encode(
+        module,
+        path,
+        generic=generic,
+        locations=locations,
+        bytecode_version=bytecode_version,
+        target=target,
+        strip=strip,
+    )
+    write_output(path, chunks)

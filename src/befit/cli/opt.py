@@ -43,7 +43,7 @@ def command(
     path = None if output == "-" else output
     if not split_input_file:
         module = run_passes(modules.read(source_of(source)), passes or ())
-        write_output(path, modules.encode(module, path, generic, locations, None, None, False))
+        write_output(path, modules.encode(module, path, generic=generic, locations=locations))
         return
     if path is not None and not path.lower().endswith(".mlir"):
         raise Error(f"the parts of a split input are written as text, but {path} does not end in .mlir")

@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
+from befit.cli.options import File, FunctionName, InputShapes, Threads
 from befit.cli.streams import protect, write_output
 from befit.errors import Error
 
 
 def command(
-    file: Annotated[str, typer.Argument(help="A .bef file, any model, or -.")],
-    function: Annotated[
-        str | None, typer.Option("--function", "-f", metavar="NAME", help="By default the only one, or main, or serve.")
-    ] = None,
+    file: File,
+    function: FunctionName = None,
     inputs: Annotated[
         list[str] | None,
         typer.Option("--input", "-i", metavar="FILE", help="An .npz with keys such as args/0, or one .npy an array."),
@@ -22,10 +21,8 @@ def command(
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write an .npz instead of printing.")
     ] = None,
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs.")] = False,
-    shapes: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="The open sizes of made-up inputs, as b=8,n=16 or 8x6,8.")
-    ] = None,
-    threads: Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")] = None,
+    shapes: InputShapes = None,
+    threads: Threads = None,
 ) -> None:
     """Run a function, and print or save its results. Without inputs, say what it takes.
 

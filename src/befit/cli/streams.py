@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from befit.errors import Error
-from befit.files import write_file
+from befit.files import Chunk, write_file
 
 
 def source_of(name: str) -> str | bytes:
@@ -18,7 +18,7 @@ def protect(model: str, output: str | None) -> None:
         raise Error(f"{output} is the model itself, which would be lost: choose another output")
 
 
-def write_output(name: str | None, chunks: Iterable[bytes | bytearray | memoryview]) -> None:
+def write_output(name: str | None, chunks: Iterable[Chunk]) -> None:
     if name is not None and name != "-":
         write_file(name, chunks)
         return

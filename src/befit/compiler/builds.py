@@ -13,10 +13,12 @@ from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler.abi import exported_functions
 from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
-from befit.compiler.pipeline import PHASES, Pipeline
+from befit.compiler.phases import Phase
+from befit.compiler.pipeline import Pipeline
 from befit.compiler.scopes import declared_record, narrowed
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
+from befit.dialects import tf
 from befit.errors import Error
 from befit.files import Chunk
 from befit.formats.collection import collection_paused
@@ -56,8 +58,8 @@ def compile_model(source: Any, options: Options) -> list[Chunk]:
 
 def module_after(phase: str, source: Any, options: Options) -> Module:
     """The first build as that phase leaves it."""
-    if phase not in PHASES:
-        raise Error(f"there is no phase '{phase}': choose from {', '.join(PHASES)}")
+    if phase not in list(Phase):
+        raise Error(f"there is no phase '{phase}': choose from {', '.join(Phase)}")
 
     def stop(finished: str, module: Module) -> None:
         if finished == phase:
@@ -157,5 +159,5 @@ def _trial(model: Module, signature: Signature) -> tuple[Scope, Module] | None:
 
 
 def _refusals(model: Module) -> dict[str, str]:
-    entries = model.get("befit.refused", DictionaryAttr, DictionaryAttr(())).entries
+    entries = model.get(tf.REFUSED, DictionaryAttr, DictionaryAttr(())).entries
     return {name: message.value for name, message in entries if isinstance(message, StringAttr)}

@@ -1,7 +1,6 @@
 """The part of a file that outlives every compiler: the imported model as VHLO, with its weights kept beside it."""
 
 from befit.compiler.stream import Pool
-from befit.compiler.stream.constants import constant_bytes
 from befit.dialects import func
 from befit.errors import Error
 from befit.files import Chunk
@@ -99,7 +98,7 @@ def pool_chunks(pool: Pool) -> list[Chunk]:
     end = 0
     for offset, constant in pool.entries:
         chunks += (bytes(offset - end), _spelled_out(constant))
-        end = offset + constant_bytes(constant)
+        end = offset + tensor_bytes(constant.type)
     return chunks
 
 

@@ -20,6 +20,7 @@ from befit.codegen.support import support_object
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler.abi import wrap_exported_functions
+from befit.compiler.abi.names import free_name_of_kernels, settle_variable_names
 from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.lasting import pool_chunks
 from befit.compiler.stream import Pool, derived_pool, lower_to_stream
@@ -28,15 +29,13 @@ from befit.compiler.stream.waves import split_into_waves
 from befit.compiler.tensor import lower_to_dispatches
 from befit.compiler.tensorflow import lower_tensorflow
 from befit.dialects import flow, func
-from befit.dialects.iree_input import ABI
+from befit.dialects.iree_input import ABI, public_name
 from befit.formats.bef.emitter import emit
 from befit.formats.model.layout import Build, Key, Scope
 from befit.importers import import_model
 from befit.ir import Module
 from befit.ir.verifier import verify
 from befit.runtime import convention
-
-PHASES = ("import", "abi", "tensor", "stream", "host")
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,8 @@ class Pipeline:
     def import_model(self, source: Any) -> Module:
         self.on_start("import")
         module = import_model(source)
-        module = module.clone() if module is source else module
         lower_tensorflow(module)
+        settle_variable_names(module)
         self._end("import", module)
         return module
 
@@ -61,6 +60,7 @@ class Pipeline:
         """From a module of static shapes to dispatches. This much does not depend on where weights are stored."""
         self.on_start("abi")
         wrap_exported_functions(module)
+        free_name_of_kernels(module)
         self._end("abi", module)
 
         self.on_start("tensor")
@@ -78,7 +78,7 @@ class Pipeline:
         self.on_start("machine code")
         codes = {target: generate(module, target, self.timers) for target in self.targets}
         constants, functions = pool_chunks(derived_pool(module)), func.functions(module)
-        signatures = {func.name_of(each): each.string(ABI) for each in functions if ABI in each.attributes}
+        signatures = {public_name(each): each.string(ABI) for each in functions if ABI in each.attributes}
         plans = {func.name_of(each): vars(plan_of(each)) for each in functions if flow.ENTRY in each.attributes}
 
         self.on_start("host")

@@ -1,6 +1,6 @@
 """The lists and buffers that cross a program's boundary, and the attributes that say how they nest."""
 
-from befit.ir import INDEX, Dialect, DialectType, OpDefinition, Trait
+from befit.ir import INDEX, Dialect, DialectType, OpDefinition, Operation, Trait
 from befit.ir.assembly import Format
 
 BUFFER_VIEW = DialectType("iree_input", "buffer_view")
@@ -16,6 +16,12 @@ VARIABLE = "befit.variable"
 """On an argument or result, instead of a path: the global that it is read from or written to."""
 ABI = "iree.abi"
 """On a wrapper: the JSON record of its arguments and results."""
+PUBLIC_NAME = "befit.public_name"
+"""On a wrapper that had to give up its symbol: the name under which callers reach it."""
+
+
+def public_name(wrapper: Operation) -> str:
+    return wrapper.string(PUBLIC_NAME, wrapper.string("sym_name"))
 
 
 def _list_op(name: str, operands: str, results: str, format: str) -> OpDefinition:

@@ -1,6 +1,6 @@
 """Tensors as ranges of bytes.
 
-The `resource`, `async` and `timepoint` ops are IREE's. The commands are befit's own: each names the ranges that it
+IREE's ops are in `stream_resources`. The commands are befit's own: each names the ranges that it
 touches and how, so that one analysis serves them all.
 """
 
@@ -10,13 +10,12 @@ import enum
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from befit.dialects.common import check_types, types_of
+from befit.dialects import stream_resources
+from befit.dialects.common import check_types
 from befit.dialects.flow import in_registers
 from befit.dialects.func import CALL_SYNTAX
-from befit.dialects.util import sized_format, subview_definition, takes
 from befit.ir import (
     I8,
-    I32,
     INDEX,
     Attribute,
     Builder,
@@ -33,7 +32,7 @@ from befit.ir import (
 )
 from befit.ir.assembly import Format
 from befit.ir.codecs import SYMBOL
-from befit.ir.syntax import Custom, OperationState, Parser, Printer, Use, require
+from befit.ir.syntax import Custom, OperationState, Parser, Printer
 
 RESOURCE = DialectType("stream", "resource<*>")
 
@@ -87,7 +86,6 @@ def values_of(command: Operation) -> tuple[Value, ...]:
 
 
 _SPELLINGS = {Access.READ: "ro", Access.WRITE: "wo", Access.UPDATE: "rw"}
-_TIMEPOINT = DialectType("stream", "timepoint")
 
 
 def _read_operands(parser: Parser, state: OperationState) -> None:
@@ -138,38 +136,6 @@ def _command(name: str, attribute: str = "", symbol: str = "") -> OpDefinition:
     return OpDefinition(name, "operands*", "results*", attributes, syntax=syntax, verify=_verify_ranges)
 
 
-def _read_await(parser: Parser, state: OperationState) -> None:
-    def sized() -> tuple[Type, Use]:
-        type = parser.type()
-        parser.expect("{")
-        size = parser.operand()
-        parser.expect("}")
-        return type, size
-
-    timepoint = parser.operand()
-    parser.expect("=>")
-    resources = parser.operands()
-    parser.expect(":")
-    types, sizes = zip(*parser.separated(sized))
-    parser.attribute_dict(state.attributes, keyword=True)
-    state.operands += [*resources, *sizes, timepoint]
-    state.set_types(FunctionType((*types, *[INDEX] * len(sizes), _TIMEPOINT), types))
-    state.attributes["operandSegmentSizes"] = DenseArrayAttr.of((len(resources), len(sizes), 1), I32)
-
-
-def _write_await(printer: Printer, op: Operation) -> str:
-    _verify_await(op)
-    resources, sizes = op.operands[: len(op.results)], op.operands[len(op.results) : -1]
-    require(resources)
-    types = ", ".join(f"{printer.type(x.type)}{{{printer.value(size)}}}" for x, size in zip(resources, sizes))
-    attributes = printer.attribute_dict(op, ["operandSegmentSizes"], keyword=True)
-    return f" {printer.value(op.operands[-1])} => {printer.values(resources)} : {types}{attributes}"
-
-
-def _verify_await(op: Operation) -> None:
-    check_types(op, "the operands", op.operands, (*types_of(op.results), *[INDEX] * len(op.results), _TIMEPOINT))
-
-
 _COMMANDS = [
     # From the first range to the second. With `unless_same`, the two may turn out to be one.
     _command("stream.copy", "unless_same?"),
@@ -200,63 +166,6 @@ DIALECT = Dialect(
         ),
         OpDefinition("stream.constant_pool", attributes="constants", syntax=Format("$constants attr-dict")),
         OpDefinition("stream.launch", "arguments*", "results*", "callee arena_size offsets?", syntax=CALL_SYNTAX),
-        OpDefinition(
-            "stream.resource.alloc",
-            "size",
-            "result",
-            "uninitialized? affinity?",
-            syntax=sized_format(
-                "{uninitialized $uninitialized} {on($affinity)} attr-dict : type(result)<<$size>>", "size"
-            ),
-            verify=takes("i", "r"),
-        ),
-        OpDefinition(
-            "stream.resource.size",
-            "resource",
-            "result",
-            "affinity?",
-            traits=Trait.PURE,
-            syntax=Format("{on($affinity)} $resource attr-dict : type(resource)", result=INDEX),
-            verify=takes("r", "i"),
-        ),
-        subview_definition("stream.resource.subview"),
-        OpDefinition(
-            "stream.resource.load",
-            "source size offset",
-            "result",
-            syntax=sized_format(
-                "$source[$offset] : type(source)<<$size>> -> type(result) attr-dict-with-keyword", "size", "offset"
-            ),
-            verify=takes("rii", "*"),
-        ),
-        OpDefinition(
-            "stream.resource.store",
-            "target size offset value",
-            syntax=sized_format(
-                "$value, $target[$offset] : type(value) -> type(target)<<$size>> attr-dict-with-keyword",
-                "size",
-                "offset",
-            ),
-            verify=takes("rii*", ""),
-        ),
-        OpDefinition(
-            "stream.async.transfer",
-            "source size length",
-            "result",
-            "source_affinity? target_affinity?",
-            traits=Trait.PURE,
-            syntax=sized_format(
-                "$source : type(source)<<$size>> -> type(result)<<$length>> attr-dict-with-keyword", "size", "length"
-            ),
-            verify=takes("rii", "r"),
-        ),
-        OpDefinition(
-            "stream.timepoint.await",
-            "resources* sizes* timepoint",
-            "results*",
-            "operandSegmentSizes affinity? sync?",
-            syntax=Custom(_read_await, _write_await),
-            verify=_verify_await,
-        ),
+        *stream_resources.OPERATIONS,
     ],
 )

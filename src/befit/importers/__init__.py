@@ -5,8 +5,8 @@ import os
 from befit.errors import Error
 from befit.files import PathLike, map_file
 from befit.formats import bytecode, text
-from befit.formats.bef.reader import is_bef
 from befit.importers import jax_export, saved_model, stablehlo
+from befit.importers.kinds import FileKind
 from befit.ir import Module
 
 _KINDS = "a serialized jax.export, StableHLO as text or bytecode, or a SavedModel folder"
@@ -36,14 +36,16 @@ def _import_path(path: PathLike) -> Module:
 
 
 def _import_data(data: memoryview, name: str) -> Module:
-    if not data:
-        raise Error(f"{name} is empty; expected {_KINDS}")
-    if bytecode.is_bytecode(data):
-        return stablehlo.import_module(bytecode.read_bytecode(data, name), name)
-    if jax_export.is_export(data):
-        return jax_export.import_export(data, name)
-    if is_bef(data):
-        raise Error(f"{name} is already compiled: `befit run` and `befit.load` run it")
-    if b"\0" in bytes(data[:1024]):
-        raise Error(f"{name} is not a model that befit knows; expected {_KINDS}")
-    return stablehlo.import_module(text.parse(data, name), name)
+    match FileKind.of(data):
+        case FileKind.TEXT:
+            return stablehlo.import_module(text.parse(data, name), name)
+        case FileKind.BYTECODE:
+            return stablehlo.import_module(bytecode.read_bytecode(data, name), name)
+        case FileKind.JAX_EXPORT:
+            return jax_export.import_export(data, name)
+        case FileKind.BEF:
+            raise Error(f"{name} is already compiled: `befit run` and `befit.load` run it")
+        case FileKind.EMPTY:
+            raise Error(f"{name} is empty; expected {_KINDS}")
+        case FileKind.UNKNOWN:
+            raise Error(f"{name} is not a model that befit knows; expected {_KINDS}")

@@ -10,7 +10,7 @@ from befit.importers.sharding import remove_sharding
 from befit.ir import ArrayAttr, Attribute, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr, TupleType
 from befit.ir.encoding import OpaqueProperties
 from befit.ir.rare_attributes import DenseResourceAttr
-from befit.ir.symbols import is_public, symbols_of, unused_name
+from befit.ir.symbols import claim_name, is_public, symbols_of
 from befit.ir.verifier import verify
 
 
@@ -61,8 +61,7 @@ def export(function: Operation, name: str, argument_paths: list[ArrayAttr], resu
 def _export_flat(function: Operation, taken: set[str]) -> None:
     type, name = func.type_of(function), func.name_of(function)
     if any(isinstance(each, TupleType) for each in (*type.inputs, *type.results)):
-        function = tuples.flat_wrapper(function, unused_name(f"{name}_flat", taken))
-        taken.add(func.name_of(function))
+        function = tuples.flat_wrapper(function, claim_name(f"{name}_flat", taken))
     is_bare = len(type.results) == 1
     results = [path(*(steps[1:] if is_bare else steps)) for steps, _ in tuples.leaves(type.results)]
     export(function, name, [path(*steps) for steps, _ in tuples.leaves(type.inputs)], results)

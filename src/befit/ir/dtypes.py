@@ -8,7 +8,7 @@ import numpy.typing as npt
 
 from befit.errors import Error
 from befit.ir.interning import Type
-from befit.ir.types import ComplexType, FloatType, IndexType, IntegerType, TensorType
+from befit.ir.types import ComplexType, FloatType, IndexType, IntegerType, ShapedType, TensorType
 
 Array = npt.NDArray[Any]
 
@@ -89,5 +89,5 @@ def element_bytes(element: Type) -> int:
     raise Error(f"elements of type {element} have no size in bytes")
 
 
-def tensor_bytes(type: TensorType) -> int:
+def tensor_bytes(type: ShapedType) -> int:
     return type.size * element_bytes(type.element)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from befit.errors import Error
+from befit.files import Chunk
 
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 UNDEFINED = 0
@@ -41,7 +42,7 @@ class Relocation(NamedTuple):
 
 
 class ObjectFile:
-    def __init__(self, data: bytes | bytearray | memoryview) -> None:
+    def __init__(self, data: Chunk) -> None:
         self._data = data = bytes(data)
         if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64:
             raise Error("the machine code is not a 64-bit ELF object")

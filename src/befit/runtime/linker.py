@@ -6,6 +6,7 @@ import mmap
 from collections.abc import Mapping, Sequence
 
 from befit.errors import Error
+from befit.files import Chunk
 from befit.runtime import elf
 from befit.runtime.relocations import KINDS, STUBS, Via
 
@@ -23,9 +24,7 @@ class Library:
     A symbol that no object defines is sought in `externals`, and then in the process and its C library.
     """
 
-    def __init__(
-        self, objects: Sequence[bytes | bytearray | memoryview], externals: Mapping[str, int] | None = None
-    ) -> None:
+    def __init__(self, objects: Sequence[Chunk], externals: Mapping[str, int] | None = None) -> None:
         self._objects = [elf.ObjectFile(data) for data in objects]
         self._externals = externals or {}
         self._starts: list[dict[int, int]] = [{} for _ in objects]

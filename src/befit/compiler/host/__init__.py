@@ -5,7 +5,7 @@ from befit.compiler.host.functions import host_function
 from befit.dialects import func, host, tfrt
 from befit.dialects.iree_input import ABI
 from befit.ir import Module, Operation
-from befit.ir.symbols import Symbols, symbols_of, unused_name
+from befit.ir.symbols import Symbols, claim_name, symbols_of
 
 _KERNELS = {definition.name for definition in host.DIALECT.operations} | {"tfrt.merge.chains", "tfrt.return"}
 
@@ -18,7 +18,7 @@ def lower_to_host(module: Module) -> None:
     for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
         for launch in wrapper.body:
             if launch.name == "stream.launch" and (entry := symbols.callee(launch)) not in compiled:
-                taken.add(name := unused_name(f"{func.name_of(wrapper)}_code", taken))
+                name = claim_name(f"{func.name_of(wrapper)}_code", taken)
                 compiled[entry] = compiled_module(name, entry, symbols)
         functions.append(host_function(wrapper, symbols, compiled))
     for op in module.body:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from befit.dialects import func, stream, tfrt
-from befit.dialects.iree_input import ABI, LIST
+from befit.dialects.iree_input import ABI, LIST, public_name
 from befit.ir import (
     FALSE,
     TRUE,
@@ -29,7 +29,7 @@ _LOOPS = frozenset({"scf.for", "scf.while"})
 
 def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operation, Operation]) -> Operation:
     """`compiled` has the module of each entry."""
-    function = func.create(func.name_of(wrapper), func.type_of(wrapper).inputs, location=wrapper.location)
+    function = func.create(public_name(wrapper), func.type_of(wrapper).inputs, location=wrapper.location)
     function.attributes |= _kept(wrapper, ABI, tfrt.COST_THRESHOLD)
     builder = Builder(function.body, location=wrapper.location)
     values: dict[Value, Value] = dict(zip(wrapper.body.arguments, function.body.arguments))

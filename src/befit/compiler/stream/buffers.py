@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from befit.compiler.stream.constants import Pool, constant_bytes
+from befit.compiler.stream.constants import Pool
+from befit.compiler.stream.indices import Indices
 from befit.dialects import flow, func, stream
 from befit.dialects.stream import RESOURCE, Access, Range
 from befit.ir import (
@@ -32,7 +33,6 @@ from befit.ir import (
     Value,
 )
 from befit.ir.dtypes import tensor_bytes
-from befit.passes.iree.indices import Indices
 from befit.runtime.convention import Buffer
 
 _POOLED_SPLAT_BYTES = 4096
@@ -156,7 +156,7 @@ class _Bufferizer:
 
     def _constant(self, op: Operation) -> None:
         constant = op.get("value", DenseElementsAttr)
-        size = constant_bytes(constant)
+        size = tensor_bytes(constant.type)
         if flow.in_registers(op.result.type):
             self.builder.insert(op.clone(self.registers))
         elif constant.is_splat and size > _POOLED_SPLAT_BYTES:

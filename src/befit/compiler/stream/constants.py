@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from befit.ir import ArrayAttr, DenseElementsAttr, Operation
-from befit.ir.dtypes import element_bytes
+from befit.ir.dtypes import tensor_bytes
 from befit.runtime.convention import ALIGNMENT
 
 _checksums: weakref.WeakKeyDictionary[DenseElementsAttr, int] = weakref.WeakKeyDictionary()
@@ -17,11 +17,6 @@ _checksums: weakref.WeakKeyDictionary[DenseElementsAttr, int] = weakref.WeakKeyD
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def constant_bytes(constant: DenseElementsAttr) -> int:
-    """The room that a constant takes in a pool, where a splat is written out in full."""
-    return constant.type.size * element_bytes(constant.type.element)
 
 
 class Pool:
@@ -47,7 +42,7 @@ class Pool:
     def add(self, constant: DenseElementsAttr) -> int:
         if (offset := self.find(constant)) is None:
             offset = self._offsets[constant] = aligned(self.size)
-            self.size = offset + constant_bytes(constant)
+            self.size = offset + tensor_bytes(constant.type)
             self.entries.append((offset, constant))
             self._by_content.setdefault(_content_key(constant), []).append(constant)
         return offset
@@ -56,7 +51,7 @@ class Pool:
 def _content_key(constant: DenseElementsAttr) -> tuple[int, int]:
     if constant not in _checksums:
         _checksums[constant] = zlib.crc32(constant.data)
-    return constant_bytes(constant), _checksums[constant]
+    return tensor_bytes(constant.type), _checksums[constant]
 
 
 def record_pool(module: Operation, pool: Pool) -> None:

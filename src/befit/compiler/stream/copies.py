@@ -131,7 +131,7 @@ def _tie_inputs(assignment: Assignment) -> None:
         output = target.home
         if source.home in inputs and outputs[output] not in function.tied and not source.live.overlaps(target.live):
             function.tied[outputs[output]] = inputs[source.home]
-            source.home, source.read_only = None, False
+            source.home = None
             source = target = assignment.merge(source, target)
         if source is target:
             assignment.elided[move] = Elision.NOTHING

@@ -24,7 +24,7 @@ def read_before_updating(function: Operation) -> None:
 
 def _ordered(block: Block, ops: list[Operation]) -> Iterator[Operation]:
     """List scheduling. An update waits for the other readers of its target for as long as anything else can run."""
-    inputs = [(*op.operands, *op.captures()) if op.regions else op.operands for op in ops]
+    inputs = [op.inputs() for op in ops]
     reads = [set(map(_original, values)) for values in inputs]
     unread = Counter(value for values in reads for value in values)
     waiting = [len({value.producer for value in values if value.block is block} - {None}) for values in inputs]

@@ -30,7 +30,6 @@ class Storage:
     buffers: list[Value]
     home: Value | None = None
     """The parameter or constant that it starts out at."""
-    read_only: bool = False
     writes: list[Command] = field(default_factory=list)
     is_computed: bool = False
     """Whether anything writes to it but a copy that replaces it all."""
@@ -56,11 +55,10 @@ class Assignment:
         self.timeline, self.function = timeline, timeline.function
         self.elided: dict[Command, Elision] = {}
         self.storage: dict[Value, Storage] = {}
-        outputs = set(self.function.outputs.values())
         for buffer, size in self.function.sizes.items():
             storage = self.storage[buffer] = Storage(size, timeline.live[buffer], [buffer])
             if not buffer.producer or buffer.producer.name != "stream.resource.alloc":
-                storage.home, storage.read_only = buffer, buffer not in outputs
+                storage.home = buffer
         for command in timeline.commands.values():
             for buffer, _, length, access in command.ranges:
                 if access is not Access.READ:

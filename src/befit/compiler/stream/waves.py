@@ -13,7 +13,7 @@ from befit.compiler.stream.costs import Costs, copy_cycles
 from befit.dialects import flow, func, stream, tfrt
 from befit.dialects.iree_input import ABI
 from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, StringAttr, Value
-from befit.ir.symbols import Symbols, symbols_of, unused_name
+from befit.ir.symbols import Symbols, claim_name, symbols_of
 
 _WORTH_A_STREAM = 50_000
 """In cycles: about what it takes to wake a thread."""
@@ -42,10 +42,6 @@ def split_into_waves(module: Operation) -> None:
         del entry.attributes[flow.ENTRY]
 
 
-def _inputs(op: Operation) -> Sequence[Value]:
-    return (*op.operands, *op.captures()) if op.regions else op.operands
-
-
 def _is_free(value: Value) -> bool:
     return value.producer is not None and value.producer.name in _FREE
 
@@ -57,7 +53,7 @@ def _independent_loops(body: Block, costs: Costs) -> Iterator[list[Operation]]:
     depths: dict[Operation | Block, int] = {body: 0}
     levels: dict[int, list[Operation]] = defaultdict(list)
     for op in body if len(loops) > 1 else ():
-        depths[op] = max((depths[value.owner] for value in _inputs(op)), default=0) + (op in loops)
+        depths[op] = max((depths[value.owner] for value in op.inputs()), default=0) + (op in loops)
         if op in loops:
             levels[depths[op]].append(op)
     return (levels[depth] for depth in sorted(levels))
@@ -84,7 +80,7 @@ def _waves(body: Block, groups: list[list[Operation]]) -> list[list[_Part]]:
     deadlines: dict[Operation | Block, int] = defaultdict(lambda: 2 * len(groups))
     for op in reversed(body):
         number = numbers.setdefault(op, deadlines[op] & ~1)
-        for value in _inputs(op):
+        for value in op.inputs():
             deadlines[value.owner] = min(deadlines[value.owner], number)
     members: dict[int, list[Operation]] = defaultdict(list)
     for op in body:
@@ -100,7 +96,7 @@ def _call_parts(call: Operation, entry: Operation, waves: list[list[_Part]], cos
     values: dict[Value, Value] = dict(zip(entry.body.arguments, call.operands))
     for index, ((number, part), outline) in enumerate(zip(parts, outlines)):
         results = [value for op in part for value in op.results if value in passed]
-        taken.add(name := unused_name(f"{func.name_of(entry)}_part{index}", taken))
+        name = claim_name(f"{func.name_of(entry)}_part{index}", taken)
         function = Builder.ahead_of(entry).insert(outline.finish(name, results))
         new = func.call(Builder.ahead_of(call), function, [values[value] for value in outline.arguments])
         new.attributes[stream.WAVE] = IntegerAttr(number)
@@ -121,7 +117,7 @@ class _Outline:
             self._copy(op)
 
     def _copy(self, op: Operation) -> None:
-        for value in _inputs(op):
+        for value in op.inputs():
             if value in self._copies:
                 continue
             if value.producer and _is_free(value):

@@ -104,8 +104,8 @@ class AttributeWriter:
         type = attribute.type
         if (dtype := dtype_code(type.element)) not in NUMBERS:
             raise Error(f"BEF cannot store a tensor of {type.element}")
-        if type.rank > limits.BEF_RANK or max(type.shape, default=0) > _LARGEST_SECTION:
-            raise Error(f"a tensor may have at most {limits.BEF_RANK} dimensions, each below 2^32")
+        if type.rank > limits.RANK or max(type.shape, default=0) > _LARGEST_SECTION:
+            raise Error(f"a tensor may have at most {limits.RANK} dimensions, each below 2^32")
         self._reserve(type.size * NUMBERS[dtype][1] + _LARGEST_PREFIX)
         fields = _u32(20 + 8 * type.rank, type.size, type.rank) + _dimensions(type.shape)
         return self._append_headed(8, dtype, fields, bytes(attribute.data) * (type.size if attribute.is_splat else 1))

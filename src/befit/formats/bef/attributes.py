@@ -137,7 +137,7 @@ def _read_dimensions(cursor: Cursor, rank: int, least: int) -> tuple[int, ...]:
 def _read_dense(cursor: Cursor) -> Stored:
     _, dtype, _, _, _, count, rank = cursor.fixed("BBHIIII")
     cursor.check(dtype in NUMBERS, f"a tensor cannot have the dtype {dtype}")
-    cursor.check(rank <= limits.BEF_RANK, f"a tensor has more than {limits.BEF_RANK} dimensions")
+    cursor.check(rank <= limits.RANK, f"a tensor has more than {limits.RANK} dimensions")
     shape = _read_dimensions(cursor, rank, least=0)
     cursor.check(math.prod(shape) == count, "a tensor's shape and element count differ")
     cursor.check(math.prod(filter(None, shape)) < 2**32, "a tensor's dimensions are too large")

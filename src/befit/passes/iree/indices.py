@@ -1,7 +1,7 @@
 """Arithmetic on sizes and offsets, folded where they are known."""
 
 from befit.dialects.arith import NO_OVERFLOW_FLAGS
-from befit.ir import INDEX, Attribute, Block, Builder, IntegerAttr, Value
+from befit.ir import INDEX, Attribute, Builder, IntegerAttr, Value
 
 
 def known(value: Value) -> int | None:
@@ -25,22 +25,3 @@ def folded_sum(builder: Builder, left: Value, right: Value) -> Value | None:
 def add(builder: Builder, left: Value, right: Value) -> Value:
     flags: dict[str, Attribute] = {"overflowFlags": NO_OVERFLOW_FLAGS}
     return folded_sum(builder, left, right) or builder.create("arith.addi", [left, right], [INDEX], flags).result
-
-
-class Indices:
-    """Keeps one of each constant at the head of a function, where it dominates every use."""
-
-    def __init__(self, entry: Block) -> None:
-        self._entry = entry
-        self._constants: dict[int, Value] = {}
-
-    def constant(self, number: int) -> Value:
-        if number not in self._constants:
-            self._constants[number] = constant(Builder(self._entry, self._entry.first), number)
-        return self._constants[number]
-
-    def subview(self, builder: Builder, resource: Value, offset: int | Value, length: int) -> Value:
-        size = builder.create("stream.resource.size", [resource], [INDEX]).result
-        start = self.constant(offset) if isinstance(offset, int) else offset
-        operands = [resource, size, start, self.constant(length)]
-        return builder.create("stream.resource.subview", operands, [resource.type]).result

@@ -1,0 +1,28 @@
+"""Telling the format of a file by its content."""
+
+import enum
+
+from befit.formats.bef.reader import is_bef
+from befit.formats.bytecode import is_bytecode
+from befit.importers.jax_export import is_export
+
+
+class FileKind(enum.Enum):
+    EMPTY = enum.auto()
+    BYTECODE = enum.auto()
+    BEF = enum.auto()
+    JAX_EXPORT = enum.auto()
+    TEXT = enum.auto()
+    UNKNOWN = enum.auto()
+
+    @staticmethod
+    def of(data: memoryview) -> "FileKind":
+        if not data:
+            return FileKind.EMPTY
+        if is_bytecode(data):
+            return FileKind.BYTECODE
+        if is_bef(data):
+            return FileKind.BEF
+        if is_export(data):
+            return FileKind.JAX_EXPORT
+        return FileKind.UNKNOWN if b"\0" in bytes(data[:1024]) else FileKind.TEXT
