@@ -1,14 +1,16 @@
-"""How compile time grows with a model's depth.
+"""How compile time grows with a model's depth, and how it compares with XLA's on library code.
 
     python benchmarks/compile_time.py [NAME...]
 
-Each model is compiled at one depth and at ten times that depth. The figure is CPU time, that of child processes
-included. The exit status is 1 if the deeper model takes more than twelve times as long.
+Each model is compiled at one depth and at ten times that depth, and the figure is CPU time, that of child processes
+included. Each library program is compiled from its StableHLO by both, and the figure is the better of two wall times.
+The exit status is 1 if a deeper model takes over twelve times as long, or befit over twice as long as XLA.
 """
 
 import os
 import runpy
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -19,8 +21,9 @@ from jax import lax
 import befit
 
 Weights = runpy.run_path(str(Path(__file__).with_name("models.py")))["Weights"]
+LIBRARY_MODELS = runpy.run_path(str(Path(__file__).with_name("library_models.py")))["MODELS"]
 
-DEEPER, MOST_GROWTH = 10, 12
+DEEPER, MOST_GROWTH, MOST_OVER_XLA = 10, 12, 2
 
 
 def chained(layers, x):
@@ -99,6 +102,23 @@ def seconds_to_compile(model, depth):
     return sum(os.times()[:4]) - start
 
 
+def seconds_of(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
+
+
+def ratio_to_xla(name):
+    function, arguments = LIBRARY_MODELS[name]()
+    export, rounds = jax.export.export(jax.jit(function))(*arguments).serialize(), []
+    for _ in range(2):
+        jax.clear_caches()
+        rounds.append((seconds_of(befit.compile, export), seconds_of(jax.jit(function).lower(*arguments).compile)))
+    ours, theirs = np.min(rounds, axis=0)
+    print(f"{name:17} befit {ours:5.2f} s, XLA {theirs:5.2f} s, {ours / theirs:4.2f}x")
+    return ours / theirs
+
+
 def main(names):
     seconds_to_compile(transformer, 1)  # so that no figure includes the compiler's imports
     growths = []
@@ -109,7 +129,8 @@ def main(names):
             print(
                 f"{model.__name__:13} depth {depth:3}: {shallow:5.2f} s, ten times: {deep:5.2f} s, {growths[-1]:4.1f}x"
             )
-    return max(growths) > MOST_GROWTH
+    ratios = [ratio_to_xla(name) for name in LIBRARY_MODELS if name in names or not names]
+    return max(growths, default=0) > MOST_GROWTH or max(ratios, default=0) > MOST_OVER_XLA
 
 
 if __name__ == "__main__":

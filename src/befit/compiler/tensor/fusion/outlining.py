@@ -24,7 +24,6 @@ from befit.ir import (
     TensorType,
     Value,
 )
-from befit.ir.symbols import symbols_of
 
 _NAMING = ("flow.winograd_output", "flow.winograd_input", "flow.product", "stablehlo.reduce", "stablehlo.gather")
 
@@ -33,8 +32,6 @@ class Kernels:
     """The nested module of kernels. Two kernels with the same ops and types are one."""
 
     def __init__(self, module: Module) -> None:
-        if KERNELS in symbols_of(module):
-            raise symbols_of(module)[KERNELS].error(f"is named @{KERNELS}, which befit needs for its own use")
         attributes = {"sym_name": StringAttr(KERNELS), "sym_visibility": StringAttr("private")}
         self._table = module.body.append(
             Operation("builtin.module", (), (), dict(attributes), [Region([Block()])])
