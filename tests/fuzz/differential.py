@@ -5,6 +5,7 @@
 Where the two differ, the reference interpreter, which follows the StableHLO specification, decides.
 """
 
+import argparse
 import multiprocessing
 import sys
 import traceback
@@ -70,15 +71,19 @@ def new_pool():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def main(first, count, cpu=None):
-    faults = 0
-    for seed, outcome in verdicts(range(int(first), int(first) + int(count)), cpu):
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("first_seed", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("cpu", nargs="?")
+    options, faults = parser.parse_args(), 0
+    for seed, outcome in verdicts(range(options.first_seed, options.first_seed + options.count), options.cpu):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)
         faults += outcome not in ("agree", "XLA is wrong", "XLA crashed")
-    print(f"{count} programs, {faults} faults")
+    print(f"{options.count} programs, {faults} faults")
     return bool(faults)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())
