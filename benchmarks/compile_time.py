@@ -23,7 +23,7 @@ import befit
 Weights = runpy.run_path(str(Path(__file__).with_name("models.py")))["Weights"]
 LIBRARY_MODELS = runpy.run_path(str(Path(__file__).with_name("library_models.py")))["MODELS"]
 
-DEEPER, MOST_GROWTH, MOST_OVER_XLA = 10, 12, 2
+DEEPER, MOST_GROWTH, MOST_OVER_XLA, ROUNDS = 10, 12, 2, 2
 
 
 def chained(layers, x):
@@ -94,24 +94,24 @@ def loops(depth):
 DEPTHS = {mlp: 40, mlp_gradient: 30, transformer: 6, elementwise: 200, scalars: 200, updates: 100, loops: 20}
 
 
-def seconds_to_compile(model, depth):
-    function, x = model(depth)
-    export = jax.export.export(jax.jit(function))(np.asarray(x)).serialize()
-    start = sum(os.times()[:4])
-    befit.compile(export)
-    return sum(os.times()[:4]) - start
+def seconds_to_compile(model, *depths):
+    exports = {}
+    for depth in set(depths):
+        function, x = model(depth)
+        exports[depth] = jax.export.export(jax.jit(function))(np.asarray(x)).serialize()
+    return [seconds_of(befit.compile, exports[depth], clock=lambda: sum(os.times()[:4])) for depth in depths]
 
 
-def seconds_of(work, *arguments):
-    start = time.perf_counter()
+def seconds_of(work, *arguments, clock=time.perf_counter):
+    start = clock()
     work(*arguments)
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def ratio_to_xla(name):
     function, arguments = LIBRARY_MODELS[name]()
     export, rounds = jax.export.export(jax.jit(function))(*arguments).serialize(), []
-    for _ in range(2):
+    for _ in range(ROUNDS):
         jax.clear_caches()
         rounds.append((seconds_of(befit.compile, export), seconds_of(jax.jit(function).lower(*arguments).compile)))
     ours, theirs = np.min(rounds, axis=0)
@@ -124,7 +124,10 @@ def main(names):
     growths = []
     for model, depth in DEPTHS.items():
         if model.__name__ in names or not names:
-            shallow, deep = seconds_to_compile(model, depth), seconds_to_compile(model, DEEPER * depth)
+            # The shallow compiles surround the deep one and take as long, so a busy machine slows both alike.
+            around = [depth] * (DEEPER // 2)
+            seconds = seconds_to_compile(model, *around, DEEPER * depth, *around)
+            deep, shallow = seconds.pop(len(around)), np.mean(seconds)
             growths.append(deep / shallow)
             print(
                 f"{model.__name__:13} depth {depth:3}: {shallow:5.2f} s, ten times: {deep:5.2f} s, {growths[-1]:4.1f}x"

@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from befit import reference
 from befit.compiler.tensor.matching import constant_of
 from befit.compiler.tensor.weights import Origins
@@ -12,7 +14,7 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.formats.model.storage import release_pages
 from befit.ir import Attribute, Block, DenseElementsAttr, Operation, TensorType, Type, Value
-from befit.ir.dtypes import tensor_bytes
+from befit.ir.dtypes import dtype_of, tensor_bytes
 from befit.ir.rewriting import ANY_OP, Rules
 
 _MOVEMENT = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "transpose", "slice", "reverse")}
@@ -61,7 +63,7 @@ def _fold_splats(hlo: Hlo, op: Operation, constants: list[DenseElementsAttr]) ->
     """One element stands for all, however large the tensor is."""
     element = constants[0].data
     if op.name in ELEMENTWISE:
-        scalars = [DenseElementsAttr(TensorType((), each.type.element), each.storage) for each in constants]
+        scalars = [(each.type.element, bytes(each.data)) for each in constants]
         element = _scalar_result(op.name, frozenset(op.attributes.items()), op.result.element, *scalars)
     value = DenseElementsAttr.from_bytes(op.result.tensor, element)
     return hlo.create("stablehlo.constant", (), [value.type], {"value": value}).result
@@ -69,11 +71,12 @@ def _fold_splats(hlo: Hlo, op: Operation, constants: list[DenseElementsAttr]) ->
 
 @functools.lru_cache(maxsize=1024)
 def _scalar_result(
-    name: str, attributes: frozenset[tuple[str, Attribute]], element: Type, *operands: DenseElementsAttr
+    name: str, attributes: frozenset[tuple[str, Attribute]], element: Type, *operands: tuple[Type, bytes]
 ) -> bytes:
     """Cached, since inlined library code asks the same few questions thousands of times."""
-    op = Operation(name, Block(each.type for each in operands).arguments, [TensorType((), element)], dict(attributes))
-    return reference.evaluate(op, [each.array for each in operands])[0].tobytes()
+    arguments = Block(TensorType((), type) for type, _ in operands).arguments
+    op = Operation(name, arguments, [TensorType((), element)], dict(attributes))
+    return reference.evaluate(op, [np.ndarray((), dtype_of(type), data) for type, data in operands])[0].tobytes()
 
 
 def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:
