@@ -46,31 +46,41 @@ def printed_by_mlir(source, generic):
     return ir.Module.parse(source, mlir.make_ir_context()).operation.get_asm(print_generic_op_form=generic)
 
 
+def seconds_once(work, *arguments):
+    gc.collect()
+    start = time.process_time()
+    work(*arguments)
+    return time.process_time() - start
+
+
+def growth(source, tenth):
+    """Ten small runs surround each large one and take as long, so a busy machine slows both alike."""
+    rounds = [[seconds_once(text.parse, each) for each in [*[tenth] * 5, source, *[tenth] * 5]] for _ in range(3)]
+    large = sum(times.pop(5) for times in rounds)
+    return 10 * large / sum(map(sum, rounds))
+
+
 def xdsl_seconds(source):
     """One run, which takes long enough. xDSL reads StableHLO as unregistered ops."""
     context = Context(allow_unregistered=True)
     for dialect in (builtin.Builtin, func.Func, arith.Arith):
         context.load_dialect(dialect)
-    gc.collect()
-    start = time.process_time()
-    Parser(context, source).parse_module()
-    return time.process_time() - start
+    return seconds_once(Parser(context, source).parse_module)
 
 
 def compare(name, ops):
     make, generic = CASES[name]
     source, tenth = (printed_by_mlir(make(count), generic) for count in (ops, ops // 10))
     data = source.encode()
-    ours, small, verified, native = seconds(
+    ours, verified, native = seconds(
         lambda: text.parse(source),
-        lambda: text.parse(tenth),
         lambda: befit.read(data),
         lambda: ir.Module.parse(source, mlir.make_ir_context()),
     )
     peer = xdsl_seconds(source)
     print(
         f"{name:19}{ops / ours:9,.0f}{ops / verified:10,.0f}{ops / peer:8,.0f}{ops / native:10,.0f}"
-        f"{peer / ours:12.1f}{ours / small:14.1f}"
+        f"{peer / ours:12.1f}{growth(source, tenth):14.1f}"
     )
 
 
