@@ -97,7 +97,9 @@ class Register:
     def binary(self, opcode: str, other: Operand) -> Register:
         left, right = self.code.unify(self, other)
         if opcode in _MAY_TRAP and right.lanes < right.whole.lanes:
-            right = right.shuffle([lane % right.lanes for lane in range(right.whole.lanes)])
+            repeated = [lane % right.lanes for lane in range(right.whole.lanes)]
+            whole = left.shuffle(repeated).binary(opcode, right.shuffle(repeated))
+            return whole.shuffle(range(left.lanes))
         return self.code.value(f"{opcode} {left}, {right.name}", left.scalar, left.lanes)
 
     def compare(self, predicate: str, other: Operand) -> Register:

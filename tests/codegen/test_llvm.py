@@ -1,0 +1,24 @@
+import numpy as np
+
+import befit
+
+DIVIDES_A_SLICE = b"""
+func.func @main(%x: tensor<8xi64>, %y: tensor<5xi64>, %n: tensor<i32>) -> tensor<5xi64> {
+  %part = stablehlo.slice %x [0:5] : (tensor<8xi64>) -> tensor<5xi64>
+  %one = stablehlo.constant dense<1> : tensor<i32>
+  %end:2 = stablehlo.while(%i = %one, %a = %part) : tensor<i32>, tensor<5xi64> cond {
+    %more = stablehlo.compare LT, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+    stablehlo.return %more : tensor<i1>
+  } do {
+    %next = stablehlo.add %i, %one : tensor<i32>
+    %quotient = stablehlo.divide %a, %y : tensor<5xi64>
+    stablehlo.return %next, %quotient : tensor<i32>, tensor<5xi64>
+  }
+  return %end#1 : tensor<5xi64>
+}"""
+
+
+def test_the_lanes_that_fill_up_a_vector_do_not_trap_a_division():
+    x = np.int64([1, 2, 3, 4, 5, *[-(2**63)] * 3])
+    result = befit.compile(DIVIDES_A_SLICE)(x, np.full(5, -1), np.int32(4))
+    np.testing.assert_array_equal(result, -x[:5])
