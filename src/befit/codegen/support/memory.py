@@ -7,7 +7,7 @@ shelf, oldest first, for a request of the same size. The exported functions make
 import ctypes
 
 from befit.codegen.llvm import Function, Register, Unit
-from befit.codegen.support.tools import Record, atomic_store, call, compare_and_swap, is_set, is_zero, leave_if, zeros
+from befit.codegen.support.tools import Record, acquire, atomic_store, call, is_set, is_zero, leave_if, zeros
 from befit.runtime.convention import ALIGNMENT
 
 _SHELF_BLOCKS = 128
@@ -49,8 +49,7 @@ def recycle(block: Register) -> None:
 
 def _locked_shelf(code: Function) -> Record:
     shelf = Record(code.address_of("shelf"), _Shelf)
-    with code.forever() as locked:
-        code.exit_if(compare_and_swap(shelf.address("locked"), 0, 1), locked)
+    acquire(shelf.address("locked"))
     return shelf
 
 

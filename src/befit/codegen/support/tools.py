@@ -78,6 +78,12 @@ def atomic_update(address: Register, operation: str, value: Register) -> Registe
     return address.code.value(f"atomicrmw {operation} {address}, {value} acq_rel", value.scalar)
 
 
+def acquire(lock: Register) -> None:
+    """Spins until the word is 0, and makes it 1."""
+    with lock.code.forever() as locked:
+        lock.code.exit_if(compare_and_swap(lock, 0, 1), locked)
+
+
 def compare_and_swap(address: Register, expected: Register | int, new: Register | int) -> Register:
     """Gives whether it swapped."""
     code = address.code

@@ -16,7 +16,7 @@ from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.library.job import Buffer, Worker, counting
 from befit.codegen.kernels.library.matrices import Matrix, part_count
 from befit.codegen.llvm import Register
-from befit.codegen.support.tools import atomic_store, compare_and_swap
+from befit.codegen.support.tools import acquire, atomic_store
 from befit.dialects.stablehlo.elements import real_part
 from befit.ir import F32, F64, I32, ComplexType, DictionaryAttr, IntegerAttr, Operation, Type, Value
 from befit.ir.dtypes import element_bytes
@@ -78,8 +78,7 @@ def single_threaded(frame: Frame) -> Iterator[None]:
 
 @contextmanager
 def _holding(lock: Register) -> Iterator[None]:
-    with lock.code.forever() as locked:
-        lock.code.exit_if(compare_and_swap(lock, 0, 1), locked)
+    acquire(lock)
     yield
     atomic_store(lock, 0)
 
