@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from befit.dialects import registry as builtin_registry
 from befit.errors import Error
+from befit.float_mode import standard_float_mode
 from befit.formats.collection import collection_paused
 from befit.ir import Dialect, Module, Registry
 from befit.ir.verifier import verify
@@ -55,7 +56,8 @@ def run_passes(module: Module, passes: str | Iterable[str], *, dialects: Iterabl
     with collection_paused():
         verify(module, registry)
     for name, step in steps:
-        step(module)
+        with standard_float_mode():
+            step(module)
         try:
             verify(module, registry)
         except Error as error:

@@ -21,6 +21,7 @@ from befit.compiler.tensor.weights import in_stored_layouts
 from befit.dialects import tf
 from befit.errors import Error
 from befit.files import Chunk
+from befit.float_mode import standard_float_mode
 from befit.formats.collection import collection_paused
 from befit.formats.model.layout import Build, Description, Scope
 from befit.formats.model.reader import ModelFile
@@ -101,7 +102,7 @@ class _Stop(Exception):
 
 @contextmanager
 def _compiling() -> Iterator[None]:
-    with _COMPILING, collection_paused():
+    with _COMPILING, collection_paused(), standard_float_mode():
         yield
 
 

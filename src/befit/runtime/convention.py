@@ -7,17 +7,22 @@
 assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arguments are never written to, and
 results overlap nothing. `parallel_for` returns when every task has run, and one that a task calls runs
 on that task's thread.
+
+An entry is called through `befit_run` (`codegen/support/gate.py`), which gives it its stack and floating-point mode.
 """
 
 import enum
 
-ABI = 2
+ABI = 3
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64
 
 TASK_STACK_BYTES = 1 << 19
 """The most stack that one kernel takes for scratch memory."""
+
+STACK_BYTES = 4 << 20
+"""The stack that compiled code may count on, in any thread, with all that it calls."""
 
 
 class Buffer(enum.IntEnum):
@@ -42,3 +47,5 @@ class Context(enum.IntEnum):
 class Status(enum.IntEnum):
     DONE = 0
     CANCELLED = 1
+    OUT_OF_MEMORY = 2
+    """The gate found no memory for a stack, and ran nothing."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from befit.float_mode import standard_float_mode
 from befit.runtime.trees import Array, Leaf
 
 
@@ -65,7 +66,7 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     if not given:
         raise Mismatch(f"must hold {dtype.name} numbers, got dtype {array.dtype}")
     original, array = array.dtype, _widened(array)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), standard_float_mode():
         converted = (array if wanted == "c" else array.real).astype(dtype, order="C")
         if given + wanted in ("ff", "fc", "cc"):
             return converted

@@ -45,6 +45,8 @@ class Support:
         table = _python_api("PyCapsule_GetPointer", ctypes.POINTER(_POINTER), _OBJECT, _POINTER)(capsule, None)
         self.library = Library([bytes(code)], {name: table[position] for name, position in _NUMPY_API.items()})
         address = self.library.address
+        if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(address("befit_prepare_gate"))():
+            raise Error(f"cannot keep data for each thread: {os.strerror(failure)}")
 
         functions = (address(f"befit_{name}") for name in ("malloc", "calloc", "realloc", "free"))
         self._handler = _MemoryHandler(b"befit", 1, None, tuple(functions))

@@ -1,4 +1,4 @@
-"""The native part of the runtime: thread pool, memory recycler and the entry from Python.
+"""The runtime's native part: thread pool, memory recycler, the gate to compiled code, and the entry from Python.
 
 It is the same for every model, and each file carries a copy, so that loading needs no compiler. A process links the
 first copy that it meets. `runtime/support.py` is the Python side.
@@ -8,14 +8,15 @@ import functools
 
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
-from befit.codegen.support import entry, interrupts, memory, pool, trees, waves
+from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, trees, waves
 from befit.codegen.target import Target
 
 
 def support_text(architecture: str) -> str:
     unit = Unit()
     pool.define(unit, architecture)
-    for part in (memory, interrupts, trees, waves, entry):
+    float_mode.define(unit, architecture)
+    for part in (memory, interrupts, trees, waves, gate, entry):
         part.define(unit)
     return unit.text()
 

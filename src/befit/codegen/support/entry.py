@@ -9,10 +9,26 @@ import ctypes
 
 from befit.codegen.llvm import Function, Register, Unit
 from befit.codegen.support import interrupts, memory
-from befit.codegen.support.tools import Record, atomic_update, call, external, is_set, is_zero, leave_if, null, zeros
+from befit.codegen.support.tools import (
+    Record,
+    atomic_load,
+    atomic_store,
+    atomic_update,
+    call,
+    external,
+    is_set,
+    is_zero,
+    leave_if,
+    null,
+    zeros,
+)
 from befit.codegen.support.trees import SCALAR_BYTES, Slots, child, hold, key, matches, process, release, retain
 from befit.runtime.convention import Buffer, Context, Status
 from befit.runtime.structures import Frame, Node
+
+_SLOT_BYTES = 8 + 8 + SCALAR_BYTES
+_SLOTS_ON_STACK = 64
+"""The caller's stack may be small, so a call with more arrays keeps its tables on the heap."""
 
 
 def define(unit: Unit) -> None:
@@ -28,10 +44,14 @@ def define(unit: Unit) -> None:
 def _call(code: Function) -> None:
     owner, *given = code.arguments
     frame = Record(call(code, "ptr", "PyLong_AsVoidPtr", call(code, "ptr", "PyTuple_GetItem", owner, 0)), Frame)
-    slots = Record(code.stack_bytes(ctypes.sizeof(Slots), 8), Slots)
-    for field, size in ("held", 8), ("buffers", 8), ("scalars", SCALAR_BYTES):
-        slots[field] = code.value(f"alloca i8, {frame['slots'] * size}, align 16", "ptr")
-    call(code, "ptr", "memset", slots["held"], code.constant("i32", 0), frame["slots"] * 8)
+    slots, count = Record(code.stack_bytes(ctypes.sizeof(Slots), 8), Slots), frame["slots"]
+    tables = code.variable(code.stack_bytes(_SLOTS_ON_STACK * _SLOT_BYTES, 16))
+    with code.when(count > _SLOTS_ON_STACK, rarely=True):
+        tables.set(call(code, "ptr", "malloc", count * _SLOT_BYTES))
+        _fail_if(is_zero(tables.get()), frame, null(code))
+    for field, start in ("held", 0), ("buffers", 8), ("scalars", 16):
+        slots[field] = tables.get().offset(count * start)
+    call(code, "ptr", "memset", slots["held"], code.constant("i32", 0), count * 8)
 
     result, done = code.variable(null(code)), code.label()
     code.exit_if(~call(code, "i1", "bind_arguments", frame.pointer, slots.pointer, *given), done)
@@ -41,6 +61,8 @@ def _call(code: Function) -> None:
     code.jump(done)
     code.place(done)
     _release_held(code, frame, slots)
+    with code.when(count > _SLOTS_ON_STACK, rarely=True):
+        call(code, "void", "free", tables.get())
     code.finish(result.get())
 
 
@@ -86,19 +108,21 @@ def _bind(code: Function) -> None:
 
 
 def _pass_guard(code: Function, frame: Record, slots: Record) -> None:
-    leave_if(is_zero(frame["guard"]), code.constant("i1", 1))
-    verdict = call(code, "ptr", "PyObject_CallNoArgs", frame["guard"])
+    guard = atomic_load(frame.address("guard"), "monotonic")  # once, for without the GIL another call may clear it
+    leave_if(is_zero(guard), code.constant("i1", 1))
+    verdict = call(code, "ptr", "PyObject_CallNoArgs", guard.cast("inttoptr", "ptr"))
     with code.when(verdict.compare("eq", external(code, "_Py_TrueStruct"))):
-        frame["guard"] = 0
+        atomic_store(frame.address("guard"), 0, "monotonic")
     release(verdict)
     code.finish(is_set(verdict))
 
 
-def _fail_if_null(code: Function, frame: Record, allocation: Register) -> None:
-    with code.when(is_zero(allocation), rarely=True):
+def _fail_if(lacks_memory: Register, frame: Record, result: Register) -> None:
+    code = lacks_memory.code
+    with code.when(lacks_memory, rarely=True):
         call(code, "void", "PyErr_Clear")
         call(code, "void", "PyErr_SetObject", process(code)["error_class"], frame["out_of_memory"])
-        code.leave(code.constant("i1", 0))
+        code.leave(result)
 
 
 def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
@@ -112,7 +136,7 @@ def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
         with code.when(is_set(usual_handler.get())):
             release(call(code, "ptr", "PyDataMem_SetHandler", usual_handler.get()))
             release(usual_handler.get())
-        _fail_if_null(code, frame, array)
+        _fail_if(is_zero(array), frame, code.constant("i1", 0))
         hold(slots, node, array)
     code.finish(code.constant("i1", 1))
 
@@ -145,24 +169,21 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
     # A run changes none of its inputs, so after a signal whose handler raises nothing it can start again.
     with code.forever():
         arena = _take_arena(code, frame)
-        _fail_if_null(code, frame, arena)
+        _fail_if(is_zero(arena), frame, code.constant("i1", 0))
         fixed = {Buffer.WEIGHTS: frame["weights"], Buffer.DERIVED_CONSTANTS: frame["derived_constants"]}
         for slot, value in (fixed | {Buffer.ARENA: arena}).items():
             slots["buffers"].offset(slot, "ptr").store(value)
         thread = call(code, "ptr", "PyEval_SaveThread")
         with code.when(watches.get()):
             call(code, "void", "watch_interrupts")
-        status, entry = code.variable(code.constant("i32", Status.DONE)), frame["entry"]
-        with code.when(is_set(entry)):
-            status.set(call(code, "i32", entry, context, slots["buffers"]))
-        with code.when(is_zero(entry)):
-            status.set(call(code, "i32", "run_waves", context, slots["buffers"], frame["waves"]))
+        status = call(code, "i32", "befit_run", context, slots["buffers"], frame["entry"], frame["waves"])
         with code.when(watches.get()):
             call(code, "void", "befit_unwatch_interrupts")
         call(code, "void", "PyEval_RestoreThread", thread)
         displaced = atomic_update(frame["spare_arena"], "xchg", arena)
         with code.when(is_set(displaced), rarely=True):
             memory.recycle(displaced)
-        leave_if(status.get().compare("eq", Status.DONE), code.constant("i1", 1))
+        leave_if(status.compare("eq", Status.DONE), code.constant("i1", 1))
+        _fail_if(status.compare("eq", Status.OUT_OF_MEMORY), frame, code.constant("i1", 0))
         leave_if(is_set(call(code, "i32", "PyErr_CheckSignals")), code.constant("i1", 0))
     code.finish(code.constant("i1", 0))

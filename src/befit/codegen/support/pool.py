@@ -22,7 +22,7 @@ from befit.codegen.support.tools import (
     null,
     zeros,
 )
-from befit.runtime.convention import TASK_STACK_BYTES, Context
+from befit.runtime.convention import STACK_BYTES, Context
 
 _SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 512
@@ -135,6 +135,7 @@ def _await_work(code: Function) -> None:
 def _work(code: Function) -> None:
     lane = Record(code.arguments[0], _Lane)
     index = lane["index"]
+    call(code, "i64", "set_standard_mode")
     with code.forever():
         call(code, "void", "await_work", lane.pointer)
         victims = atomic_load(lane.address("victims"))
@@ -149,7 +150,7 @@ def _hire(code: Function) -> None:
     pool, wanted = Record(code.arguments[0], _Pool), code.arguments[1]
     attributes, blocked, before, thread = (code.stack_bytes(128) for _ in range(4))
     call(code, "i32", "pthread_attr_init", attributes)
-    call(code, "i32", "pthread_attr_setstacksize", attributes, 8 * TASK_STACK_BYTES)
+    call(code, "i32", "pthread_attr_setstacksize", attributes, STACK_BYTES)
     call(code, "i32", "sigfillset", blocked)
     call(code, "i32", "pthread_sigmask", _SIG_SETMASK, blocked, before)
     with code.loop(pool["workers"] + 1, wanted + 1) as index:

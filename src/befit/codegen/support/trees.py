@@ -8,6 +8,7 @@ reference, and the address of its elements.
 import ctypes
 
 from befit.codegen.llvm import Function, Register, Unit
+from befit.codegen.support.float_mode import standard_mode
 from befit.codegen.support.tools import Record, call, external, is_set, is_zero, leave_if, null, zeros
 from befit.runtime.structures import ArrayFields, Kind, Node, Number, Process
 
@@ -140,7 +141,8 @@ def _match_scalar(code: Function, node: Record, value: Register, slots: Record) 
         real = call(code, "double", "PyFloat_AsDouble", value)
         for kind, scalar in (Number.FLOAT32, "float"), (Number.FLOAT64, "double"):
             with code.when(number.compare("eq", kind)):
-                cell.store(real.cast("fptrunc", scalar))
+                with standard_mode(code):
+                    cell.store(real.cast("fptrunc", scalar))
                 code.leave(yes)
     _require(_is_exactly(value, "PyLong_Type"))
     overflow = code.stack_slot("i32")

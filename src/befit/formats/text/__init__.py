@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from befit import dialects
 from befit.errors import Error
+from befit.float_mode import standard_float_mode
 from befit.formats.collection import collection_paused
 from befit.formats.text.attribute_parser import AttributeParser
 from befit.formats.text.attribute_printer import AttributePrinter
@@ -82,7 +83,7 @@ def _parse_alone(text: str, registry: Registry | None, read: Callable[[Attribute
 @contextlib.contextmanager
 def _bulk_work(subject: str) -> Iterator[None]:
     try:
-        with collection_paused():
+        with collection_paused(), standard_float_mode():
             yield
     except RecursionError:  # IR built in memory, or a caller that had used most of the stack, passes no other check
         raise Error(f"{subject} nests too deeply") from None
