@@ -34,17 +34,20 @@ def compile(
     rounding by more than a fused multiply-add or a reordered sum does.
     """
     from befit.compiler.builds import Options, compile_model
+    from befit.importers.jax_export import originals
 
     cpus = [cpu] if isinstance(cpu, str) else list(cpu or ())
     chunks = compile_model(source, Options(cpus, () if shapes is None else shapes, exact))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "<compiled model>"
-    return compiled_program(chunks, name)
+    return compiled_program(chunks, name, originals=originals(source))
 
 
-def compiled_program(chunks: Sequence[Chunk], name: str, threads: int | None = None) -> Program:
+def compiled_program(
+    chunks: Sequence[Chunk], name: str, threads: int | None = None, originals: Sequence[Any] = ()
+) -> Program:
     """The program of a file that this process has just made."""
     file = ModelFile(Storage.of(chunks, name), is_fresh=True)
-    return Program(CompiledProgram(Model(file, rebuild, threads, verify=True)))
+    return Program(CompiledProgram(Model(file, rebuild, threads, verify=True, originals=originals)))
 
 
 def load(

@@ -1,7 +1,6 @@
 """Matching a call's arguments to a signature in Python: the way of all that the native entry does not take as it is."""
 
 import reprlib
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,9 +8,11 @@ import numpy as np
 
 from befit.errors import Error
 from befit.runtime.conversion import Mismatch, dense_array
+from befit.runtime.nodes import flattened
 from befit.runtime.signature import Signature
+from befit.runtime.spelling import spelling
 from befit.runtime.structures import Kind
-from befit.runtime.trees import Array, Constant, Container, Leaf, Tree
+from befit.runtime.trees import Array, Constant, Container, Leaf, SpelledKey, Tree
 
 
 def bind(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Array]:
@@ -117,6 +118,10 @@ def _items(tree: Container, value: Any) -> list[Any]:
     if not isinstance(value, Mapping):
         raise Mismatch(f"must be a dict with the keys {_listed(tree.keys)}, got {type(value).__name__}")
     if len(value) != len(tree.keys) or not all(key in value for key in tree.keys):
+        if spelled := {key for key in tree.keys if isinstance(key, SpelledKey)}:
+            by_text = {text if (text := spelling(key)) in spelled else key: item for key, item in value.items()}
+            if len(by_text) == len(value) and by_text.keys() == set(tree.keys):
+                return [by_text[key] for key in tree.keys]
         known = set(tree.keys)
         missing, extra = [key for key in tree.keys if key not in value], [key for key in value if key not in known]
         problems = [
@@ -131,9 +136,10 @@ def _elements(tree: Container, value: Any) -> Sequence[Any]:
         fields = getattr(value, "_fields", None)
         if isinstance(value, Mapping) or (fields and isinstance(value, tuple)):
             return _items(tree, value if fields is None else dict(zip(fields, value)))
-    elif tree.name and not isinstance(value, list | tuple) and "jax" in sys.modules:
-        node = sys.modules["jax"].tree_util.default_registry.flatten_one_level(value)
-        value = list(node[0]) if node else value
+    if tree.origin and type(value) not in (list, tuple) and (node := flattened(value)):
+        kind, value, static = type(value), list(node[0]), node[1]
+        if len(value) == len(tree.keys) and (problem := tree.origin.mismatch(kind, static, value)):
+            raise Mismatch(problem)
     if not isinstance(value, list | tuple):
         raise Mismatch(f"must be a list or tuple of length {len(tree.keys)}, got {type(value).__name__}")
     if len(value) != len(tree.keys):

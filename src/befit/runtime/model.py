@@ -4,7 +4,7 @@ import collections
 import functools
 import pickle
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
 from befit import limits
@@ -58,10 +58,13 @@ class Model:
         threads: int | None,
         verify: bool,
         variables: Mapping[str, Variable] | None = None,
+        originals: Sequence[Any] = (),
     ) -> None:
+        """`originals` are the Python objects that the file's signatures can only spell."""
+        self._signature = functools.partial(Signature, originals=originals)
         self.file, self._rebuild, self._settings = file, rebuild, (threads, verify)
         threads = thread_count(threads)
-        self.signatures = {name: Signature(name, record) for name, record in file.description.signatures.items()}
+        self.signatures = {name: self._signature(name, text) for name, text in file.description.signatures.items()}
         self.variables = Variables(file.variables if variables is None else variables)
         self.check = functools.partial(file.check, verify, threads)
         self._environment = Environment(file.weights, threads, self.check, SpareArena())
@@ -108,7 +111,7 @@ class Model:
         library, host = Library(build.objects), BefFile(build.host[0], self.file.name)
         code = Code(build, library, lapack.table() if library.defines(lapack.MARKER) else 0)
         return {
-            name: Entry(plan_of(host, Signature(name, record), self.variables.leaves), code, self._environment)
+            name: Entry(plan_of(host, self._signature(name, record), self.variables.leaves), code, self._environment)
             for name, record in build.signatures.items()
         }
 

@@ -6,14 +6,16 @@ import inspect
 import json
 import keyword
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from befit import limits
 from befit.errors import Error
+from befit.runtime.nodes import Live, Origin, Serialized, Spelled
 from befit.runtime.structures import Kind
-from befit.runtime.trees import Constant, Container, Leaf, Tree, leaves_of
+from befit.runtime.trees import Constant, Container, Leaf, SpelledKey, Tree, leaves_of
 
 _ELEMENTS = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 _PREFIXES = {"i": "int", "si": "int", "ui": "uint", "f": "float"}
@@ -23,10 +25,11 @@ _MAXIMUM_RANK = 64  # NumPy's
 class Signature:
     """`str` gives it as `(float32[b, 6], *, scale: float32[]) -> {'y': float32[b]}`."""
 
-    def __init__(self, name: str, record: str) -> None:
+    def __init__(self, name: str, record: str, originals: Sequence[Any] = ()) -> None:
+        """`originals` are the objects that the record could only spell, if this process has them."""
         self.name = name
         try:
-            self._read(json.loads(record))
+            self._read(json.loads(record), originals)
         except (ValueError, LookupError, TypeError, RecursionError) as error:
             raise Error(f"'{name}' has a malformed signature: {error}") from None
         except Error as error:
@@ -38,16 +41,16 @@ class Signature:
         if (count := len(self.arguments) + len(self.results)) > limits.LEAVES:
             raise Error(f"'{name}' takes and gives {count:,} arrays; the limit is {limits.LEAVES:,}")
 
-    def _read(self, record: Any) -> None:
-        named = {entry[1]: _tree(entry[2]) for entry in record["a"] if entry and entry[0] == "named"}
-        positional = [_tree(entry) for entry in record["a"] if not entry or entry[0] != "named"]
+    def _read(self, record: Any, originals: Sequence[Any]) -> None:
+        named = {entry[1]: _tree(entry[2], originals) for entry in record["a"] if entry and entry[0] == "named"}
+        positional = [_tree(entry, originals) for entry in record["a"] if not entry or entry[0] != "named"]
         aliases = record.get("n", [])[: len(positional)]
         self.positional = max(len(positional), len(record.get("n", [])))
         """How many parameters may be given by position."""
         self.keywords: tuple[str | None, ...] = (*aliases, *[None] * (len(positional) - len(aliases)), *named)
         """For each parameter, the name by which it may be given."""
         self.parameters = Container(Kind.DICT, (*range(len(positional)), *named), (*positional, *named.values()))
-        (self.result,) = map(_tree, record["r"] or [None])
+        (self.result,) = (_tree(entry, originals) for entry in record["r"] or [None])
 
     def __repr__(self) -> str:
         parts = [
@@ -99,7 +102,16 @@ def dtype_named(element: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def _tree(record: Any) -> Tree:
+def _tree(record: Any, originals: Sequence[Any]) -> Tree:
+    def trees(records: list[Any]) -> list[Tree]:
+        return [_tree(each, originals) for each in records]
+
+    def keyed(kind: Kind, pairs: list[Any], name: str | None = None) -> Container:
+        children = {str(key) if name else _key(key, originals): _tree(child, originals) for key, child in pairs}
+        # In a serialised export, a custom node whose static fields are a list of names looks like a named tuple.
+        origin = Serialized(name, json.dumps(list(children)).encode(), must_be_registered=True) if name else None
+        return Container(kind, tuple(children), tuple(children.values()), name, origin)
+
     match record:
         case None:
             return Constant()
@@ -112,19 +124,36 @@ def _tree(record: Any) -> Tree:
                 raise Error(f"an array has {len(dims)} dimensions; NumPy's limit is {_MAXIMUM_RANK}")
             sizes = (int(size) if isinstance(size, str) and size.isdecimal() else size for size in dims)
             return Leaf(dtype_named(element), None if rank is None else tuple(sizes))
-        case ["key", str(algorithm), words] if isinstance(leaf := _tree(words), Leaf):
+        case ["key", str(algorithm), words] if isinstance(leaf := _tree(words, ()), Leaf):
             return Leaf(leaf.dtype, leaf.dims, algorithm)
         case ["slist" | "stuple" as tag, *items]:
-            return Container.sequence(list(map(_tree, items)), Kind.LIST if tag == "slist" else Kind.TUPLE)
+            return Container.sequence(trees(items), Kind.LIST if tag == "slist" else Kind.TUPLE)
         case ["scustom", str(name), *items]:
-            return Container.sequence(list(map(_tree, items)), name=name)
+            return Container.sequence(trees(items), name=name, origin=Serialized(name))
+        case ["snode", str(name), static, *items]:
+            return Container.sequence(trees(items), name=name, origin=_origin(name, static, originals))
         case ["sdict", *pairs]:
-            return _keyed(Kind.DICT, pairs)
+            return keyed(Kind.DICT, pairs)
         case ["snamedtuple", str(name), *pairs]:
-            return _keyed(Kind.NAMED_TUPLE, pairs, name)
+            return keyed(Kind.NAMED_TUPLE, pairs, name)
     raise ValueError(f"{json.dumps(record)[:60]} is neither an array nor a container")
 
 
-def _keyed(kind: Kind, pairs: list[Any], name: str | None = None) -> Container:
-    children = {str(key) if name else key: _tree(child) for key, child in pairs}
-    return Container(kind, tuple(children), tuple(children.values()), name)
+def _key(record: Any, originals: Sequence[Any]) -> Any:
+    match record:
+        case ["tuple", *items]:
+            return tuple(_key(item, originals) for item in items)
+        case ["bytes", str(digits)]:
+            return bytes.fromhex(digits)
+        case ["object", str(text), int(number)]:
+            return originals[number] if originals else SpelledKey(text)
+    return record
+
+
+def _origin(name: str, static: Any, originals: Sequence[Any]) -> Origin:
+    match static:
+        case ["bytes", str(digits)]:
+            return Serialized(name, bytes.fromhex(digits))
+        case ["object", str(text), int(number)]:
+            return Live(*originals[number]) if originals else Spelled(name, text)
+    raise ValueError(f"{json.dumps(static)[:60]} are not the static fields of a node")

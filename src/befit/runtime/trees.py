@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
 
+from befit.runtime.nodes import Origin
 from befit.runtime.structures import Kind
 
 Array = npt.NDArray[Any]
@@ -58,10 +59,14 @@ class Container:
     children: tuple[Tree, ...]
     name: str | None = None
     """The class of a named tuple, or of a custom node, which is a tuple here."""
+    origin: Origin | None = None
+    """What is known of a custom node as it was exported."""
 
     @staticmethod
-    def sequence(children: list[Any] | tuple[Any, ...], kind: Kind = Kind.TUPLE, name: str | None = None) -> Container:
-        return Container(kind, tuple(range(len(children))), tuple(children), name)
+    def sequence(
+        children: Sequence[Any], kind: Kind = Kind.TUPLE, name: str | None = None, origin: Origin | None = None
+    ) -> Container:
+        return Container(kind, tuple(range(len(children))), tuple(children), name, origin)
 
     def __repr__(self) -> str:
         pairs = zip(self.keys, self.children)
@@ -76,6 +81,12 @@ class Container:
 
 
 Tree = Leaf | Constant | Container
+
+
+class SpelledKey(str):
+    """Stands for a dictionary's key that is an object, in a process that does not have the object."""
+
+    __slots__ = ()
 
 
 def leaves_of(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:

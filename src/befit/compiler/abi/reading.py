@@ -48,7 +48,7 @@ def _tree(record: Any, depth: int = 0) -> Tree:
     if depth > limits.STRUCTURE_DEPTH:
         raise ValueError(f"containers nest more than {limits.STRUCTURE_DEPTH} deep")
 
-    def container(head: tuple[str, ...], children: Sequence[Any], keys: Sequence[Any] | None = None) -> Container:
+    def container(head: tuple[Any, ...], children: Sequence[Any], keys: Sequence[Any] | None = None) -> Container:
         return Container(head, [_tree(child, depth + 1) for child in children], keys)
 
     def mapping(head: tuple[str, ...], pairs: Sequence[Any]) -> Container:
@@ -67,6 +67,8 @@ def _tree(record: Any, depth: int = 0) -> Tree:
             return container((tag,), children)
         case ["scustom", str(name), *children]:
             return container(("scustom", name), children)
+        case ["snode", str(name), list(static), *children]:
+            return container(("snode", name, static), children)
         case ["sdict", *pairs]:
             return mapping(("sdict",), pairs)
         case ["snamedtuple", str(name), *pairs]:

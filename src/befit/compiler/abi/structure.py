@@ -28,8 +28,8 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Container:
-    head: tuple[str, ...]
-    """The record's tag, and the class name for the tags that have one."""
+    head: tuple[Any, ...]
+    """The record's tag, then the class name and the static fields for the tags that have them."""
     children: Sequence[Tree]
     keys: Sequence[Any] | None = None
 

@@ -8,14 +8,14 @@ from befit.formats.bytecode import read_bytecode
 from befit.importers import stablehlo
 from befit.importers.jax_export import convention
 from befit.importers.jax_export.flatbuffer import is_export, read_export
-from befit.importers.jax_export.live import describe, is_exported
+from befit.importers.jax_export.live import describe, is_exported, originals
 from befit.importers.jax_export.record import Export
 from befit.importers.sharding import refuse_several_devices
 from befit.ir import Module
 from befit.ir.symbols import claim_name, is_public, rename_symbols, symbols_of
 from befit.passes.symbol_dce import symbol_dce
 
-__all__ = ["import_export", "import_exported", "is_export", "is_exported"]
+__all__ = ["import_export", "import_exported", "is_export", "is_exported", "originals"]
 
 _OLDEST_CONVENTION, _NEWEST_CONVENTION = 9, 10
 

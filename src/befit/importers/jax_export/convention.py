@@ -103,6 +103,11 @@ def _type_of(aval: Aval, main: Operation) -> TensorType:
     return TensorType(tuple(DYNAMIC if isinstance(dim, str) else dim for dim in aval.dims), aval.element)
 
 
+def _step(key: Any) -> str:
+    """In an index path an integer is a position, so every key is text."""
+    return key if isinstance(key, str) else json.dumps(key)
+
+
 class _Leaves:
     """Turns trees into `befit.structure` records, and notes the path of each leaf on the way."""
 
@@ -123,10 +128,10 @@ class _Leaves:
             return None
         if tree.kind == "leaf":
             return self._leaf(path)
-        head = [tree.kind] if tree.name is None else [tree.kind, tree.name]
+        head = [part for part in (tree.kind, tree.name, tree.static) if part is not None]
         if tree.keys is None:
             return head + [self.record(child, (*path, index)) for index, child in enumerate(tree.children)]
-        return head + [[key, self.record(child, (*path, key))] for key, child in zip(tree.keys, tree.children)]
+        return head + [[key, self.record(child, (*path, _step(key)))] for key, child in zip(tree.keys, tree.children)]
 
     def _leaf(self, path: tuple[int | str, ...]) -> list[Any]:
         index = len(self.paths)

@@ -12,7 +12,7 @@ from flatbuffers.table import Table
 
 from befit.errors import Error
 from befit.importers.jax_export.record import Aval, Export, Tree, check_depth
-from befit.ir import I1, ComplexType, FloatType, IntegerType, Type
+from befit.ir import I1, UI32, ComplexType, FloatType, IntegerType, Type
 
 
 class _Root(enum.IntEnum):
@@ -51,7 +51,8 @@ _ELEMENTS: tuple[Type, ...] = (
     I1,  # float0, the tangent of an integer, which JAX lowers to booleans
     *map(FloatType, ("f8E4M3", "f8E3M4", "f8E8M0FNU", "f4E2M1FN")),
 )
-_KEY_TAGS = {27: "fry", 28: "rbg", 29: "urbg"}
+_KEYS = {27: ("threefry2x32", 2), 28: ("rbg", 4), 29: ("unsafe_rbg", 4)}
+"""The algorithm and the number of words of each dtype of random keys. JAX serialises no others."""
 
 
 class _Damaged(Exception):
@@ -103,8 +104,9 @@ def _read_root(root: _Table, with_vjp: bool) -> Export:
 def _read_aval(table: _Table) -> Aval:
     dims = tuple(int(dim) if dim.isdecimal() else dim for dim in table.strings(_AVAL_SHAPE))
     dtype = table.number(_AVAL_DTYPE, number_types.Uint8Flags)
-    if dtype in _KEY_TAGS:
-        return Aval.of_keys(dims, _KEY_TAGS[dtype])
+    if dtype in _KEYS:
+        algorithm, words = _KEYS[dtype]
+        return Aval((*dims, words), UI32, algorithm)
     return Aval(dims, _ELEMENTS[dtype] if dtype < len(_ELEMENTS) else None)
 
 
@@ -119,14 +121,12 @@ def _read_tree(table: _Table, depth: int = 0) -> Tree:
         return Tree(kind, children, keys)
     if kind != "scustom":
         return Tree(kind, children)
-    name, fields = str(table.vector(_TREE_NAME, 1), "utf-8"), _field_names(table.vector(_TREE_DATA, 1), len(children))
-    if fields is None:
-        return Tree(kind, children, name=name)
-    return (
-        Tree("sdict", children, fields)
-        if name == "collections.OrderedDict"
-        else Tree("snamedtuple", children, fields, name)
-    )
+    name, data = str(table.vector(_TREE_NAME, 1), "utf-8"), table.vector(_TREE_DATA, 1)
+    if (fields := _field_names(data, len(children))) is None:
+        return Tree("snode", children, name=name, static=["bytes", data.hex()])
+    if name == "collections.OrderedDict":
+        return Tree("sdict", children, fields)
+    return Tree("snamedtuple", children, fields, name)
 
 
 def _field_names(data: memoryview, count: int) -> tuple[str, ...] | None:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 from befit import limits
 from befit.errors import Error
-from befit.ir import UI32, Type
-
-_KEYS = {"fry": ("threefry2x32", 2), "rbg": ("rbg", 4), "urbg": ("unsafe_rbg", 4)}
+from befit.ir import Type
 
 
 @dataclass(frozen=True)
@@ -19,14 +18,7 @@ class Aval:
     element: Type | None
     """None for a dtype that befit does not know."""
     key: str | None = None
-
-    @staticmethod
-    def of_keys(dims: tuple[int | str, ...], tag: str) -> Aval:
-        """`tag` is JAX's short name for the algorithm, as in `key<fry>`."""
-        if tag not in _KEYS:
-            raise Error(f"random keys of the kind '{tag}' are not supported")
-        algorithm, words = _KEYS[tag]
-        return Aval((*dims, words), UI32, algorithm)
+    """The algorithm, if the array holds random keys."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +26,11 @@ class Tree:
     kind: str
     """The tag in an `iree.abi` record, or "leaf" or "none"."""
     children: tuple[Tree, ...] = ()
-    keys: tuple[str, ...] | None = None
+    keys: tuple[Any, ...] | None = None
+    """As the record has them."""
     name: str | None = None
+    static: list[Any] | None = None
+    """The record of a custom node's static fields."""
 
 
 @dataclass(frozen=True)
