@@ -93,7 +93,7 @@ class _Driver:
             if op is not block.last:
                 self.values.update(zip(op.results, self._emit(op, [self.values[value] for value in op.operands])))
             while self.slots:  # so that a long function's slots share the stack
-                self.code.call("llvm.lifetime.end.p0", [self.slots.pop()], "void")
+                self._mark_lifetime("end", self.slots.pop())
         return [self.values[value] for value in block.terminator.operands]
 
     def _emit(self, op: Operation, operands: list[Register]) -> Sequence[Register]:
@@ -228,8 +228,12 @@ class _Driver:
 
     def _slot(self, type: TensorType) -> Register:
         self.slots.append(self.code.stack_bytes(tensor_bytes(type), align=16))
-        self.code.call("llvm.lifetime.start.p0", self.slots[-1:], "void")
+        self._mark_lifetime("start", self.slots[-1])
         return self.slots[-1]
+
+    def _mark_lifetime(self, event: str, slot: Register) -> None:
+        """The size, -1 for the whole slot, is for LLVM 20. LLVM 22 has no such operand, and drops it as it reads."""
+        self.code.call(f"llvm.lifetime.{event}.p0", [self.code.index(-1), slot], "void")
 
     def _spill(self, value: Value) -> Register:
         slot = self._slot(value.tensor)

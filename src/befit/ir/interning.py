@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
@@ -22,12 +23,22 @@ def _forget(reference: _Reference, live: dict[Any, Any] = _live) -> None:
         live.pop(reference.key, None)
 
 
+def _annotations(body: dict[str, Any]) -> dict[str, Any]:
+    """Since Python 3.14 a class body may hold a function that makes them instead."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        if annotate := annotationlib.get_annotate_from_class_namespace(body):
+            return annotationlib.call_annotate_function(annotate, annotationlib.Format.FORWARDREF)
+    return dict(body.get("__annotations__", {}))
+
+
 @dataclass_transform(frozen_default=True, eq_default=False)
 class _Declaration(type):
     """Turns the annotations of a class body into slots, as a dataclass does."""
 
     def __new__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any]) -> _Declaration:
-        own = tuple(field for field, hint in body.get("__annotations__", {}).items() if "ClassVar" not in str(hint))
+        own = tuple(field for field, hint in _annotations(body).items() if "ClassVar" not in str(hint))
         parent: Any = bases[0] if bases else None
         defaults = {field: body.pop(field) for field in own if field in body}
         body["_defaults"] = getattr(parent, "_defaults", {}) | defaults
