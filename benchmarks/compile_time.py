@@ -137,4 +137,5 @@ def main(names):
 
 
 if __name__ == "__main__":
+    os.environ["BEFIT_NO_CACHE"] = "1"  # every compile here is meant
     sys.exit(main(sys.argv[1:]))

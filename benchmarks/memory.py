@@ -6,6 +6,7 @@ Needs jax. The exit status is 1 if an arena is more than 1.1 times its lower bou
 optimisations are off, or if a step of the scan slows by more than 1.5 times when its buffer grows 100 times.
 """
 
+import os
 import runpy
 import sys
 import time
@@ -80,4 +81,5 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["BEFIT_NO_CACHE"] = "1"  # every compile here is meant
     sys.exit(main())

@@ -5,6 +5,7 @@
 Each figure is the best of several rounds, on all the CPUs that the process may use. It needs at least two.
 """
 
+import os
 import timeit
 from unittest import mock
 
@@ -74,5 +75,6 @@ def compare(name, function, x):
 
 
 if __name__ == "__main__":
+    os.environ["BEFIT_NO_CACHE"] = "1"  # every compile here is meant
     for name, model in MODELS.items():
         compare(name, *model)

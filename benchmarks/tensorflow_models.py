@@ -8,6 +8,7 @@ to 1e-4 of the output's largest magnitude. Then both are timed at batch 1, in al
 """
 
 import argparse
+import os
 import statistics
 import sys
 import time
@@ -181,4 +182,5 @@ def main():
 
 
 if __name__ == "__main__":
+    os.environ["BEFIT_NO_CACHE"] = "1"  # every compile here is meant
     main()

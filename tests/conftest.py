@@ -24,6 +24,15 @@ def saved_models(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fresh_compiles(tmp_path_factory):
+    """A test that compiles a model twice means it. And what fixtures of a wider scope cache stays out of the home."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("befit.compiler.cache.MOST_WEIGHT_BYTES", -1)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path_factory, monkeypatch):
     """Each test has a build cache of its own, never the user's."""

@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 from befit.errors import Error as Error
 
 if TYPE_CHECKING:
+    from befit.api.jax import disable as disable
+    from befit.api.jax import enable as enable
+    from befit.api.jax import jit as jit
     from befit.api.modules import read as read
     from befit.api.modules import write as write
     from befit.api.passes import run_passes as run_passes
@@ -29,6 +32,9 @@ _HOMES: dict[str, str] = {
     "Program": "befit.runtime.program",
     "RecompileWarning": "befit.runtime.model",
     "compile": "befit.api.programs",
+    "disable": "befit.api.jax",
+    "enable": "befit.api.jax",
+    "jit": "befit.api.jax",
     "load": "befit.api.programs",
     "read": "befit.api.modules",
     "write": "befit.api.modules",

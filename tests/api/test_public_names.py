@@ -11,10 +11,14 @@ import befit
 from befit.runtime.executor.calls import HostFunction, RunningCall
 
 DOCS = Path(__file__).parents[2] / "docs"
-NAMES = "Error Function KernelRegistry Module Program RecompileWarning compile load read run_passes write"
+NAMES = """Error Function KernelRegistry Module Program RecompileWarning
+    compile disable enable jit load read run_passes write"""
 PARAMETERS = {
     befit.compile: "(source, cpu=None, shapes=None, exact=False)",
     befit.load: "(path, threads=None, verify=True, kernels=None)",
+    befit.jit: "(function=None, /, *, exact=False, **options)",
+    befit.enable: "(everything=False, report=False)",
+    befit.disable: "()",
     befit.read: "(source, *, dialects=(), lazy=False)",
     befit.write: "(module, path, *, generic=False, locations=False, bytecode_version=None, target=None, "
     "strip=False, dialects=())",

@@ -54,12 +54,12 @@ def test_processes_that_start_together_fill_one_cache(path, compiled, cache_fold
     for rows in 1, 2, 3:
         check(program, rows)
     assert printed == {str([program(np.ones((rows, 48))).tolist() for rows in (1, 2, 3)])}
-    assert not compiled and len(os.listdir(cache_folder)) == 3
+    assert not compiled and len(list(cache_folder.glob("*.bef"))) == 3
 
 
 def test_all_shapes_share_the_weights_of_the_file(path, cache_folder):
     check(befit.load(path), 33)
-    (entry,) = cache_folder.iterdir()
+    (entry,) = cache_folder.glob("*.bef")
     sample = layer_weights()[7, :8].tobytes()
     assert (path.read_bytes().count(sample), entry.read_bytes().count(sample)) == (1, 0)
 
@@ -70,7 +70,7 @@ def test_all_shapes_share_weights_that_the_compiler_has_derived(cache_folder):
     for rows in 1, 40:
         x = floats(rows, 200)
         np.testing.assert_allclose(program(x), x @ (weights * 2 + 1), atol=1e-3)
-    assert [entry.stat().st_size < weights.nbytes for entry in cache_folder.iterdir()] == [True, True]
+    assert [entry.stat().st_size < weights.nbytes for entry in cache_folder.glob("*.bef")] == [True, True]
 
 
 def test_other_weights_never_meet_the_same_cached_code():
@@ -92,7 +92,7 @@ def test_both_caches_are_bounded(path, compiled, cache_folder, monkeypatch):
 
 def test_a_damaged_cache_entry_is_replaced(path, compiled, cache_folder):
     check(befit.load(path), 2)
-    (entry,) = cache_folder.iterdir()
+    (entry,) = cache_folder.glob("*.bef")
     entry.write_bytes(entry.read_bytes().replace(b"ELF", b"FLE"))
     for _ in range(2):
         check(befit.load(path), 2)

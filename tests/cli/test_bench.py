@@ -56,7 +56,7 @@ def test_the_profile_gives_each_dispatch_its_runs_its_rates_and_its_line(looping
     moved = 4 * (32 * 96 + 96 * 64 + 32 * 64)
     assert second["gigabytes_per_second"] * second["seconds"] * 1e9 == pytest.approx(7 * moved)
     assert min(record["peaks"].values()) > 0
-    assert not cache_folder.exists()  # code that holds this process's addresses must reach no other
+    assert not any(cache_folder.glob("*.bef"))  # code that holds this process's addresses must reach no other
 
     out = bench(*looping, "--profile")
     assert "Peaks here" in out and first["kernel"] in out and first["source"] in out

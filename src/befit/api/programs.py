@@ -102,7 +102,7 @@ def rebuild(file: ModelFile, scope: Scope) -> Build:
     """A build for this machine, from the cache or the compiler."""
     from befit.api.cache import BuildCache
 
-    cache = BuildCache(file, scope)
+    cache = BuildCache.of_scope(file, scope)
     if build := cache.get():
         return build
     from befit.compiler import builds

@@ -14,6 +14,7 @@ import befit
 COMMANDS: list[str] = [
     "compile",
     "run",
+    "python",
     "inspect",
     "bench",
     "check",
@@ -43,7 +44,8 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     application.callback(context_settings={"help_option_names": ["-h", "--help"]})(_options)
     named = [name for name in COMMANDS if name in arguments[:1]]
     for name in named or COMMANDS:
-        application.command(name)(importlib.import_module(f"befit.cli.{name}").command)
+        module = importlib.import_module(f"befit.cli.{name}")
+        application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
     return application
 
 

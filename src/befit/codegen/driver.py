@@ -10,11 +10,13 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 
 from befit.codegen import arithmetic
+from befit.codegen.host_calls import emit_host_call
 from befit.codegen.llvm import Function, Register, Unit, Variable, vector_type
 from befit.codegen.registers import emit_register_op
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.dialects import flow, func, stream
+from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
@@ -167,8 +169,13 @@ class _Driver:
         ties = zip(signature.results, flow.tied_operands(kernel), strict=True)
         results = [pointers[tied] if tied >= 0 else pointer(type, is_operand=False) for type, tied in ties]
         slots = [slot for slot, type in zip(results, signature.results) if stream.stays_in_registers(type)]
-        with self.linkage.timers.around(self.code, op, kernel) if self.linkage.timers else nullcontext():
-            self.code.call(self.linkage.kernel(kernel, self.loop_depth), [self.context, *pointers, *results], "void")
+        if kernel.body.first and is_host_call(kernel.body.first):
+            status = emit_host_call(self.context, kernel.body.first, pointers, results)
+            self._leave_if(status.compare("ne", Status.DONE), status)
+        else:
+            symbol = self.linkage.kernel(kernel, self.loop_depth)
+            with self.linkage.timers.around(self.code, op, kernel) if self.linkage.timers else nullcontext():
+                self.code.call(symbol, [self.context, *pointers, *results], "void")
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
 
     def _copy(self, source: Register, target: Register, length: int) -> None:

@@ -11,12 +11,14 @@ from typing import Any
 
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
+from befit.compiler import cache
 from befit.compiler.abi import exported_functions
 from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import Pipeline
 from befit.compiler.scopes import declared_record, narrowed
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
+from befit.compiler.stream import Pool
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.dialects import tf
 from befit.errors import Error
@@ -57,6 +59,17 @@ def compile_model(source: Any, options: Options) -> list[Chunk]:
     return chunks
 
 
+def build_alone(source: Any, exact: bool) -> Build:
+    """For a model of fixed shapes that runs on this machine and is never saved. The build holds the weights too."""
+    with _compiling():
+        pipeline = Pipeline([Target.host()], exact)
+        module = narrowed(pipeline.import_model(source), Scope())
+        pipeline.lower_tensors(module)
+        (build,) = pipeline.build(module, Scope(), Pool())
+    _free_copies_of_weights(sum(map(len, build.constants)))
+    return build
+
+
 def module_after(phase: str, source: Any, options: Options) -> Module:
     """The first build as that phase leaves it."""
     if phase not in list(Phase):
@@ -68,7 +81,7 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
 
     try:
         with _compiling():
-            _compile(source, options, dataclasses.replace(options.pipeline(), on_end=stop), keep_trials=True)
+            _compile(source, options, dataclasses.replace(options.pipeline(), on_end=stop), is_rehearsal=True)
     except _Stop as stopped:
         return stopped.module
     raise Error(f"the phase '{phase}' needs fixed shapes: give some")
@@ -106,7 +119,8 @@ def _compiling() -> Iterator[None]:
         yield
 
 
-def _compile(source: Any, options: Options, pipeline: Pipeline, keep_trials: bool = False) -> list[Chunk]:
+def _compile(source: Any, options: Options, pipeline: Pipeline, is_rehearsal: bool = False) -> list[Chunk]:
+    """A rehearsal goes through every phase, with the trials too, and so passes the cache by."""
     model = pipeline.import_model(source)
     records = {name: declared_record(function) for name, function in exported_functions(model).items()}
     signatures = [Signature(name, record) for name, record in records.items()]
@@ -118,6 +132,11 @@ def _compile(source: Any, options: Options, pipeline: Pipeline, keep_trials: boo
     # A function that is not built ahead is tried at some shape: to refuse it early, and to learn its weights' layouts.
     untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
     trials = [trial for each in untried if (trial := _trial(model, each))]
+    targets = [(target.triple, target.cpu, sorted(target.features)) for target in pipeline.targets]
+    entry = None if is_rehearsal else cache.entry_of(model, targets, scopes, options.exact)
+    if entry and (stored := cache.stored_file(entry)):
+        return [stored]
+
     for _, module in jobs + trials:
         pipeline.lower_tensors(module)
         in_stored_layouts(model, module)
@@ -128,12 +147,15 @@ def _compile(source: Any, options: Options, pipeline: Pipeline, keep_trials: boo
     variables = take_variables(model)
     program, weights = store_program(model)
     builds = [
-        build for scope, module in jobs + trials * keep_trials for build in pipeline.build(module, scope, weights)
+        build for scope, module in jobs + trials * is_rehearsal for build in pipeline.build(module, scope, weights)
     ]
     if builds and builds[0].scope == Scope():
         records |= builds[0].signatures
     description = Description(records, _refusals(model), options.exact)
-    return model_chunks(description, program, builds, variables, pool_chunks(weights))
+    chunks = model_chunks(description, program, builds, variables, pool_chunks(weights))
+    if entry:
+        entry.write(chunks)
+    return chunks
 
 
 def _narrowed(model: Module, scope: Scope) -> Module:

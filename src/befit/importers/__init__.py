@@ -6,6 +6,7 @@ from befit.errors import Error
 from befit.files import PathLike, map_file
 from befit.formats import bytecode, text
 from befit.importers import jax_export, saved_model, stablehlo
+from befit.importers.jax_lowered import Lowered, import_lowered
 from befit.importers.kinds import FileKind
 from befit.ir import Module
 
@@ -16,6 +17,8 @@ def import_model(source: object) -> Module:
     """`source` is a path, bytes, a `jax.export.Exported` or a `Module`, which is not changed. Content decides."""
     if isinstance(source, Module):
         return stablehlo.import_module(source.clone(), "the module")
+    if isinstance(source, Lowered):
+        return import_lowered(source)
     if isinstance(source, bytes | bytearray | memoryview):
         # Weights stay views of the data, so it must be data that cannot change.
         return _import_data(memoryview(bytes(source)), "<bytes>")

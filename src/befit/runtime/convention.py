@@ -13,7 +13,7 @@ An entry is called through `befit_run` (`codegen/support/gate.py`), which gives 
 
 import enum
 
-ABI = 3
+ABI = 4
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64
@@ -42,6 +42,13 @@ class Context(enum.IntEnum):
     """Points to a table of function pointers, or is null."""
     THREADS = 4
     """How many threads `parallel_for` may use, the caller included. Results must not depend on it."""
+    CALL_HOST = 5
+    """`int32_t call_host(Context *, const char *site, void **buffers)`, which gives a `Status`; or null.
+
+    `site` describes a callback in JSON, and `buffers` holds its operands and then its results.
+    """
+    MESSAGE = 6
+    """Is set to a string that says why, by whoever gives `Status.FAILED`."""
 
 
 class Status(enum.IntEnum):
@@ -49,3 +56,5 @@ class Status(enum.IntEnum):
     CANCELLED = 1
     OUT_OF_MEMORY = 2
     """The gate found no memory for a stack, and ran nothing."""
+    FAILED = 3
+    """A check of the program has failed, or a callback has raised an exception."""

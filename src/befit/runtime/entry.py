@@ -98,7 +98,7 @@ class Entry:
         result: Tree,
     ) -> Callable[..., Any]:
         plan, code, environment = self.plan, self._code, self._environment
-        nodes = _Nodes(plan, [*inputs, *outputs])
+        nodes = Nodes(plan, [*inputs, *outputs])
         needed = plan.arena_size + sum(map(_bytes_of, outputs))
         out_of_memory = f"{plan.signature.name}: cannot allocate the {needed:,} bytes that a call needs"
         if needed > _LARGEST_SIZE:
@@ -134,7 +134,7 @@ def _bytes_of(leaf: Leaf) -> int:
     return math.prod(leaf.shape) * leaf.dtype.itemsize
 
 
-class _Nodes:
+class Nodes:
     """Lays trees and launches out for the native entry, and keeps alive all that they point to."""
 
     def __init__(self, plan: Plan, leaves: Sequence[Leaf]) -> None:

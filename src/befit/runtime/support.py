@@ -35,14 +35,14 @@ class _MemoryHandler(ctypes.Structure):
     )  # fmt: skip
 
 
-def _python_api(name: str, result: Any, *parameters: Any) -> Any:
+def python_api(name: str, result: Any, *parameters: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
 class Support:
     def __init__(self, code: Chunk) -> None:
         capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
-        table = _python_api("PyCapsule_GetPointer", ctypes.POINTER(_POINTER), _OBJECT, _POINTER)(capsule, None)
+        table = python_api("PyCapsule_GetPointer", ctypes.POINTER(_POINTER), _OBJECT, _POINTER)(capsule, None)
         self.library = Library([bytes(code)], {name: table[position] for name, position in _NUMPY_API.items()})
         address = self.library.address
         if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(address("befit_prepare_gate"))():
@@ -51,7 +51,7 @@ class Support:
         functions = (address(f"befit_{name}") for name in ("malloc", "calloc", "realloc", "free"))
         self._handler = _MemoryHandler(b"befit", 1, None, tuple(functions))
         self._capsule_name = ctypes.create_string_buffer(b"mem_handler")
-        new_capsule = _python_api("PyCapsule_New", _OBJECT, _POINTER, _POINTER, _POINTER)
+        new_capsule = python_api("PyCapsule_New", _OBJECT, _POINTER, _POINTER, _POINTER)
         self._objects = new_capsule(ctypes.byref(self._handler), self._capsule_name, None), Error, "_fields"
         self._process = Process.from_address(address("befit_process"))
         self._process.header_size = object.__basicsize__
@@ -59,10 +59,10 @@ class Support:
         self._process.recycler, self._process.error_class, self._process.fields_name = map(id, self._objects)
 
         self._definition = _MethodDefinition(b"call", address("befit_call"), _FASTCALL_WITH_KEYWORDS)
-        self._new_builtin = _python_api("PyCFunction_NewEx", _OBJECT, _POINTER, _OBJECT, _POINTER)
+        self._new_builtin = python_api("PyCFunction_NewEx", _OBJECT, _POINTER, _OBJECT, _POINTER)
         self.release = ctypes.PYFUNCTYPE(None, _POINTER)(address("befit_release"))
         # Workers run in this code, and arrays free their memory through it, until the process ends.
-        _python_api("Py_IncRef", None, _OBJECT)(self)
+        python_api("Py_IncRef", None, _OBJECT)(self)
         os.register_at_fork(after_in_child=self._after_fork)
 
     def builtin(self, frame: Frame, needs: object) -> Callable[..., Any]:

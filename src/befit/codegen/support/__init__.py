@@ -6,6 +6,9 @@ first copy that it meets. `runtime/support.py` is the Python side.
 
 import functools
 
+from llvmlite.binding import llvm_version_info
+
+from befit.cache import cached_bytes
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
 from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, trees, waves
@@ -23,4 +26,7 @@ def support_text(architecture: str) -> str:
 
 @functools.cache
 def support_object(architecture: str) -> bytes:
-    return compile_object(support_text(architecture), Target.baseline(architecture), as_written=True)
+    def compiled() -> bytes:
+        return compile_object(support_text(architecture), Target.baseline(architecture), as_written=True)
+
+    return cached_bytes(f"support for {architecture} by LLVM {llvm_version_info}", compiled)

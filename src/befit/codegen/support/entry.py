@@ -13,7 +13,6 @@ from befit.codegen.support.tools import (
     Record,
     atomic_load,
     atomic_store,
-    atomic_update,
     call,
     external,
     is_set,
@@ -141,17 +140,6 @@ def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
     code.finish(code.constant("i1", 1))
 
 
-def _take_arena(code: Function, frame: Record) -> Register:
-    """The program's spare arena, unless an overlapping call has it or it is too small."""
-    arena = code.variable(atomic_update(frame["spare_arena"], "xchg", null(code)))
-    with code.when(is_set(arena.get())), code.when(memory.size_of(arena.get()) < frame["arena_size"]):
-        memory.recycle(arena.get())
-        arena.set(0)
-    with code.when(is_zero(arena.get()), rarely=True):
-        arena.set(memory.allocate(frame["arena_size"]))
-    return arena.get()
-
-
 def _run(code: Function, frame: Record, slots: Record) -> None:
     watches = code.variable(is_set(frame["interruptible"]))
     with code.when(watches.get()):
@@ -163,12 +151,13 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         Context.CANCELLED: watches.get().select(code.address_of(interrupts.FLAG), code.address_of("never_cancelled")),
         Context.LAPACK: frame["lapack"],
         Context.THREADS: frame["threads"],
+        Context.CALL_HOST: null(code),
     }.items():
         context.offset(field, "ptr").store(value)
 
     # A run changes none of its inputs, so after a signal whose handler raises nothing it can start again.
     with code.forever():
-        arena = _take_arena(code, frame)
+        arena = memory.take_arena(frame["spare_arena"], frame["arena_size"])
         _fail_if(is_zero(arena), frame, code.constant("i1", 0))
         fixed = {Buffer.WEIGHTS: frame["weights"], Buffer.DERIVED_CONSTANTS: frame["derived_constants"]}
         for slot, value in (fixed | {Buffer.ARENA: arena}).items():
@@ -180,10 +169,12 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         with code.when(watches.get()):
             call(code, "void", "befit_unwatch_interrupts")
         call(code, "void", "PyEval_RestoreThread", thread)
-        displaced = atomic_update(frame["spare_arena"], "xchg", arena)
-        with code.when(is_set(displaced), rarely=True):
-            memory.recycle(displaced)
+        memory.return_arena(frame["spare_arena"], arena)
         leave_if(status.compare("eq", Status.DONE), code.constant("i1", 1))
         _fail_if(status.compare("eq", Status.OUT_OF_MEMORY), frame, code.constant("i1", 0))
+        with code.when(status.compare("eq", Status.FAILED)):
+            message = context.offset(Context.MESSAGE, "ptr").load("ptr")
+            call(code, "void", "PyErr_SetString", process(code)["error_class"], message)
+            code.leave(code.constant("i1", 0))
         leave_if(is_set(call(code, "i32", "PyErr_CheckSignals")), code.constant("i1", 0))
     code.finish(code.constant("i1", 0))

@@ -7,7 +7,18 @@ shelf, oldest first, for a request of the same size. The exported functions make
 import ctypes
 
 from befit.codegen.llvm import Function, Register, Unit
-from befit.codegen.support.tools import Record, acquire, atomic_store, call, is_set, is_zero, leave_if, zeros
+from befit.codegen.support.tools import (
+    Record,
+    acquire,
+    atomic_store,
+    atomic_update,
+    call,
+    is_set,
+    is_zero,
+    leave_if,
+    null,
+    zeros,
+)
 from befit.runtime.convention import ALIGNMENT
 
 _SHELF_BLOCKS = 128
@@ -45,6 +56,24 @@ def allocate(size: Register) -> Register:
 
 def recycle(block: Register) -> None:
     call(block.code, "void", "befit_free", block.like(0), block, 0)
+
+
+def take_arena(cell: Register, size: Register) -> Register:
+    """The spare arena in the cell, unless an overlapping call has it or it is too small. Null without memory."""
+    code = cell.code
+    arena = code.variable(atomic_update(cell, "xchg", null(code)))
+    with code.when(is_set(arena.get())), code.when(size_of(arena.get()) < size):
+        recycle(arena.get())
+        arena.set(0)
+    with code.when(is_zero(arena.get()), rarely=True):
+        arena.set(allocate(size))
+    return arena.get()
+
+
+def return_arena(cell: Register, arena: Register) -> None:
+    displaced = atomic_update(cell, "xchg", arena)
+    with cell.code.when(is_set(displaced), rarely=True):
+        recycle(displaced)
 
 
 def _locked_shelf(code: Function) -> Record:

@@ -71,5 +71,5 @@ def _erase_dead_ops(function: Operation) -> None:
 
 
 def _has_no_effect(op: Operation) -> bool:
-    """`expand` has refused every op that has one."""
+    """`expand` has refused every op that has one, but for callbacks, which their order keeps in use."""
     return True

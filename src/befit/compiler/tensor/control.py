@@ -4,6 +4,7 @@ from befit.compiler.tensor.matching import splat_of
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.branches import taken_branch
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import Block, Operation, Value
 from befit.ir.rewriting import Rules
 
@@ -74,12 +75,12 @@ def _rebuilt(hlo: Hlo, op: Operation, operands: list[Value], kept: list[int], ot
 
 
 def hoist_invariants(function: Operation) -> None:
-    """Move out of each loop what is the same in every iteration. No op here can fail, so that is always safe."""
+    """Move out of each loop what is the same in every iteration. That is safe for all that cannot fail or hang."""
     for loop in reversed([op for op in function.walk() if op.name == "stablehlo.while"]):
         assert loop.parent
         for block in (region.blocks[0] for region in loop.regions):
             for op in block:
-                may_not_end = op.name in ("stablehlo.while", "stablehlo.case", "func.call")
+                may_not_end = op.name in ("stablehlo.while", "stablehlo.case", "func.call") or is_host_call(op)
                 if op is not block.last and not may_not_end and all(x.block is not block for x in op.inputs()):
                     loop.parent.insert(op.detach(), loop)
 

@@ -11,6 +11,7 @@ from befit.compiler.tensor.weights import Origins
 from befit.dialects.flow import REGISTER_ELEMENTS
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.formats.model.storage import release_pages
 from befit.ir import Attribute, Block, DenseElementsAttr, Operation, TensorType, Type, Value
@@ -84,6 +85,8 @@ def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:
     if not [x for x in op.operands + op.results if isinstance(x.type, TensorType) and 0 in x.type.shape]:
         return None
     if not op.results or op.name in ("stablehlo.constant", "stablehlo.while", "stablehlo.case", "func.call"):
+        return None
+    if is_host_call(op) and any(result.tensor.size for result in op.results):
         return None
     count, shape = len(op.results), op.results[0].shape
     if any(result.tensor.size for result in op.results):

@@ -7,6 +7,7 @@ from befit.codegen.kernels.library import cumulative, fft, linear_algebra, scatt
 from befit.codegen.kernels.library.job import Job
 from befit.codegen.llvm import Unit
 from befit.codegen.target import Target
+from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import Operation
 
 _EMITTERS: dict[str, Callable[[Job], None]] = {
@@ -26,7 +27,7 @@ def is_library_op(op: Operation) -> bool:
     if op.name == "stablehlo.reduce_window":
         return cumulative.is_cumulative(op)
     if op.name == "stablehlo.custom_call":
-        return op.string("call_target_name").startswith("lapack_")
+        return op.string("call_target_name").startswith("lapack_") or is_host_call(op)
     return op.name in _EMITTERS
 
 
@@ -45,6 +46,8 @@ def library_workspace(op: Operation) -> int:
 
     The kernel is written once for nothing, so that no second formula has to agree with what it really takes.
     """
+    if is_host_call(op):
+        return 0
     tensors = [*op.operands, *op.results]
     parameters = ["ptr"] * (len(tensors) + 2)
     job = Job(Frame(Unit().function("trial", parameters), Target.baseline("x86_64"), tensors, parameters), op)

@@ -1,0 +1,228 @@
+"""The handler through which XLA's foreign function interface calls compiled code, on XLA's own buffers.
+
+    XLA_FFI_Error *befit_xla_handler(XLA_FFI_CallFrame *frame);
+
+One handler serves all programs. A custom call has two attributes: `process`, and the address of its `ticket`.
+This is an object of its own, linked against the support code. `runtime/xla` is the Python side.
+"""
+
+import ctypes
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from befit.codegen.llvm import Function, Register, Unit
+from befit.codegen.objects import compile_object
+from befit.codegen.support import memory
+from befit.codegen.support.tools import (
+    Record,
+    atomic_load,
+    atomic_store,
+    atomic_update,
+    call,
+    external,
+    is_set,
+    is_zero,
+    leave_if,
+    null,
+    zeros,
+)
+from befit.codegen.target import Target
+from befit.runtime.convention import Buffer, Context, Status
+from befit.runtime.xla import structures as xla
+
+_API_VERSION = 0, 1
+"""The oldest version of the interface that has all that we use."""
+_SLOTS_ON_STACK = 256
+_SIGACTION_BYTES = 256
+_CLOCK_MONOTONIC = 1
+_CALLBACKS = len(Context)
+"""The context has one more field, which only `call_python` reads."""
+
+
+def handler_object(architecture: str) -> bytes:
+    unit = Unit()
+    zeros(unit, "befit_xla_process", ctypes.sizeof(xla.Process), exported=True)
+    zeros(unit, "never_cancelled", 8)
+    _error(unit.function("error", ["ptr", "i64", "ptr"], "ptr", attributes="cold noinline"))
+    _call_python(unit.function("call_python", ["ptr", "ptr", "ptr", "ptr"], "i32", attributes="noinline"))
+    _call_host(unit.function("call_host", ["ptr", "ptr", "ptr"], "i32"))
+    _on_interrupt(unit.function("befit_xla_on_interrupt", ["i32"], exported=True))
+    _run(unit.function("run", ["ptr", "ptr", "ptr"], "i32"))
+    _execute(unit.function("execute", ["ptr", "ptr"], "ptr"))
+    _handler(unit.function("befit_xla_handler", ["ptr"], "ptr", exported=True))
+    return compile_object(unit.text(), Target.baseline(architecture), as_written=True)
+
+
+def _process(code: Function) -> Record:
+    return Record(code.address_of("befit_xla_process"), xla.Process)
+
+
+def _string(code: Function, text: str) -> Register:
+    return code.address_of(code.unit.table(text.encode() + b"\0"))
+
+
+def _item(array: Register, index: Register | int) -> Register:
+    return array.offset(index, "ptr").load("ptr")
+
+
+def _error(code: Function) -> None:
+    frame, arguments = Record(code.arguments[0], xla.CallFrame), _on_stack(code, xla.ErrorArguments)
+    arguments["struct_size"], arguments["extension"] = ctypes.sizeof(xla.ErrorArguments), 0
+    arguments["code"], arguments["message"] = code.arguments[1:]
+    code.finish(call(code, "ptr", frame["api"].offset(xla.ERROR_CREATE_OFFSET).load("ptr"), arguments.pointer))
+
+
+def _on_stack(code: Function, layout: type[ctypes.Structure]) -> Record:
+    return Record(code.stack_bytes(ctypes.sizeof(layout), 8), layout)
+
+
+def _fail_if(condition: Register, frame: Record, kind: int, message: str | Register) -> None:
+    code = condition.code
+    with code.when(condition, rarely=True):
+        text = _string(code, message) if isinstance(message, str) else message
+        code.leave(call(code, "ptr", "error", frame.pointer, kind, text))
+
+
+def _handler(code: Function) -> None:
+    frame, process = Record(code.arguments[0], xla.CallFrame), _process(code)
+    with code.when(is_set(frame["extension"])):
+        extension = Record(frame["extension"], xla.MetadataExtension)
+        with code.when(extension.address("type").load("i32").compare("eq", xla.METADATA_EXTENSION)):
+            _describe(code, Record(extension["metadata"], xla.Metadata))
+            code.leave(null(code))
+
+    gone = "this executable's code was compiled by befit in another process, or is gone: compile it again"
+    _fail_if(frame["attr_count"].compare("ne", 2), frame, xla.FAILED_PRECONDITION, gone)
+    identity, address = (Record(_item(frame["attrs"], index), xla.Scalar)["value"] for index in range(2))
+    _fail_if(identity.load("i64").compare("ne", process["identity"]), frame, xla.FAILED_PRECONDITION, gone)
+    ticket = Record(address.load("ptr"), xla.Ticket)
+    _fail_if(is_zero(ticket["program"]), frame, xla.FAILED_PRECONDITION, gone)
+    with code.when(is_zero(ticket["is_timed"])):
+        code.leave(call(code, "ptr", "execute", frame.pointer, ticket["program"]))
+    start = _now(code)
+    error = call(code, "ptr", "execute", frame.pointer, ticket["program"])
+    atomic_update(ticket.address("nanoseconds"), "add", _now(code) - start)
+    atomic_update(ticket.address("calls"), "add", code.index(1))
+    code.finish(error)
+
+
+def _describe(code: Function, metadata: Record) -> None:
+    """XLA asks this once, when the handler is registered."""
+    metadata["version_size"], metadata["version_extension"] = 24, 0
+    for field, value in zip(("major_version", "minor_version", "traits"), (*_API_VERSION, 0)):
+        metadata.address(field).store(code.constant("i32", value))
+
+
+def _now(code: Function) -> Register:
+    time = code.stack_bytes(16, 8)
+    call(code, "i32", "clock_gettime", _CLOCK_MONOTONIC, time)
+    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
+
+
+def _execute(code: Function) -> None:
+    frame, program = Record(code.arguments[0], xla.CallFrame), Record(code.arguments[1], xla.Linked)
+    no_memory = "befit cannot allocate the memory that the call needs"
+    is_long, table = program["slot_count"] > _SLOTS_ON_STACK, code.variable(code.stack_bytes(8 * _SLOTS_ON_STACK, 8))
+    with code.when(is_long, rarely=True):
+        table.set(call(code, "ptr", "malloc", program["slot_count"] * 8))
+        _fail_if(is_zero(table.get()), frame, xla.RESOURCE_EXHAUSTED, no_memory)
+    buffers = table.get()
+    for count, array, first in ("arg_count", "args", 0), ("ret_count", "rets", frame["arg_count"]):
+        with code.loop(0, frame[count]) as index:
+            slot = program["slots"].offset(index + first, "i64").load("i64")
+            buffers.offset(slot, "ptr").store(Record(_item(frame[array], index), xla.XlaBuffer)["data"])
+
+    context, spare = code.stack_bytes(8 * (_CALLBACKS + 1), 8), _process(code).address("spare_arena")
+    status = code.variable(code.constant("i32", Status.OUT_OF_MEMORY))
+    arena = memory.take_arena(spare, program["arena_size"])
+    with code.when(is_set(arena)):
+        constants = program["constants"]
+        for place, value in (Buffer.WEIGHTS, constants), (Buffer.DERIVED_CONSTANTS, constants), (Buffer.ARENA, arena):
+            buffers.offset(place, "ptr").store(value)
+        status.set(call(code, "i32", "run", context, buffers, program.pointer))
+        memory.return_arena(spare, arena)
+    with code.when(is_long, rarely=True):
+        call(code, "void", "free", buffers)
+
+    leave_if(status.get().compare("eq", Status.DONE), null(code))
+    _fail_if(status.get().compare("eq", Status.OUT_OF_MEMORY), frame, xla.RESOURCE_EXHAUSTED, no_memory)
+    _fail_if(status.get().compare("eq", Status.CANCELLED), frame, xla.CANCELLED, "the call was ended by Ctrl-C")
+    code.finish(call(code, "ptr", "error", frame.pointer, xla.INTERNAL, _item(context, Context.MESSAGE)))
+
+
+def _run(code: Function) -> None:
+    context, buffers, program = *code.arguments[:2], Record(code.arguments[2], xla.Linked)
+    for field, value in {
+        Context.PARALLEL_FOR: external(code, "befit_parallel_for"),
+        Context.POOL: external(code, "befit_pool"),
+        Context.CANCELLED: code.address_of("never_cancelled"),
+        Context.LAPACK: program["lapack"],
+        Context.THREADS: program["threads"],
+        Context.CALL_HOST: code.address_of("call_host"),
+        _CALLBACKS: program["callbacks"],
+    }.items():
+        context.offset(field, "ptr").store(value)
+
+    def run() -> Register:
+        return call(code, "i32", "befit_run", context, buffers, program["entry"], program["waves"])
+
+    with code.when(is_set(program["has_loops"])), code.when(_works_for_main_thread(code)):
+        with _watching_interrupts(code, context):
+            status = run()
+        code.leave(status)
+    code.finish(run())
+
+
+def _works_for_main_thread(code: Function) -> Register:
+    """XLA runs a program on the caller's thread, or on one of its own. Ctrl-C is not for Python's other threads."""
+    is_main = call(code, "ptr", "pthread_self").compare("eq", _process(code)["main_thread"])
+    return is_main | is_zero(call(code, "ptr", "PyGILState_GetThisThreadState"))
+
+
+@contextmanager
+def _watching_interrupts(code: Function, context: Register) -> Iterator[None]:
+    """`signal.signal` puts Python's own handler back in the place of ours, which is how we learn of a change."""
+    process, action = _process(code), code.stack_bytes(_SIGACTION_BYTES, 8)
+    call(code, "i32", "sigaction", int(signal.SIGINT), null(code), action)
+    with code.when(action.load("ptr").compare("ne", process["known_handler"]), rarely=True):
+        status = call(code, "i32", "call_python", process["take_over_interrupts"], context, null(code), null(code))
+        leave_if(status.compare("ne", Status.DONE), status)
+    with code.when(is_zero(atomic_update(process.address("running_loops"), "add", code.index(1)))):
+        atomic_store(process.address("interrupted"), 0)
+    context.offset(Context.CANCELLED, "ptr").store(process.address("interrupted"))
+    yield
+    atomic_update(process.address("running_loops"), "sub", code.index(1))
+
+
+def _on_interrupt(code: Function) -> None:
+    process = _process(code)
+    call(code, "i32", "PyErr_SetInterruptEx", code.arguments[0])
+    atomic_store(process.address("interrupted"), atomic_load(process.address("interrupts_cancel")))
+    code.finish()
+
+
+def _call_host(code: Function) -> None:
+    code.finish(call(code, "i32", "call_python", _item(code.arguments[0], _CALLBACKS), *code.arguments))
+
+
+def _call_python(code: Function) -> None:
+    """Calls a function with three addresses. It gives None or a message, and lets only `KeyboardInterrupt` out."""
+    function, context, *_ = code.arguments
+    lock, status = call(code, "i32", "PyGILState_Ensure"), code.variable(code.constant("i32", Status.DONE))
+    addresses = [call(code, "ptr", "PyLong_FromVoidPtr", address) for address in code.arguments[1:]]
+    arguments = code.stack_bytes(8 * len(addresses), 8)
+    for position, address in enumerate(addresses):
+        arguments.offset(position, "ptr").store(address)
+    result = call(code, "ptr", "PyObject_Vectorcall", function, arguments, len(addresses), null(code))
+    with code.when(is_zero(result)):
+        call(code, "void", "PyErr_Clear")
+        call(code, "i32", "PyErr_SetInterruptEx", code.constant("i32", signal.SIGINT))  # for the caller to get
+        status.set(Status.CANCELLED)
+    with code.when(is_set(result) & result.compare("ne", external(code, "_Py_NoneStruct"))):
+        context.offset(Context.MESSAGE, "ptr").store(call(code, "ptr", "PyBytes_AsString", result))
+        status.set(Status.FAILED)
+    for reference in (*addresses, result):
+        call(code, "void", "Py_DecRef", reference)
+    call(code, "void", "PyGILState_Release", lock)
+    code.finish(status.get())
