@@ -31,7 +31,7 @@ def emit_host_call(context: Register, op: Operation, operands: list[Register], r
     if "call_host" not in code.unit.functions:
         # Since it is cold, LLVM keeps a loop's state in registers, and saves it only on the way here.
         _call_host(code.unit.function("call_host", ["ptr", "ptr", "ptr"], "i32", attributes="cold noinline"))
-    return code.call("call_host", [context, _string(code, json.dumps(site)), buffers], "i32")
+    return code.call("call_host", [context, code.string(json.dumps(site)), buffers], "i32")
 
 
 def _described(values: Sequence[Value]) -> list[tuple[str, tuple[int, ...]]]:
@@ -42,7 +42,7 @@ def _call_host(code: Function) -> None:
     context = code.arguments[0]
     host = context.offset(Context.CALL_HOST, "ptr").load("ptr")
     with code.when(host.compare("eq", 0)):
-        code.leave(_fail(context, _string(code, "the program has a callback, but its caller serves none")))
+        code.leave(_fail(context, code.string("the program has a callback, but its caller serves none")))
     code.finish(code.call(host, code.arguments, "i32"))
 
 
@@ -54,16 +54,12 @@ def _chosen_message(code: Function, op: Operation, operands: list[Register]) -> 
             number = operands[0].load(arithmetic.memory_scalar(choice.element)).resize("i64")
         case _:
             raise op.error("needs one integer, which picks the message")
-    chosen = _string(code, "a check of the program has failed")
+    chosen = code.string("a check of the program has failed")
     for position, message in enumerate(messages):
-        chosen = number.compare("eq", position).select(_string(code, message), chosen)
+        chosen = number.compare("eq", position).select(code.string(message), chosen)
     return chosen
 
 
 def _fail(context: Register, message: Register) -> Register:
     context.offset(Context.MESSAGE, "ptr").store(message)
     return context.code.constant("i32", Status.FAILED)
-
-
-def _string(code: Function, text: str) -> Register:
-    return code.address_of(code.unit.table(text.encode(errors="replace") + b"\0"))

@@ -371,6 +371,10 @@ class Function:
             return self.undefined("void")
         return self.value(instruction, scalar, lanes)
 
+    def string(self, text: str) -> Register:
+        """The address of the text as C has it."""
+        return self.address_of(self.unit.table(text.encode(errors="replace") + b"\0"))
+
     def stack_slot(self, type: str, align: int | None = None) -> Register:
         name = self.fresh()
         self._slots.append(f"  {name} = alloca {type}" + (f", align {align}" if align else ""))

@@ -99,7 +99,7 @@ class Entry:
     ) -> Callable[..., Any]:
         plan, code, environment = self.plan, self._code, self._environment
         nodes = Nodes(plan, [*inputs, *outputs])
-        needed = plan.arena_size + sum(map(_bytes_of, outputs))
+        needed = plan.arena_size + sum(map(bytes_of, outputs))
         out_of_memory = f"{plan.signature.name}: cannot allocate the {needed:,} bytes that a call needs"
         if needed > _LARGEST_SIZE:
             raise Error(out_of_memory)
@@ -130,7 +130,7 @@ def _as_tuple(*arrays: Any) -> tuple[Any, ...]:
     return arrays
 
 
-def _bytes_of(leaf: Leaf) -> int:
+def bytes_of(leaf: Leaf) -> int:
     return math.prod(leaf.shape) * leaf.dtype.itemsize
 
 
@@ -163,7 +163,7 @@ class Nodes:
                 node.object = self._object(named_result_class(tree.name, tree.keys))
             return node
         node = Node(Kind.ARRAY, len(tree.shape), self._array(ctypes.c_int64, tree.shape), self._object(tree.dtype))
-        node.slot, node.recycled = self.slots[tree], _bytes_of(tree) >= _RECYCLED_BYTES
+        node.slot, node.recycled = self.slots[tree], bytes_of(tree) >= _RECYCLED_BYTES
         if not tree.shape and issubclass(tree.dtype.type, np.number | np.bool_):
             node.scalar_type, node.number = self._object(tree.dtype.type), _NUMBERS.get(tree.dtype.name, Number.NONE)
         return node

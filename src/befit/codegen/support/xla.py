@@ -36,6 +36,8 @@ _API_VERSION = 0, 1
 _SLOTS_ON_STACK = 256
 _SIGACTION_BYTES = 256
 _CLOCK_MONOTONIC = 1
+_SIGNAL_POLL_MICROSECONDS = 300_000
+"""While JAX waits for a result, it looks for signals five times a second."""
 _CALLBACKS = len(Context)
 """The context has one more field, which only `call_python` reads."""
 
@@ -49,6 +51,7 @@ def handler_object(architecture: str) -> bytes:
     _call_host(unit.function("call_host", ["ptr", "ptr", "ptr"], "i32"))
     _on_interrupt(unit.function("befit_xla_on_interrupt", ["i32"], exported=True))
     _run(unit.function("run", ["ptr", "ptr", "ptr"], "i32"))
+    _end_interrupted(unit.function("end_interrupted", ["ptr", "ptr"], "ptr", attributes="cold noinline"))
     _execute(unit.function("execute", ["ptr", "ptr"], "ptr"))
     _handler(unit.function("befit_xla_handler", ["ptr"], "ptr", exported=True))
     return compile_object(unit.text(), Target.baseline(architecture), as_written=True)
@@ -56,10 +59,6 @@ def handler_object(architecture: str) -> bytes:
 
 def _process(code: Function) -> Record:
     return Record(code.address_of("befit_xla_process"), xla.Process)
-
-
-def _string(code: Function, text: str) -> Register:
-    return code.address_of(code.unit.table(text.encode() + b"\0"))
 
 
 def _item(array: Register, index: Register | int) -> Register:
@@ -80,7 +79,7 @@ def _on_stack(code: Function, layout: type[ctypes.Structure]) -> Record:
 def _fail_if(condition: Register, frame: Record, kind: int, message: str | Register) -> None:
     code = condition.code
     with code.when(condition, rarely=True):
-        text = _string(code, message) if isinstance(message, str) else message
+        text = code.string(message) if isinstance(message, str) else message
         code.leave(call(code, "ptr", "error", frame.pointer, kind, text))
 
 
@@ -147,8 +146,27 @@ def _execute(code: Function) -> None:
 
     leave_if(status.get().compare("eq", Status.DONE), null(code))
     _fail_if(status.get().compare("eq", Status.OUT_OF_MEMORY), frame, xla.RESOURCE_EXHAUSTED, no_memory)
-    _fail_if(status.get().compare("eq", Status.CANCELLED), frame, xla.CANCELLED, "the call was ended by Ctrl-C")
+    with code.when(status.get().compare("eq", Status.CANCELLED)):
+        code.leave(call(code, "ptr", "end_interrupted", frame.pointer, program.pointer))
     code.finish(call(code, "ptr", "error", frame.pointer, xla.INTERNAL, _item(context, Context.MESSAGE)))
+
+
+def _end_interrupted(code: Function) -> None:
+    """The main thread must meet `KeyboardInterrupt` ahead of any error of XLA's, or its `except` would not match."""
+    frame, program = Record(code.arguments[0], xla.CallFrame), Record(code.arguments[1], xla.Linked)
+    with code.when(_is_main_thread(code)):
+        # So the call seems to succeed, with NaN for results, and Python raises as soon as it has returned.
+        with code.loop(0, frame["ret_count"]) as index:
+            result = Record(_item(frame["rets"], index), xla.XlaBuffer)["data"]
+            call(code, "ptr", "memset", result, 0xFF, program["result_bytes"].offset(index, "i64").load("i64"))
+        lock, interrupt = call(code, "i32", "PyGILState_Ensure"), external(code, "PyExc_KeyboardInterrupt").load("ptr")
+        call(code, "i32", "PyErr_CheckSignals")  # takes the signal, unless a callback has: it must raise exactly once
+        call(code, "void", "PyErr_Clear")
+        call(code, "i32", "PyThreadState_SetAsyncExc", _process(code)["main_thread"], interrupt)
+        call(code, "void", "PyGILState_Release", lock)
+        code.leave(null(code))
+    call(code, "i32", "usleep", _SIGNAL_POLL_MICROSECONDS)
+    code.finish(call(code, "ptr", "error", frame.pointer, xla.CANCELLED, code.string("the call was ended by Ctrl-C")))
 
 
 def _run(code: Function) -> None:
@@ -176,8 +194,11 @@ def _run(code: Function) -> None:
 
 def _works_for_main_thread(code: Function) -> Register:
     """XLA runs a program on the caller's thread, or on one of its own. Ctrl-C is not for Python's other threads."""
-    is_main = call(code, "ptr", "pthread_self").compare("eq", _process(code)["main_thread"])
-    return is_main | is_zero(call(code, "ptr", "PyGILState_GetThisThreadState"))
+    return _is_main_thread(code) | is_zero(call(code, "ptr", "PyGILState_GetThisThreadState"))
+
+
+def _is_main_thread(code: Function) -> Register:
+    return call(code, "ptr", "pthread_self").compare("eq", _process(code)["main_thread"])
 
 
 @contextmanager
@@ -207,7 +228,7 @@ def _call_host(code: Function) -> None:
 
 
 def _call_python(code: Function) -> None:
-    """Calls a function with three addresses. It gives None or a message, and lets only `KeyboardInterrupt` out."""
+    """Calls a function with three addresses. It gives None, or the message of a failure."""
     function, context, *_ = code.arguments
     lock, status = call(code, "i32", "PyGILState_Ensure"), code.variable(code.constant("i32", Status.DONE))
     addresses = [call(code, "ptr", "PyLong_FromVoidPtr", address) for address in code.arguments[1:]]
@@ -216,9 +237,11 @@ def _call_python(code: Function) -> None:
         arguments.offset(position, "ptr").store(address)
     result = call(code, "ptr", "PyObject_Vectorcall", function, arguments, len(addresses), null(code))
     with code.when(is_zero(result)):
+        interrupt = external(code, "PyExc_KeyboardInterrupt").load("ptr")
+        is_interrupt = is_set(call(code, "i32", "PyErr_ExceptionMatches", interrupt))
         call(code, "void", "PyErr_Clear")
-        call(code, "i32", "PyErr_SetInterruptEx", code.constant("i32", signal.SIGINT))  # for the caller to get
-        status.set(Status.CANCELLED)
+        context.offset(Context.MESSAGE, "ptr").store(code.string("a callback could not be called"))
+        status.set(is_interrupt.select(code.constant("i32", Status.CANCELLED), Status.FAILED))
     with code.when(is_set(result) & result.compare("ne", external(code, "_Py_NoneStruct"))):
         context.offset(Context.MESSAGE, "ptr").store(call(code, "ptr", "PyBytes_AsString", result))
         status.set(Status.FAILED)

@@ -14,7 +14,7 @@ from befit.formats.model.layout import Build
 from befit.formats.model.storage import address_of
 from befit.runtime import lapack
 from befit.runtime.convention import Buffer
-from befit.runtime.entry import Code, Nodes
+from befit.runtime.entry import Code, Nodes, bytes_of
 from befit.runtime.linker import Library
 from befit.runtime.model import thread_count
 from befit.runtime.plan import plan_of
@@ -77,6 +77,7 @@ class XlaProgram:
         leaves = [*signature.arguments.values(), *signature.results.values()]
         nodes, served = Nodes(plan, leaves), Callbacks(callbacks)
         slots = (ctypes.c_int64 * len(leaves))(*(nodes.slots[leaf] for leaf in leaves))
+        sizes = (ctypes.c_int64 * len(signature.results))(*map(bytes_of, signature.results.values()))
         linked = Linked(
             entry=code.address(plan.waves[0][0].entry) if plan.is_one_launch else None,
             waves=None if plan.is_one_launch else nodes.waves(code),
@@ -87,9 +88,10 @@ class XlaProgram:
             arena_size=plan.arena_size,
             slot_count=len(Buffer) + len(nodes.slots),
             slots=ctypes.addressof(slots),
+            result_bytes=ctypes.addressof(sizes),
             callbacks=id(served),
         )
-        self._kept = code, nodes, served, slots, linked
+        self._kept = code, nodes, served, slots, sizes, linked
         self.result_count = len(signature.results)
         self.ticket = Ticket(program=ctypes.addressof(linked))
         self.attributes = {"process": handler.identity, "ticket": ctypes.addressof(self.ticket)}

@@ -73,6 +73,7 @@ class Linked(ctypes.Structure):
         ("arena_size", _INTEGER),
         ("slot_count", _INTEGER),
         ("slots", _POINTER),  # for each of XLA's arguments and then its results, where in `buffers` it goes
+        ("result_bytes", _POINTER),  # the size of each result
         ("callbacks", _POINTER),  # a Python callable: see `Callbacks`
     )
 
