@@ -88,3 +88,24 @@ def test_refusals(looping, tmp_path):
 def test_quantities_keep_three_digits():
     assert list(map(in_bytes, (0, 999, 1000, 1536, 5 << 30))) == ["0 B", "999 B", "0.977 KiB", "1.5 KiB", "5 GiB"]
     assert list(map(in_seconds, (3e-7, 0.00099996, 12.34, 5000))) == ["300 ns", "1 ms", "12.3 s", "5,000 s"]
+
+
+def test_a_dispatch_is_charged_only_for_what_it_touches(tmp_path):
+    def rows(table, i):
+        return jax.lax.dynamic_slice_in_dim(table.reshape(-1, 50), i, 4, allow_negative_indices=False) + 1
+
+    path = saved(exported(rows, floats(100, 4000), 0), tmp_path / "model.bef")
+    (dispatch,) = bench(path, "--profile", "--json")["dispatches"]
+    assert 2 * 800 <= dispatch["gigabytes_per_second"] * dispatch["seconds"] * 1e9 + 0.5 <= 2 * 800 + 9
+    assert dispatch["gflops"] * dispatch["seconds"] * 1e9 == pytest.approx(200)
+
+
+def test_no_rate_is_shown_as_more_than_its_peak(looping, monkeypatch):
+    monkeypatch.setattr(peaks, "measure_peaks", lambda threads: peaks.Peaks(1e-6, 1e-6))
+    rows = [line.split() for line in bench(*looping, "--profile").splitlines() if "product_" in line]
+    assert [(row[5], row[7]) for row in rows] == [("above", "cached")] * 2
+
+
+def test_a_lapack_dispatch_is_named_for_its_routine(tmp_path):
+    path = saved(exported(jnp.linalg.eigvalsh, floats(40, 40)), tmp_path / "model.bef")
+    assert "ssyevd" in [each["kernel"].partition("_")[0] for each in bench(path, "--profile", "--json")["dispatches"]]

@@ -50,7 +50,7 @@ def test_it_tells_of_signatures_sections_weights_kernels_and_targets(tmp_path):
     (kernel,) = report["builds"][0]["functions"][0]["kernels"]
     assert kernel["work"]["ops"] == ["product", "tanh"]
     assert kernel["work"]["flops"] == 4 * 40 * (2 * 48 + 1)
-    assert kernel["work"]["bytes_moved"] == 4 * (4 * 48 + 48 * 48 + 4 * 40)
+    assert kernel["work"]["bytes_moved"] == 4 * (4 * 48 + 48 * 40 + 4 * 40)  # without the padding of the last panel
 
     status, out, _ = befit_command("inspect", path)
     assert status == 0

@@ -97,6 +97,11 @@ def _timing_lines(title: str, shapes: list[tuple[int, ...]] | None, timing: Timi
     )
 
 
+def _of_peak(ratio: float, beyond: str) -> str:
+    """A rate beyond a peak is no share of it: the data came from a cache, or the peak was measured in a busy moment."""
+    return f"{ratio:.0%}" if ratio <= 1 else beyond
+
+
 def _profile_lines(profile: Profile, peaks: Peaks) -> Iterator[str]:
     from befit.api.inspection.units import counted, in_seconds
 
@@ -111,8 +116,9 @@ def _profile_lines(profile: Profile, peaks: Peaks) -> Iterator[str]:
     slowest = sorted(profile.dispatches, key=lambda each: -each.seconds)
     listed = max(_FEWEST_LISTED, sum(each.seconds >= _SMALLEST_SHARE * profile.seconds for each in slowest))
     for each in slowest[:listed]:
-        computing = (f"{each.gflops:.1f}", f"{each.gflops / peaks.gflops:.0%}") if each.gflops else ("", "")
-        moving = f"{each.gigabytes_per_second:.1f}", f"{each.gigabytes_per_second / peaks.gigabytes_per_second:.0%}"
+        computing = (f"{each.gflops:.1f}", _of_peak(each.gflops / peaks.gflops, "above")) if each.gflops else ("", "")
+        speed = each.gigabytes_per_second
+        moving = f"{speed:.1f}", _of_peak(speed / peaks.gigabytes_per_second, "cached")
         result = each.results[0] + ", ..." * (len(each.results) > 1)
         rows.append((*share(each.seconds), each.runs, *computing, *moving, each.kernel, result, each.source))
     table = columns(rows, ">>>>>>><<<", indent=0)

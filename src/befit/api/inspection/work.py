@@ -1,15 +1,18 @@
 """What one run of a kernel computes and moves, counted from its IR."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from befit.codegen.kernels.cost import product_depth
 from befit.dialects import flow, func
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import FloatType, Operation, TensorType, Type, Value
-from befit.ir.dtypes import tensor_bytes
+from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.runtime.signature import dtype_named
 
-_READING_A_PART = frozenset({"stablehlo.gather", "stablehlo.slice", "stablehlo.dynamic_slice"})
+_VIEWS = "broadcast_in_dim concatenate dynamic_slice gather pad reshape reverse slice transpose"
+_ELEMENT_FOR_ELEMENT = frozenset({*ELEMENTWISE, "flow.windows", *(f"stablehlo.{name}" for name in _VIEWS.split())})
+"""One element of the result takes at most one of each operand."""
 _ONLY_MOVING = frozenset(
     {"flow.stage", "flow.windows", "flow.tensor.empty", "func.return"}
     | {f"stablehlo.{name}" for name in ("constant", "reshape", "transpose", "broadcast_in_dim", "slice", "iota")}
@@ -26,7 +29,7 @@ class Work:
     """Of products, reductions and elementwise ops on floats. A function such as tanh counts as one, a library op as
     none, and a Winograd convolution as the multiplications that it really makes."""
     bytes_moved: int
-    """Each byte of the operands and results that is touched, once."""
+    """Each byte of the results, and of the operands as far as the results need it, once."""
 
 
 def spelled(type: Type) -> str:
@@ -36,13 +39,14 @@ def spelled(type: Type) -> str:
 
 def work_of(kernel: Operation) -> Work:
     signature, ties = func.type_of(kernel), flow.tied_operands(kernel)
-    moved = sum(_bytes_read(operand) for operand in kernel.body.arguments if operand.index not in ties)
+    needed = _elements_needed(kernel)
+    moved = sum(needed[x] * element_bytes(x.element) for x in kernel.body.arguments if x.index not in ties)
     moved += sum(tensor_bytes(result.tensor) for result, tie in zip(kernel.body.terminator.operands, ties) if tie < 0)
     return Work(
         list(map(spelled, signature.inputs)),
         list(map(spelled, signature.results)),
         list(dict.fromkeys(_short_name(op) for op in kernel.body if op.name not in _ONLY_MOVING)),
-        sum(map(_flops, kernel.body)),
+        sum(_flops(op, needed) for op in kernel.body),
         moved,
     )
 
@@ -51,18 +55,23 @@ def _short_name(op: Operation) -> str:
     return op.string("call_target_name", op.name.partition(".")[2])
 
 
-def _bytes_read(operand: Value) -> int:
-    whole = tensor_bytes(operand.tensor)
-    if all(user.name in _READING_A_PART and user.operands[0] is operand for user in operand.users):
-        return min(whole, sum(tensor_bytes(user.result.tensor) for user in operand.users))
-    return whole
+def _elements_needed(kernel: Operation) -> Counter[Value]:
+    """A kernel computes only what its results need: of `exp(x).T[3]`, one column of `x`."""
+    needed: Counter[Value] = Counter()
+    for op in reversed(list(kernel.body)):
+        for operand in op.operands:
+            whole = operand.tensor.size
+            is_indices = op.name == "stablehlo.gather" and operand is not op.operands[0]
+            read = needed[op.result] if op.name in _ELEMENT_FOR_ELEMENT and not is_indices else whole
+            needed[operand] = min(whole, needed[operand] + read)
+    return needed
 
 
-def _flops(op: Operation) -> int:
+def _flops(op: Operation, needed: Counter[Value]) -> int:
     if not op.results or not op.operands or not isinstance(op.operands[0].element, FloatType):
         return 0
     if op.name == "flow.product":
         return 2 * op.result.tensor.size * product_depth(op)
     if op.name == "stablehlo.reduce":
         return op.operands[0].tensor.size
-    return op.result.tensor.size if op.name in ELEMENTWISE else 0
+    return needed[op.result] if op.name in ELEMENTWISE else 0

@@ -103,12 +103,17 @@ class Kernels:
         kernel.attributes["tied_operands"] = tied = DenseArrayAttr.of(ties)
         key = _fingerprint(kernel, {})
         if key not in self._known:
-            name = f"{main.name.partition('.')[2]}_{len(self._known)}"
+            name = f"{_stem(main)}_{len(self._known)}"
             self._known[key] = SymbolRefAttr(KERNELS, (name,))
             kernel.attributes["sym_name"] = StringAttr(name)
             self._table.append(kernel)
         attributes = {"kernel": self._known[key], "tied_operands": tied}
         return builder.create("flow.dispatch", operands, func.type_of(kernel).results, attributes)
+
+
+def _stem(main: Operation) -> str:
+    """What a kernel is named for: its main op, or the routine that it calls, such as `sgesdd`."""
+    return main.string("call_target_name", main.name.partition(".")[2]).removeprefix("lapack_").removesuffix("_ffi")
 
 
 def _in_order_of_use(stage: Stage) -> list[Operation]:
