@@ -1,7 +1,6 @@
 """The command line. Each command is the function `command` in the module of its name."""
 
 import importlib
-import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -10,6 +9,8 @@ from typing import Annotated
 import typer
 
 import befit
+from befit.cli.streams import standard_streams
+from befit.cli.tables import print_lines
 
 COMMANDS: list[str] = [
     "compile",
@@ -27,16 +28,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 on success, 1 on a refusal, 2 on a usage error and 130 on Ctrl-C."""
     arguments = sys.argv[1:] if arguments is None else list(arguments)
     try:
-        with warnings.catch_warnings():
+        with standard_streams(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: print(f"note: {message}", file=sys.stderr)
             _application(arguments)(arguments, prog_name="befit")
     except befit.Error as error:
         sys.exit(f"error: {error}")
     except MemoryError:
         sys.exit("error: out of memory")
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
-        sys.exit(1)
+    except OSError as error:
+        sys.exit(f"error: {error}")
 
 
 def _application(arguments: Sequence[str]) -> typer.Typer:
@@ -51,7 +51,7 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"befit {befit.__version__}")
+        print_lines([f"befit {befit.__version__}"])
         raise typer.Exit
 
 

@@ -6,6 +6,7 @@ import typer
 
 from befit.cli.options import InputShapes, InputsOrRandom
 from befit.cli.streams import source_of
+from befit.cli.tables import print_lines
 from befit.errors import Error
 
 
@@ -57,4 +58,4 @@ def command(
         if faults:
             raise Error(f"{signature.name} differs from the reference:{''.join(faults)}\n{comparison.diagnosis()}")
         worst = max((found.error for found in comparison.differences), default=0)
-        print(f"{signature.name} agrees with the reference; the largest relative error is {worst:.2g}")
+        print_lines([f"{signature.name} agrees with the reference; the largest relative error is {worst:.2g}"])

@@ -7,6 +7,7 @@ import typer
 
 from befit.cli.options import File, FunctionName, InputShapes, Threads
 from befit.cli.streams import protect, write_output
+from befit.cli.tables import print_lines
 from befit.errors import Error
 
 
@@ -50,7 +51,8 @@ def command(
         write_output(output, [arrays.npz_bytes(results)])
         return
     for key, array in results.items():
-        print(f"{key}  {array.dtype}{list(array.shape)}", array, sep="\n" if array.ndim else "  ")
+        title = f"{key}  {array.dtype}{list(array.shape)}"
+        print_lines([title, *str(array).splitlines()] if array.ndim else [f"{title}  {array!s}"])
 
 
 def _call(function: Any, inputs: list[str], random: bool, shapes: str | None) -> Any:
