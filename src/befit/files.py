@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import stat
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -12,6 +13,11 @@ from befit.errors import Error
 PathLike = str | os.PathLike[str]
 Chunk = bytes | bytearray | memoryview
 """A piece of a file."""
+
+_DRAFT = ".befit-*.tmp"
+_ABANDONED_SECONDS = 3600
+"""A draft that nobody has written to for so long has lost its process, on whichever machine that ran."""
+_DESCRIPTORS = Path("/proc/self/fd")
 
 
 def map_file(path: PathLike) -> memoryview:
@@ -39,14 +45,19 @@ def write_file(path: PathLike, chunks: Iterable[Chunk]) -> None:
 
 
 def _replace(target: Path, chunks: Iterable[Chunk]) -> None:
-    draft = target.with_name(f".{os.urandom(8).hex()}.tmp")
+    """The draft gets its name only when it is whole, so a process that is killed leaves nothing behind."""
+    draft, unnamed = target.with_name(_DRAFT.replace("*", os.urandom(8).hex())), _unnamed_file(target.parent)
+    if unnamed is None:
+        _remove_abandoned_drafts(target.parent)
     try:
-        with open(draft, "xb") as file:
+        with open(draft if unnamed is None else unnamed, "xb") as file:
             file.writelines(chunks)
             file.flush()
             with contextlib.suppress(FileNotFoundError):
                 os.fchmod(file.fileno(), stat.S_IMODE(target.stat().st_mode))
             os.fsync(file.fileno())
+            if unnamed is not None:  # only with a descriptor, here unused, does Python 3.11 follow the link
+                os.link(_DESCRIPTORS / str(unnamed), draft, src_dir_fd=unnamed, follow_symlinks=True)
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
@@ -55,3 +66,18 @@ def _replace(target: Path, chunks: Iterable[Chunk]) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def _unnamed_file(folder: Path) -> int | None:
+    """None where the file system has no such files, as NFS has not."""
+    try:
+        return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666) if _DESCRIPTORS.is_dir() else None
+    except OSError:
+        return None
+
+
+def _remove_abandoned_drafts(folder: Path) -> None:
+    for draft in folder.glob(_DRAFT):
+        with contextlib.suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()

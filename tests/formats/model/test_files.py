@@ -123,7 +123,7 @@ def test_a_save_that_fails_halfway_leaves_the_old_file_whole(path, whole, killed
     done = subprocess.run([sys.executable, "-B", "-c", script, path], capture_output=True, text=True)
     assert done.returncode == -signal.SIGXFSZ if killed else done.stdout.startswith(f"cannot write {path}")
     assert path.read_bytes() == whole
-    assert killed or os.listdir(path.parent) == [path.name]
+    assert os.listdir(path.parent) == [path.name]
 
 
 def test_released_pages_leave_the_process_and_come_back(tmp_path):
