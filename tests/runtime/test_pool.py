@@ -79,6 +79,7 @@ def test_a_change_to_the_support_code_comes_with_a_new_abi():
         ("0::/", {"cpu.max": "10000 100000"}, 1),
         ("0::/", {"cpu.max": "max 100000"}, 8),
         ("3:cpu,cpuacct:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 2),
+        ("3:cpuacct,cpu:/x", {"cpu,cpuacct/cpu.cfs_quota_us": "200000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 2),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
     ],
 )

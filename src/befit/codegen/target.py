@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from befit.errors import Error
 from befit.runtime import cpu as machine
+from befit.runtime.features import FEATURES
 
 BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
 """LLVM's name for the CPU that has no extensions."""
@@ -92,7 +93,7 @@ class Target:
 
 def _features_of(cpu: str, baseline: Target) -> frozenset[str]:
     """LLVM's interface lists no CPU's features, but its inliner tells: it refuses a callee that needs one more."""
-    candidates = list(machine.FEATURES[baseline.architecture])
+    candidates = FEATURES[baseline.architecture]
     body = "{ fence seq_cst ret void }"
     probes = [
         f'define internal void @probe{number}() "target-cpu"="{cpu}" "target-features"="+{feature}" {body}'

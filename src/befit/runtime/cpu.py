@@ -6,16 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-FEATURES = {
-    "x86_64": {
-        "sse3": "pni", "ssse3": "ssse3", "sse4.1": "sse4_1", "sse4.2": "sse4_2", "popcnt": "popcnt",
-        "avx": "avx", "avx2": "avx2", "fma": "fma", "f16c": "f16c", "bmi": "bmi1", "bmi2": "bmi2", "lzcnt": "abm",
-        "avx512f": "avx512f", "avx512bw": "avx512bw", "avx512cd": "avx512cd", "avx512dq": "avx512dq",
-        "avx512vl": "avx512vl",
-    },
-    "aarch64": {"neon": "asimd"},
-}  # fmt: skip
-"""The only extensions that generated code ever uses: LLVM's name for each, and Linux's."""
+from befit.runtime.features import detect
 
 
 def architecture() -> str:
@@ -24,8 +15,7 @@ def architecture() -> str:
 
 @functools.cache
 def features() -> frozenset[str]:
-    flags = next((line.split() for line in _lines("/proc/cpuinfo") if line.startswith(("flags", "Features"))), [])
-    return frozenset(name for name, flag in FEATURES.get(architecture(), {}).items() if flag in flags)
+    return detect(architecture())
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -39,15 +29,16 @@ def _quotas(root: Path) -> Iterator[float]:
         if controllers and "cpu" not in controllers.split(","):
             continue
         names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)  # version 1, version 2
-        group = Path(path.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / "sys/fs/cgroup" / controllers / level
+        group, top = Path(path.lstrip("/")), root / "sys/fs/cgroup"
+        # A hierarchy of version 1 may be listed as `cpuacct,cpu` and mounted as `cpu,cpuacct`.
+        mounts = [mount for mount in top.glob("*cpu*") if "cpu" in mount.name.split(",")] if controllers else [top]
+        for folder in (mount / level for mount in mounts for level in (group, *group.parents)):
             words = [word for name in names for text in _lines(folder / name) for word in text.split()]
             if len(words) == 2 and words[0].isdigit():
                 yield int(words[0]) / int(words[1])
 
 
-def _lines(path: str | Path) -> Iterator[str]:
+def _lines(path: Path) -> Iterator[str]:
     try:
         with open(path) as file:
             yield from file

@@ -41,8 +41,8 @@ class Library:
         for file, starts in zip(self._objects, self._starts):
             self._load(file, starts)
         for (start, end), protection in zip(segments, _PROTECTIONS.values()):
-            if _process().mprotect(ctypes.c_void_p(self._base + start), ctypes.c_size_t(end - start), protection):
-                raise Error("this system does not let the process make memory executable")
+            if start < end:  # qemu-user refuses a length of 0
+                protect(self._base + start, end - start, protection)
         self._objects.clear()
 
     def defines(self, name: str) -> bool:
@@ -99,6 +99,11 @@ class Library:
 
     def _external(self, name: str) -> int:
         return self._externals.get(name) or _process_symbol(name)
+
+
+def protect(address: int, length: int, protection: int) -> None:
+    if _process().mprotect(ctypes.c_void_p(address), ctypes.c_size_t(length), protection):
+        raise Error("this system does not let the process make memory executable")
 
 
 @functools.cache
