@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import befit
+from befit.compiler import builds
 from tests.models import COUNTER, ENDLESS, assert_layer, floats, layer, run_python, saved
 
 PRELUDE = """
@@ -245,3 +246,24 @@ def test_variables_persist_take_turns_and_are_saved(tmp_path):
 def test_a_senseless_number_of_threads_is_refused(small, threads):
     with pytest.raises(befit.Error, match="threads must be"):
         befit.load(small, threads=threads)
+
+
+def test_a_compile_holds_up_only_the_calls_that_need_it(tmp_path, monkeypatch):
+    started, may_end, scopes, rebuild = threading.Event(), threading.Event(), [], builds.rebuild
+
+    def slow_rebuild(file, scope):
+        scopes.append(scope)
+        started.set()
+        assert may_end.wait(30)
+        return rebuild(file, scope)
+
+    program = befit.load(saved(layer("b"), tmp_path / "model.bef", shapes={"b": 2}))
+    monkeypatch.setattr(builds, "rebuild", slow_rebuild)
+    with ThreadPoolExecutor(2) as callers:
+        waiting = [callers.submit(program, floats(5, 48)) for _ in range(2)]
+        assert started.wait(30)
+        assert_layer(program(floats(2, 48)), floats(2, 48))
+        may_end.set()
+    for call in waiting:
+        assert_layer(call.result(), floats(5, 48))
+    assert len(scopes) == 1

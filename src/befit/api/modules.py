@@ -14,12 +14,14 @@ from befit.formats.collection import collection_paused
 from befit.importers import jax_export
 from befit.importers.kinds import FileKind
 from befit.ir import UNKNOWN, Dialect, Module, Registry, verifier
+from befit.shortage import shortage_reported
 
 _TEXT, _BYTECODE, _BEF = ".mlir", ".mlirbc", ".bef"
 _LAST_UPSTREAM_SECTION = 10
 _HOST_PROGRAM_ONLY = "host program only"
 
 
+@shortage_reported("read the module")
 def read(source: PathLike | bytes, *, dialects: Iterable[Dialect] = (), lazy: bool = False) -> Module:
     """The module in a file: MLIR text or bytecode, a VHLO artifact, BEF or a JAX export, known by its content.
 
@@ -38,6 +40,7 @@ def read(source: PathLike | bytes, *, dialects: Iterable[Dialect] = (), lazy: bo
     return module
 
 
+@shortage_reported("write the module")
 def write(
     module: Module,
     path: PathLike,

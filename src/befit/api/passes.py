@@ -12,6 +12,7 @@ from befit.float_mode import standard_float_mode
 from befit.formats.collection import collection_paused
 from befit.ir import Dialect, Module, Registry
 from befit.ir.verifier import verify
+from befit.shortage import shortage_reported
 
 
 class Pass(NamedTuple):
@@ -46,6 +47,7 @@ PASSES = {
 _STEP = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\}\s*)?(?:,|$)")
 
 
+@shortage_reported("run the passes")
 def run_passes(module: Module, passes: str | Iterable[str], *, dialects: Iterable[Dialect] = ()) -> Module:
     """Run passes on a module in place, and return it. It is verified before the first pass and after each.
 

@@ -15,12 +15,14 @@ from befit.formats.model.storage import Storage
 from befit.runtime.function import CompiledProgram
 from befit.runtime.model import Model, thread_count
 from befit.runtime.program import Program
+from befit.shortage import shortage_reported
 
 if TYPE_CHECKING:
     from befit.compiler.sizes import ShapeRequest
     from befit.runtime.kernels.registry import KernelRegistry
 
 
+@shortage_reported("compile the model")
 def compile(
     source: Any,
     cpu: str | Sequence[str] | None = None,
@@ -50,6 +52,7 @@ def compiled_program(
     return Program(CompiledProgram(Model(file, rebuild, threads, verify=True, originals=originals)))
 
 
+@shortage_reported("load the model")
 def load(
     path: PathLike | bytes, threads: int | None = None, verify: bool = True, kernels: KernelRegistry | None = None
 ) -> Program:

@@ -3,6 +3,10 @@
 import llvmlite.binding as llvm
 
 from befit.codegen.target import Target
+from befit.shortage import require_room
+
+_LEAST_BYTES, _BYTES_A_CHARACTER = 8 << 20, 64
+"""LLVM aborts the process when memory runs out. It has taken 30 to 50 bytes for each character of IR."""
 
 
 def compile_object(text: str, target: Target, as_written: bool = False) -> bytes:
@@ -10,6 +14,7 @@ def compile_object(text: str, target: Target, as_written: bool = False) -> bytes
 
     Code that is taken `as_written` only has its variables put into registers, which halves the time.
     """
+    require_room(_LEAST_BYTES + _BYTES_A_CHARACTER * len(text))
     text = text.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{target.cpu}"')
     with target.machine() as machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)

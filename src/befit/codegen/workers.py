@@ -29,7 +29,7 @@ def compile_objects(texts: Sequence[str], target: Target) -> list[bytes]:
     count = min(usable_cpus(), len(texts), sum(map(len, texts)) // _TEXT_FOR_A_WORKER) - 1
     with contextlib.ExitStack() as workers:
         for _ in range(count if sys.executable else 0):
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, RuntimeError):  # no room for a process, or for a thread
                 workers.enter_context(_worker(waiting, target, objects))
         for text in _taken_from(waiting):
             objects[text] = compile_object(text, target)
@@ -55,14 +55,14 @@ def _worker(waiting: deque[str], target: Target, objects: dict[str, bytes]) -> I
         return answer
 
     def feed() -> None:
-        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError), process:
+        with contextlib.suppress(OSError, EOFError, MemoryError, pickle.UnpicklingError), process:
             ask(sys.path)  # the answer says that it is ready, so no unit waits for a start
             for text in _taken_from(waiting):
                 objects[text] = ask((text, target))
 
     feeder = threading.Thread(target=feed, daemon=True)
-    feeder.start()
     try:
+        feeder.start()
         yield
         feeder.join()
     finally:

@@ -20,10 +20,13 @@ class Mismatch(Exception):
 
 def dense_array(value: Any, leaf: Leaf) -> Array:
     """Copies only what has another dtype, or gaps."""
-    array = _viewed(value, leaf)
-    if array.dtype != leaf.dtype:
-        array = _converted(array, leaf.dtype)
-    return array if array.flags.c_contiguous else array.copy()
+    try:
+        array = _viewed(value, leaf)
+        if array.dtype != leaf.dtype:
+            array = _converted(array, leaf.dtype)
+        return array if array.flags.c_contiguous else array.copy()
+    except MemoryError:
+        raise Mismatch(f"must be copied to be a dense {leaf}, and there is not enough memory for that") from None
 
 
 def _viewed(value: Any, leaf: Leaf) -> Array:

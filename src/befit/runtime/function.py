@@ -47,7 +47,10 @@ class Function:
             earlier = bisect.bisect_left(spans, (end,))
             return earlier > 0 and spans[earlier - 1][1] > start
 
-        return [argument.copy() if is_overwritten(argument) else argument for argument in arguments]
+        try:
+            return [argument.copy() if is_overwritten(argument) else argument for argument in arguments]
+        except MemoryError:
+            raise Error(f"{self.name}: not enough memory to copy an argument that out overlaps") from None
 
     @property
     def __signature__(self) -> inspect.Signature:

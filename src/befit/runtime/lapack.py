@@ -34,12 +34,14 @@ def table() -> int:
 def _pointers() -> ctypes.Array[ctypes.c_void_p]:
     try:
         from scipy.linalg import cython_blas, cython_lapack
-    except ImportError:
+    except ModuleNotFoundError:
         raise Error("this model calls LAPACK, which comes with SciPy: pip install scipy") from None
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address_of = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))
     capsules = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
+    if not name_of(capsules["dpotrf"]).startswith(b"void (char *, int *,"):  # a capsule is named for its C type
+        raise Error("this model calls LAPACK with 32-bit integers, but this SciPy was built with 64-bit ones (ILP64)")
     set_threads = getattr(ctypes.CDLL(cython_lapack.__file__), "openblas_set_num_threads_local", 0)
     routines = [address_of(capsules[name], name_of(capsules[name])) for name in _NAMES]
     words = [*[ctypes.c_void_p()] * len(_STATE), ctypes.cast(set_threads, ctypes.c_void_p), *routines]

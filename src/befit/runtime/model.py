@@ -4,6 +4,7 @@ import collections
 import functools
 import pickle
 import warnings
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, SupportsIndex
 
@@ -22,6 +23,7 @@ from befit.runtime.plan import plan_of
 from befit.runtime.signature import Signature
 from befit.runtime.support import SpareArena
 from befit.runtime.variables import Variables
+from befit.shortage import shortage_reported
 
 Rebuild = Callable[[ModelFile, Scope], Build]
 """Compiles a file's lasting part for this machine. The runtime is handed one, since it imports no compiler."""
@@ -72,6 +74,7 @@ class Model:
         self._builds = {build.scope: build for build in sorted(fitting, key=lambda build: len(build.key.features))}
         self._linked: collections.OrderedDict[Any, dict[str, Entry]] = collections.OrderedDict()
         self._linking = ProcessLock()
+        self._preparing: weakref.WeakValueDictionary[Scope, ProcessLock] = weakref.WeakValueDictionary()
 
     def recompile_misfits(self) -> None:
         """Replace now what the file has only for other machines, so that no call has to."""
@@ -93,13 +96,18 @@ class Model:
         return self._link_once(Scope(*scope))[name]
 
     def _link_once(self, scope: Scope) -> dict[str, Entry]:
+        """A compile holds only the lock of its own scope, so that no call at other shapes waits for it."""
         with self._linking.current():
+            preparing = self._preparing.setdefault(scope, ProcessLock())
+        with preparing.current(), shortage_reported(f"compile and link {self.file.name}"):
             if entries := self._linked.get(scope):
                 return entries
             self.file.check(weights=False)
-            entries = self._linked[scope] = self._link(self._builds.get(scope) or self._compile(scope))
-            while len(self._linked) > limits.SHAPES_IN_MEMORY:
-                self._linked.popitem(last=False)
+            build = self._builds.get(scope) or self._compile(scope)
+            with self._linking.current():
+                entries = self._linked[scope] = self._link(build)
+                while len(self._linked) > limits.SHAPES_IN_MEMORY:
+                    self._linked.popitem(last=False)
             return entries
 
     def _compile(self, scope: Scope) -> Build:

@@ -123,9 +123,12 @@ class ModelFile:
         count = max(1, min(threads, len(starts)))
         helpers = [threading.Thread(target=sum_blocks, args=(starts[i::count],), daemon=True) for i in range(1, count)]
         for helper in helpers:
-            helper.start()
+            try:
+                helper.start()
+            except RuntimeError:  # no room for a thread
+                helper.run()
         sum_blocks(starts[::count])
-        for helper in helpers:
+        for helper in filter(threading.Thread.is_alive, helpers):
             helper.join()
         for start, expected in itertools.zip_longest(starts, self.weight_checksums):
             if found.get(start) != expected:
