@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from befit.dialects import func
-from befit.dialects.stablehlo.custom_calls import ANNOTATIONS
+from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, ORDINARY_OPS
 from befit.errors import Error
 from befit.ir import ArrayAttr, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.symbols import Symbols
-from befit.reference import elementwise, flow, indexing, lapack, linear, movement, random, reductions, special
+from befit.reference import elementwise, flow, indexing, lapack, linear, movement, random, reductions, sparse, special
 from befit.reference.numbers import storage_dtype
 from befit.reference.quantized import is_quantized, on_expressed_values
 from befit.reference.rules import Rule, in_dialect
@@ -152,8 +152,12 @@ class Interpreter:
             return lapack.call(op, *operands)
         if target in ANNOTATIONS:
             return operands
-        if target == "AllocateBuffer":
-            return [np.zeros(op.result.shape, storage_dtype(op.result.element))]
+        if ORDINARY_OPS.get(target) in _LANEWISE:
+            return [_LANEWISE[ORDINARY_OPS[target]](op, *operands)]
+        if target in sparse.CALLS:
+            return [sparse.CALLS[target](*operands)]
+        if target in ("AllocateBuffer", "dce_sink"):
+            return [np.zeros(result.shape, storage_dtype(result.element)) for result in op.results]
         if target == "shape_assertion" and operands[0]:
             return []
         if target.endswith(("ApproxTopK", "approx_top_k")):

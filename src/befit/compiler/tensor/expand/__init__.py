@@ -11,6 +11,7 @@ from befit.compiler.tensor.expand import (
     products,
     quantized,
     random,
+    sparse,
     variants,
 )
 from befit.compiler.tensor.expand.core import is_interface, require_core
@@ -38,7 +39,7 @@ def expand(module: Operation) -> None:
     What cannot be expanded is refused at its source line. ABI wrappers are left as they are.
     """
     symbols, functions = Symbols(module), func.functions(module)
-    rules = lapack.RULES | calls.rules(symbols) | random.rules() | _RULES
+    rules = lapack.RULES | sparse.RULES | calls.rules(symbols) | random.rules() | _RULES
     called_at: dict[Operation, Location] = dict.fromkeys(filter(is_interface, functions), UNKNOWN)
     pending = list(called_at)
     while pending:

@@ -6,14 +6,13 @@ from befit.compiler.tensor.expand.core import is_interface
 from befit.compiler.tensor.expand.parts import has_parts, pass_parts
 from befit.dialects.common import types_of
 from befit.dialects.stablehlo.builder import Hlo
-from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, called_computation
+from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, ORDINARY_OPS, called_computation
 from befit.dialects.stablehlo.inference import verify_types
 from befit.ir import Attribute, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, Value
 from befit.ir.rewriting import Rules
 from befit.ir.symbols import Symbols
 
 _BETTER_THAN_DECOMPOSED = ("chlo.erf", "chlo.erfc", "chlo.top_k")
-_OLD_SPELLINGS = {"mhlo.erf": "chlo.erf", "mhlo.tan": "stablehlo.tan", "mhlo.topk": "chlo.top_k"}
 
 
 def rules(symbols: Symbols) -> Rules[Hlo]:
@@ -38,9 +37,9 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
         target = op.string("call_target_name")
         if target in ANNOTATIONS and types_of(op.operands) == types_of(op.results):
             return op.operands
-        if target in _OLD_SPELLINGS and len(op.operands) == 1:
-            return _renamed(hlo, op, _OLD_SPELLINGS[target], _dictionary(op, "mhlo.attributes"))
-        if target == "AllocateBuffer":
+        if target in ORDINARY_OPS and len(op.operands) == 1:
+            return _renamed(hlo, op, ORDINARY_OPS[target], _dictionary(op, "mhlo.attributes"))
+        if target in ("AllocateBuffer", "dce_sink"):  # the second has no results: it only keeps its operand alive
             return [hlo.full(result.shape, 0, result.element) for result in op.results]
         if target in ("ApproxTopK", "stablehlo.dynamic_approx_top_k"):
             return _exact_top_k(hlo, op, called_computation(op, lambda name: symbols.find(SymbolRefAttr(name))))

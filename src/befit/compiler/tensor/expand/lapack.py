@@ -1,4 +1,4 @@
-"""LAPACK calls with no reflections to make or apply. Their list of reflections is empty, which no kernel can take."""
+"""LAPACK calls with an empty operand or result, which no kernel can take. Their answers need no arithmetic."""
 
 import re
 
@@ -12,17 +12,35 @@ RULES: Rules[Hlo] = Rules()
 
 
 @RULES.on("stablehlo.custom_call")
-def _without_reflections(hlo: Hlo, op: Operation) -> list[Value] | None:
-    call = re.fullmatch(r"lapack_[sdcz](gehrd|sytrd|hetrd|orgqr|ungqr)_ffi", op.string("call_target_name"))
+def _with_nothing_to_compute(hlo: Hlo, op: Operation) -> list[Value] | None:
+    call = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", op.string("call_target_name"))
     if not call or not op.operands or not op.results or all(x.tensor.size for x in (*op.operands, *op.results)):
         return None
+    known = _known_results(hlo, call[1], op)
+    if known is None or any(value.type is not op.results[index].type for index, value in known.items()):
+        return None
+    return [known.get(result.index) or hlo.full_like(result, 0) for result in op.results]
+
+
+def _known_results(hlo: Hlo, routine: str, op: Operation) -> dict[int, Value] | None:
+    """By position. The others are empty, or a status of 0. None leaves the call to a kernel, or to be refused."""
+
+    def identity(like: Value) -> Value:
+        rows, columns = (1, 1, *like.shape)[-2:]
+        return hlo.broadcast_to(hlo.constant(np.eye(rows, columns), like.element), like.shape)
+
     a = op.operands[0]
-    if not a.tensor.size or len(a.shape) < 2 or a.type is not op.results[0].type:
-        return None
-    if call[1].endswith("gqr"):
-        known = [hlo.broadcast_to(hlo.constant(np.eye(a.shape[-2], a.shape[-1]), a.element), a.shape)]
-    elif a.shape[-2:] != (1, 1):
-        return None
-    else:
-        known = [a] if call[1] == "gehrd" else [a, hlo.reshape(hlo.apply("real", a), a.shape[:-1])]
-    return [*known, *(hlo.full(result.shape, 0, result.element) for result in op.results[len(known) :])]
+    match routine, op.operands, op.results:
+        case "orgqr" | "ungqr", [_, reflections], _ if not reflections.tensor.size:
+            return {0: identity(a)}
+        case "ormqr" | "unmqr", [_, reflections, c], _ if not reflections.tensor.size or not c.tensor.size:
+            return {0: c}
+        case "gehrd", _, _ if a.shape[-2:] == (1, 1):
+            return {0: a}
+        case "sytrd" | "hetrd", _, [_, _, *_] if a.shape[-2:] == (1, 1):
+            return {0: a, 1: hlo.reshape(hlo.apply("real", a), a.shape[:-1])}
+        case "gesdd" | "gesvd", _, [_, _, u, vt, _] if not a.tensor.size:
+            return {2: identity(u), 3: identity(vt)}
+        case "geqp3", _, [_, order, *_] if not a.tensor.size and order.shape:
+            return {1: hlo.add(hlo.iota(order.shape, len(order.shape) - 1, order.element), 1)}
+    return None if all(operand.tensor.size for operand in op.operands) else {}
