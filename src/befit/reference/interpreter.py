@@ -153,7 +153,10 @@ class Interpreter:
         if target in ANNOTATIONS:
             return operands
         if ORDINARY_OPS.get(target) in _LANEWISE:
-            return [_LANEWISE[ORDINARY_OPS[target]](op, *operands)]
+            return [np.asarray(_LANEWISE[ORDINARY_OPS[target]](op, *operands))]
+        if target == "cpu_digamma_ffi":
+            (x,) = operands
+            return [np.where(x == 0, -np.reciprocal(x), _LANEWISE["chlo.digamma"](op, x))]
         if target in sparse.CALLS:
             return [sparse.CALLS[target](*operands)]
         if target in ("AllocateBuffer", "dce_sink"):

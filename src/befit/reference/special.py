@@ -41,8 +41,17 @@ def _digamma(x: Array) -> Array:
     return np.where(x > 0, _from_scipy("digamma")(x), np.where(x == np.floor(x), np.nan, reflected))
 
 
+def _is_odd_pole(order: Array, x: Array) -> Array:
+    is_odd: Array = (x <= 0) & (x == np.floor(x)) & (order / 2 != np.floor(order / 2)) & (order != 1)
+    return is_odd
+
+
+def _zeta(s: Array, q: Array) -> Array:
+    return np.select([_is_odd_pole(s, q), (s == np.inf) & (q > 1)], [np.nan, 0], _from_scipy("zeta")(s, q))
+
+
 def _polygamma(n: Array, x: Array) -> Array:
-    is_order = (n >= 0) & (n == np.floor(n))
+    is_order = (n >= 0) & (n == np.floor(n)) & ~_is_odd_pole(n + 1, x)
     return np.where(is_order, np.where(n == 0, _digamma(x), _from_scipy("polygamma")(n, x)), np.nan)
 
 
@@ -118,7 +127,7 @@ LANEWISE = in_dialect(
         "sinh": widened(np.sinh),
         "square": widened(np.square),
         "tan": widened(np.tan),
-        "zeta": widened(_from_scipy("zeta")),
+        "zeta": widened(_zeta),
     },
 )
 

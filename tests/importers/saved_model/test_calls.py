@@ -24,7 +24,7 @@ def calls(saved_models):
 
 def test_methods_overloads_submodules_and_signatures_are_exported(calls):
     assert set(calls.functions) == {
-        "__call__", "doubled", "doubled:1", "doubled:2", "encoder.rows", "lookup", "nests", "serving_default",
+        "__call__", "doubled", "doubled:1", "doubled:2", "encoder.rows", "lookup", "placed", "nests", "serving_default",
         "signatures.lookup",
     }  # fmt: skip
 
@@ -67,6 +67,11 @@ def test_shapes_that_the_graph_cannot_take_are_an_error(calls):
 
 def test_an_index_out_of_range_gives_nan(calls):
     np.testing.assert_equal(calls["lookup"]([199, 200, -1]), [199, np.nan, np.nan])
+
+
+def test_a_list_that_would_have_to_grow_at_run_time_gives_nan(calls):
+    np.testing.assert_equal(calls["placed"]([1, 0], X), X[::-1])
+    np.testing.assert_equal(calls["placed"]([0, 2], X), [np.nan, np.nan])
 
 
 @pytest.mark.parametrize("name", ["sharded", "jax2tf", "tf_keras"])

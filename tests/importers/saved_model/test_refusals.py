@@ -35,6 +35,7 @@ def test_unsupported_ops_are_listed_at_once_and_other_functions_compile(saved_mo
         "RaggedTensor in its signature",
         "cannot compile 'counted': numbers: has a shape or an axis that depends on the data",
         "cannot compile 'positive': boolean_mask/Where: has a shape",
+        "scatters 2 items into a list of 0, whose new length would depend on the data",
     ):
         assert part in report
     np.testing.assert_equal(program([1, 2]), [2, 3])

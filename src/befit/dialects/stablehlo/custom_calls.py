@@ -11,8 +11,7 @@ ANNOTATIONS = frozenset({
 """The targets that, on one device, give their operands back."""
 
 ORDINARY_OPS = {
-    "cpu_digamma_ffi": "chlo.digamma", "cpu_lgamma_ffi": "chlo.lgamma",
-    "mhlo.erf": "chlo.erf", "mhlo.tan": "stablehlo.tan", "mhlo.topk": "chlo.top_k",
+    "cpu_lgamma_ffi": "chlo.lgamma", "mhlo.erf": "chlo.erf", "mhlo.tan": "stablehlo.tan", "mhlo.topk": "chlo.top_k",
 }  # fmt: skip
 """The targets that stand for an op of one operand. Its attributes, if it has any, are under `mhlo.attributes`."""
 

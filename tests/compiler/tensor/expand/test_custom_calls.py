@@ -35,7 +35,7 @@ def normal(shape, dtype=np.float32, seed=0):
 
 @pytest.mark.parametrize(("name", "wanted"), [("lgamma", scipy.special.gammaln), ("digamma", scipy.special.digamma)])
 def test_gamma_functions(name, wanted):
-    x, type = np.float32([0.25, 1, 7.5, -2.5, np.inf, np.nan]), "tensor<6xf32>"
+    x, type = np.float32([0.25, 1, 7.5, -2.5, 0, -0.0, np.inf, np.nan]), "tensor<8xf32>"
     text = f"""func.func @main(%x: {type}) -> {type} {{
       %y = stablehlo.custom_call @cpu_{name}_ffi(%x) {{mhlo.backend_config = {{}}}} : ({type}) -> {type}
       return %y : {type} }}""".encode()

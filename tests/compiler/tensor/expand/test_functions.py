@@ -112,3 +112,8 @@ def test_complex_extremes(name):
 def test_complex_division_does_not_overflow():
     z, w = np.array([1e300 + 1e300j, 1, 1 + 1j]), np.array([1e300 - 1e300j, complex(np.inf, np.inf), 0])
     assert both("divide", z, w)[0].tolist() == [1j, 0, complex(np.inf, np.inf)]
+
+
+def test_only_a_pole_of_even_order_is_infinite():
+    for result in both("chlo.zeta", np.array([2, 3, 2.5, 4, 1]), np.array([0.0, 0, -1, -3, -1])):
+        np.testing.assert_array_equal(result, [np.inf, np.nan, np.nan, np.inf, np.inf])

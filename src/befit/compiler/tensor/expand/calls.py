@@ -39,6 +39,9 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
             return op.operands
         if target in ORDINARY_OPS and len(op.operands) == 1:
             return _renamed(hlo, op, ORDINARY_OPS[target], _dictionary(op, "mhlo.attributes"))
+        if target == "cpu_digamma_ffi" and len(op.operands) == 1:  # unlike chlo's, it has a limit on each side of 0
+            (x,), (y,) = op.operands, _renamed(hlo, op, "chlo.digamma", {})
+            return [hlo.select(hlo.compare("EQ", x, 0), hlo.divide(-1, x), y)]
         if target in ("AllocateBuffer", "dce_sink"):  # the second has no results: it only keeps its operand alive
             return [hlo.full(result.shape, 0, result.element) for result in op.results]
         if target in ("ApproxTopK", "stablehlo.dynamic_approx_top_k"):

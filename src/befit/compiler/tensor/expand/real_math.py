@@ -111,8 +111,9 @@ def zeta(s: Term, q: Term) -> Term:
         factor *= (s + (n - 1)) * (s + n) / (z * z)
     weight = z**-s
     total = where(weight.equals(0), total, total + weight * tail)
-    is_pole = s.equals(1) | ((q <= 0) & q.equals(floor(q)))
-    return where(s < 1, math.nan, where(is_pole, math.inf, where((q < 0) & s.differs(floor(s)), math.nan, total)))
+    at_pole = where((s / 2).equals(floor(s / 2)), s.full(math.inf), math.nan)  # at an odd one, the sides differ in sign
+    total = where((q <= 0) & q.equals(floor(q)), at_pole, where((q < 0) & s.differs(floor(s)), math.nan, total))
+    return where(s < 1, math.nan, where(s.equals(1), math.inf, total))
 
 
 def polygamma(n: Term, x: Term) -> Term:

@@ -10,7 +10,8 @@ from befit.compiler.tensorflow.rules.reductions import identity_of, widened
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
-from befit.ir import Value
+from befit.ir import FloatType, Value
+from befit.ir.dtypes import dtype_of, float_info
 
 RULES = Rules()
 
@@ -73,7 +74,7 @@ def _spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
 def _check_fits(
     b: Lowering, x: Value, axes: Sequence[int], padding: Sequence[tuple[int, int]], spans: Sequence[int]
 ) -> None:
-    if any(0 < x.shape[axis] + sum(pads) < span - 1 for axis, pads, span in zip(axes, padding, spans)):
+    if any(x.shape[axis] and x.shape[axis] + sum(pads) < span - 1 for axis, pads, span in zip(axes, padding, spans)):
         raise b.error(f"has a window of {list(spans)}, which is larger than its input, {x.type}")
 
 
@@ -130,7 +131,11 @@ def _max_pool(
 ) -> Value:
     pads = _padding(padding, explicit_paddings, range(len(x.shape)), x.shape, ksize, strides)
     _check_fits(b, x, range(len(x.shape)), pads, ksize)
-    return b.reduce_window([x], [identity_of(Hlo.maximum, x.element)], ksize, Hlo.maximum, strides, pads)[0]
+    least = identity_of(Hlo.maximum, x.element)
+    if isinstance(x.element, FloatType):  # TensorFlow starts from the least finite number, and passes over NaN
+        least = float(float_info(dtype_of(x.element)).min)
+        x = b.select(b.compare("GT", x, least), x, least)
+    return b.reduce_window([x], [least], ksize, Hlo.maximum, strides, pads)[0]
 
 
 @RULES.op("MaxPoolV2")

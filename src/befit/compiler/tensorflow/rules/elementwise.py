@@ -8,8 +8,10 @@ import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.table import Rules
+from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width, kind_of
-from befit.ir import F32, I1, I32, UI8, ComplexType, IntegerType, Type, Value
+from befit.ir import F32, I1, I32, UI8, ComplexType, FloatType, IntegerAttr, IntegerType, Type, Value
+from befit.ir.dtypes import dtype_of, float_info
 
 RULES = Rules()
 
@@ -23,7 +25,7 @@ _SAME_IN_STABLEHLO = {
     "Sigmoid": "logistic", "Sign": "sign", "Sin": "sine", "Sqrt": "sqrt", "Sub": "subtract", "Tan": "tan",
     "Tanh": "tanh", "TruncateMod": "remainder",
     "Acos": "chlo.acos", "Acosh": "chlo.acosh", "Asin": "chlo.asin", "Asinh": "chlo.asinh", "Atan": "chlo.atan",
-    "Atanh": "chlo.atanh", "BesselI1e": "chlo.bessel_i1e", "Cosh": "chlo.cosh", "Digamma": "chlo.digamma",
+    "Atanh": "chlo.atanh", "BesselI1e": "chlo.bessel_i1e", "Cosh": "chlo.cosh",
     "Erf": "chlo.erf", "Erfc": "chlo.erfc", "Erfinv": "chlo.erf_inv", "Lgamma": "chlo.lgamma",
     "NextAfter": "chlo.next_after", "Polygamma": "chlo.polygamma", "Sinh": "chlo.sinh", "Zeta": "chlo.zeta",
 }  # fmt: skip
@@ -56,6 +58,11 @@ def _minimum(b: Lowering, x: Value, y: Value) -> Value:
     return b.minimum(x, y)
 
 
+@RULES.op("Digamma")
+def _digamma(b: Lowering, x: Value) -> Value:
+    return b.select(b.compare("EQ", x, 0), -math.inf, b.apply("chlo.digamma", x))
+
+
 @RULES.op("IsNan")
 def _is_nan(b: Lowering, x: Value) -> Value:
     return b.compare("NE", x, x)
@@ -77,9 +84,18 @@ def _select_rows(b: Lowering, condition: Value, x: Value, y: Value) -> Value:
     return b.select(b.broadcast_in_dim(condition, x.shape, range(len(condition.shape))), x, y)
 
 
+def lowered(b: Hlo, x: Value, bound: Value) -> Value:
+    """C++'s `min`, on which a bound of NaN has no effect."""
+    return b.select(b.compare("LT", bound, x), bound, x)
+
+
+def raised(b: Hlo, x: Value, bound: Value) -> Value:
+    return b.select(b.compare("GT", bound, x), bound, x)
+
+
 @RULES.op("ClipByValue")
 def _clip(b: Lowering, x: Value, low: Value, high: Value) -> Value:
-    return b.maximum(b.minimum(x, high), low)
+    return raised(b, lowered(b, x, high), low)
 
 
 @RULES.op("Cast")
@@ -103,6 +119,19 @@ def _bitcast(b: Lowering, x: Value, *, type: Type) -> Value:
 @RULES.op("AddN")
 def _add_all(b: Lowering, *terms: Value) -> Value:
     return functools.reduce(b.add, terms)
+
+
+def rounded(b: Hlo, product: Value) -> Value:
+    """Keeps a product from being fused into an add, where TensorFlow's two roundings decide an index or a level."""
+    if not isinstance(product.element, FloatType):
+        return product
+    info = float_info(dtype_of(product.element))
+    return b.apply(
+        "reduce_precision",
+        product,
+        exponent_bits=IntegerAttr(info.nexp, I32),
+        mantissa_bits=IntegerAttr(info.nmant, I32),
+    )
 
 
 @RULES.op("Square")
@@ -162,7 +191,7 @@ def _floor_modulo(b: Lowering, x: Value, y: Value) -> Value:
 
 
 @RULES.family({"DivNoNan": "divide", "MulNoNan": "multiply"})
-def _zero_if_second_is(name: str, b: Lowering, x: Value, y: Value) -> Value:
+def zero_if_second_is(name: str, b: Lowering, x: Value, y: Value) -> Value:
     return b.select(b.compare("EQ", y, 0), 0, b.apply(name, x, y))
 
 

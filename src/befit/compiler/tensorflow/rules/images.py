@@ -1,26 +1,35 @@
 """Resizing and cropping images, and adjusting their colours.
 
 Along each axis of a resize, an output pixel is a weighted sum of a few input pixels, which are worked out here.
-Positions are computed in float32 as TensorFlow computes them, since rounding decides which pixel is nearest.
+Positions are computed in float32 as TensorFlow computes them, since rounding decides which pixel is nearest. The
+pixels that are read are TensorFlow's too, even at a weight of 0, since that decides how far a NaN spreads.
 """
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.elementwise import rounded
 from befit.compiler.tensorflow.rules.indexing import take
 from befit.compiler.tensorflow.rules.reductions import mean
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.formula import Term, apply, where
-from befit.ir import F32, I32, Value
+from befit.ir import F32, I1, I32, Value
 from befit.ir.dtypes import Array
 
 RULES = Rules()
 
-Taps = tuple[Array, Array]
-"""Source pixels and their weights, with a row for each output pixel."""
+
+class Taps(NamedTuple):
+    """Source pixels and their weights, with a row for each output pixel."""
+
+    pixels: Array
+    weights: Array
+    is_read: Array | bool = True
+    """False where a row has fewer taps than the others."""
 
 
 def _scale(size: int, new_size: int, align_corners: bool) -> np.float32:
@@ -43,17 +52,27 @@ def _pick(b: Lowering, x: Value, pixels: Array, axis: int) -> Value:
     return take(b, x, b.constant(np.clip(pixels, 0, size - 1), I32), axis)
 
 
-def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[int, int, int], Taps]) -> Value:
-    """`taps_of` gets the spatial axis (0 or 1), its size, and its new size."""
+def _in_floats(b: Lowering, x: Value, sizes: Sequence[int]) -> Value:
     if min(*sizes, *x.shape[1:3]) <= 0:
         raise b.error(f"cannot resize {x.type} to {list(sizes)}")
-    x = b.convert(x, F32)
+    return b.convert(x, F32)
+
+
+def _along(b: Lowering, numbers: Array, x: Value, axis: int) -> Value:
+    return b.broadcast_in_dim(b.constant(numbers, I1 if numbers.dtype == bool else F32), x.shape, [axis])
+
+
+def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[int, int, int], Taps]) -> Value:
+    """`taps_of` gets the spatial axis (0 or 1), its size, and its new size."""
+    x = _in_floats(b, x, sizes)
     for axis in (2, 1):
-        pixels, weights = taps_of(axis - 1, x.shape[axis], sizes[axis - 1])
+        columns = (array.T for array in np.broadcast_arrays(*taps_of(axis - 1, x.shape[axis], sizes[axis - 1])))
         terms = []
-        for column, factors in zip(pixels.T, weights.T):
-            picked = _pick(b, x, column, axis)
-            terms.append(b.multiply(picked, b.broadcast_in_dim(b.constant(factors, F32), picked.shape, [axis])))
+        for pixels, weights, is_read in zip(*columns):
+            if is_read.any():
+                picked = _pick(b, x, pixels, axis)
+                picked = picked if is_read.all() else b.select(_along(b, is_read, picked, axis), picked, 0)
+                terms.append(b.multiply(picked, _along(b, weights, picked, axis)))
         x = functools.reduce(b.add, terms)
     return x
 
@@ -73,12 +92,12 @@ def _nearest(
 def _bilinear(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    def taps(_: int, size: int, new_size: int) -> Taps:
-        positions = _positions(size, new_size, align_corners, half_pixel_centers)
-        fraction = positions - np.floor(positions)
-        return np.stack([np.floor(positions), np.ceil(positions)], 1), np.stack([1 - fraction, fraction], 1)
-
-    return _resample(b, x, sizes, taps)
+    x = _in_floats(b, x, sizes)
+    for axis in () if x.shape[1:3] == tuple(sizes) else (2, 1):
+        positions = _positions(x.shape[axis], sizes[axis - 1], align_corners, half_pixel_centers)
+        before, after = _pick(b, x, np.floor(positions), axis), _pick(b, x, np.ceil(positions), axis)
+        x = b.add(before, b.multiply(b.subtract(after, before), _along(b, positions % 1, before, axis)))
+    return x
 
 
 def _cubic(distance: Array, a: float) -> Array:
@@ -91,7 +110,7 @@ def _normalized(pixels: Array, weights: Array, size: int) -> Taps:
     """Pixels beyond the edge get no weight, and the others make up for them."""
     weights = np.where((pixels >= 0) & (pixels < size), weights, 0)
     totals = weights.sum(1, keepdims=True)
-    return pixels, weights / np.where(totals == 0, 1, totals)
+    return Taps(pixels, weights / np.where(totals == 0, 1, totals))
 
 
 @RULES.op("ResizeBicubic")
@@ -104,7 +123,7 @@ def _bicubic(
         pixels, distances = np.floor(positions) + np.arange(-1, 3), np.abs(np.arange(-1, 3) - fraction)
         if half_pixel_centers:
             return _normalized(pixels, _cubic(distances, -0.5), size)
-        return pixels, _cubic(distances, -0.75)
+        return Taps(pixels, _cubic(distances, -0.75))
 
     return _resample(b, x, sizes, taps)
 
@@ -113,9 +132,13 @@ def _bicubic(
 def _area(b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False) -> Value:
     def taps(_: int, size: int, new_size: int) -> Taps:
         scale = _scale(size, new_size, align_corners)
-        starts = np.arange(new_size, dtype=np.float32)[:, None] * scale
-        pixels = np.floor(starts) + np.arange(np.ceil(scale) + 1)
-        return pixels, np.clip(np.minimum(pixels + 1, starts + scale) - np.maximum(pixels, starts), 0, 1) / scale
+        edges = np.arange(new_size + 1, dtype=np.float32)[:, None] * scale
+        starts, ends = edges[:-1], edges[1:]
+        pixels = np.floor(starts) + np.arange(np.ceil(scale) + 2)
+        shares = np.where(
+            (pixels < starts) & (pixels + 1 > ends), scale, np.minimum(pixels + 1, ends) - np.maximum(pixels, starts)
+        )
+        return Taps(pixels, shares / scale, pixels < ends)
 
     return _resample(b, x, sizes, taps)
 
@@ -160,9 +183,11 @@ def _scale_and_translate(
         step = np.float32(1) / scales[axis]
         stretch = max(step, 1) if antialias else 1
         centres = (np.arange(new_size, dtype=np.float32)[:, None] + 0.5) * step - step * translations[axis]
-        pixels = np.ceil(centres - radius * stretch - 0.5) + np.arange(int(2 * radius * stretch) + 1, dtype=np.float32)
+        reach, is_inside = np.float32(radius * stretch), (centres >= 0) & (centres <= size)
+        first = np.where(is_inside, np.clip(np.ceil(centres - reach - 0.5), 0, size - 1), 0)
+        pixels = first + np.arange(min(2 * np.ceil(reach) + 1, size), dtype=np.float32)
         weights = kernel(np.abs((pixels + 0.5 - centres) * np.float32(1 / stretch)))
-        return _normalized(pixels, np.where((centres < 0) | (centres > size), 0, weights), size)
+        return _normalized(pixels, np.where(is_inside, weights, 0), size)._replace(is_read=pixels < size)
 
     return _resample(b, x, sizes, taps)
 
@@ -189,7 +214,9 @@ def _crop_and_resize(
         if sizes[axis] == 1:
             return 0.5 * (start + end) * (size - 1)
         step = (end - start) * (size - 1) / (sizes[axis] - 1)
-        return start * (size - 1) + Term(b, b.iota(shape, axis + 1, F32)) * step
+        # Fused, these would put the last row of a box that ends at 1.0 on the other side of the image's edge.
+        products = start * (size - 1), Term(b, b.iota(shape, axis + 1, F32)) * step
+        return Term(b, b.add(*(rounded(b, product.value) for product in products)))
 
     def per_channel(term: Term) -> Term:
         return Term(b, b.broadcast_in_dim(term.value, (*shape, channels), range(3)))

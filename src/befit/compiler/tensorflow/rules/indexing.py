@@ -10,11 +10,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.elementwise import lowered, raised
 from befit.compiler.tensorflow.rules.reductions import identity_of
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from befit.dialects.stablehlo.builder import Body, Hlo
-from befit.ir import I1, I32, I64, FloatType, Type, Value
+from befit.ir import I1, I32, I64, FloatType, IntegerAttr, TensorType, Type, Value
 from befit.ir.dtypes import Array, dtype_of
 
 RULES = Rules()
@@ -23,8 +24,8 @@ COMBINERS: dict[str, Body | None] = {
     "Update": None,
     "Add": Hlo.add,
     "Sub": Hlo.subtract,
-    "Min": Hlo.minimum,
-    "Max": Hlo.maximum,
+    "Min": lowered,
+    "Max": raised,
 }
 
 
@@ -82,6 +83,8 @@ def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: 
 @RULES.op("GatherNd")
 def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
     *batch, depth = indices.shape
+    if 0 in batch:
+        return b.full((*batch, *x.shape[depth:]), 0, x.element)
     numbers = GatherDimensions(
         offset_dims=tuple(range(len(batch), len(batch) + len(x.shape) - depth)),
         collapsed_slice_dims=tuple(range(depth)),
@@ -166,15 +169,30 @@ def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, 
     return b.select(b.compare("EQ", spread, b.iota(shape, axis, indices.element)), on, off)
 
 
-@RULES.family({"LowerBound": "LT", "UpperBound": "LE"})
-def _search_sorted(direction: str, b: Lowering, rows: Value, values: Value, *, out_type: Type = I32) -> Value:
-    """A binary search, which builds the count of smaller elements from its highest bit down."""
+@RULES.family({"LowerBound": False, "UpperBound": True})
+def _search_sorted(is_upper: bool, b: Lowering, rows: Value, values: Value, *, out_type: Type = I32) -> Value:
+    """The steps of C++'s `lower_bound` and `upper_bound`. Among NaNs, other steps would end in other places."""
     size = rows.shape[1]
-    count = b.full(values.shape, 0, out_type)
-    for bit in reversed(range(size.bit_length())):
-        candidate = b.minimum(b.add(count, 1 << bit), size)
-        count = b.select(b.compare(direction, take(b, rows, b.subtract(candidate, 1), 1, 1), values), candidate, count)
-    return count
+    low, high = (b.full(values.shape, end, out_type) for end in (0, size))
+    for _ in range(size.bit_length()):
+        middle = b.add(low, b.apply("shift_right_logical", b.subtract(high, low), 1))
+        probe = take(b, rows, middle, 1, 1)
+        is_before = b.apply("not", b.compare("LT", values, probe)) if is_upper else b.compare("LT", probe, values)
+        low, high = b.select(is_before, b.minimum(b.add(middle, 1), high), low), b.select(is_before, high, middle)
+    return low
+
+
+@RULES.op("TopKV2")
+def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
+    """NaN comes last, as it does in TensorFlow for k = 1. For a larger k its place there is an accident of a heap."""
+    if not 0 <= k <= x.shape[-1]:
+        raise b.error(f"asks for the top {k} of {x.shape[-1]}")
+    keys, last = x, len(x.shape) - 1
+    if isinstance(x.element, FloatType):  # chlo.top_k goes by the sign of a zero or a NaN
+        keys = b.select(b.compare("EQ", x, x), b.select(b.compare("EQ", x, 0), 0, x), -math.nan)
+    types = [TensorType((*x.shape[:-1], k), element) for element in (x.element, I32)]
+    values, indices = b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results
+    return [values if keys is x else take(b, x, indices, last, last), b.convert(indices, index_type)]
 
 
 @RULES.op("InTopKV2")

@@ -11,7 +11,7 @@ from befit.compiler.tensorflow.rules.indexing import take
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Body, Hlo
-from befit.ir import FALSE, I32, TRUE, Value
+from befit.ir import F64, FALSE, I32, TRUE, Value
 
 RULES = Rules()
 
@@ -88,12 +88,15 @@ def _triangular_solve(b: Lowering, a: Value, y: Value, *, lower: bool = True, ad
 
 
 def _eliminate(b: Lowering, a: Value, y: Value) -> tuple[Value, Value]:
-    """Gauss-Jordan elimination with partial pivoting: the solution of `a x = y`, and the determinant of `a`."""
+    """Gauss-Jordan elimination with partial pivoting: the solution of `a x = y`, and the pivots.
+
+    A pivot that took a swap of rows is negated. With nothing to solve for, a column of zeros is passed over.
+    """
     *batch, size, _ = a.shape
     rank, table = len(a.shape), b.concatenate([a, y], len(a.shape) - 1)
     rows = b.iota((*batch, size, 1), rank - 2)
 
-    def step(hlo: Hlo, at: Value, table: Value, determinant: Value) -> list[Value]:
+    def step(hlo: Hlo, at: Value, table: Value, pivots: Value) -> list[Value]:
         def column(x: Value) -> Value:
             return hlo.dynamic_slice(x, [*[0] * (rank - 1), at], (*x.shape[:-1], 1))
 
@@ -108,14 +111,16 @@ def _eliminate(b: Lowering, a: Value, y: Value) -> tuple[Value, Value]:
         displaced = hlo.dynamic_slice(table, [*[0] * (rank - 2), at, 0], pivot_row.shape)
         table, pivot = hlo.select(is_chosen, displaced, table), column(pivot_row)
         unit_row = hlo.divide(pivot_row, pivot)
+        if not y.shape[-1]:
+            unit_row = hlo.select(hlo.compare("EQ", pivot, 0), 0, unit_row)
         cleared = hlo.subtract(table, hlo.multiply(column(table), unit_row))
         factor = hlo.select(hlo.compare("EQ", chosen, at), pivot, hlo.apply("negate", pivot))
-        determinant = hlo.select(hlo.compare("EQ", determinant, 0), determinant, hlo.multiply(determinant, factor))
-        return [hlo.add(at, 1), hlo.select(hlo.compare("EQ", rows, at), unit_row, cleared), determinant]
+        is_done = hlo.compare("EQ", rows, at)
+        return [hlo.add(at, 1), hlo.select(is_done, unit_row, cleared), hlo.select(is_done, factor, pivots)]
 
-    state = [b.constant(0, I32), table, b.full((*batch, 1, 1), 1, a.element)]
-    _, table, determinant = b.while_(state, lambda hlo, at, *_: hlo.compare("LT", at, size), step) if size else state
-    return b.slice_along(table, rank - 1, size, None), b.reshape(determinant, batch)
+    state = [b.constant(0, I32), table, b.full(rows.shape, 1, a.element)]
+    _, table, pivots = b.while_(state, lambda hlo, at, *_: hlo.compare("LT", at, size), step) if size else state
+    return b.slice_along(table, rank - 1, size, None), b.reshape(pivots, (*batch, size))
 
 
 @RULES.op("MatrixSolve")
@@ -135,4 +140,8 @@ def _inverse(b: Lowering, a: Value, *, adjoint: bool = False) -> Value:
 
 @RULES.op("MatrixDeterminant")
 def _determinant(b: Lowering, a: Value) -> Value:
-    return _eliminate(b, a, b.slice_along(a, -1, 0, 1))[1]
+    """The pivots are multiplied as logarithms, since a part of their product may overflow when the whole does not."""
+    pivots, last = _eliminate(b, a, b.slice_along(a, -1, 0, 0))[1], [len(a.shape) - 2]
+    (sign,) = b.reduce([b.apply("sign", pivots)], [1], last, Hlo.multiply)
+    magnitude = b.apply("exponential", b.sum(b.apply("log", b.convert(b.apply("abs", pivots), F64)), last))
+    return b.multiply(sign, b.convert(magnitude, a.element))

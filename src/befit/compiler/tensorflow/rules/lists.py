@@ -1,13 +1,16 @@
 """TensorLists, which hold the steps of a recurrent layer or a `tf.TensorArray`, each kept as one stacked tensor."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
-from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.interpreter import DataDependent, Lowering
 from befit.compiler.tensorflow.rules.indexing import scatter_slices, take
 from befit.compiler.tensorflow.table import Rules
 from befit.compiler.tensorflow.values import TensorList
-from befit.ir import I32, I64, Type, Value
+from befit.dialects.stablehlo.builder import Hlo
+from befit.errors import Error
+from befit.ir import I32, I64, ComplexType, FloatType, Type, Value
 
 RULES = Rules()
 
@@ -95,10 +98,24 @@ def _set(
 
 @RULES.op("TensorListScatterIntoExistingList")
 def _scatter(b: Lowering, tensors: TensorList, items: Value, indices: Value) -> TensorList:
+    """TensorFlow lengthens the list to hold every index, which can be followed only if they are known.
+
+    The graph does not say whether the list was meant to grow. If the items could fit, they are taken to.
+    """
     if b.is_known(indices):
         tensors = _resize(b, tensors, max([tensors.length, *(index + 1 for index in b.integers(indices))]))
+    elif items.shape[0] > tensors.length:
+        raise b.error(
+            f"scatters {items.shape[0]} items into a list of {tensors.length}, whose new length would depend on the "
+            "data: give the TensorArray its full size",
+            Error if tensors.length else DataDependent,  # at other shapes, a list that is not empty may have room
+        )
     target = _items(b, tensors, items.shape[1:])
-    return _of(scatter_slices(b, target, b.reshape(indices, (*indices.shape, 1)), items, None))
+    stored = scatter_slices(b, target, b.reshape(indices, (*indices.shape, 1)), items, None)
+    if not b.is_known(indices) and isinstance(stored.element, FloatType | ComplexType):  # lost rows must show
+        (fits,) = b.reduce([b.compare("LT", indices, tensors.length)], [True], [0], Hlo.and_)
+        stored = b.select(fits, stored, math.nan)
+    return _of(stored)
 
 
 @RULES.op("TensorListResize")

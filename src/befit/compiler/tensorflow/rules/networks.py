@@ -3,6 +3,7 @@
 import functools
 
 from befit.compiler.tensorflow.interpreter import Lowering
+from befit.compiler.tensorflow.rules.elementwise import conjugate, rounded, zero_if_second_is
 from befit.compiler.tensorflow.rules.reductions import mean, reduce, widened
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.builder import Hlo
@@ -146,9 +147,9 @@ def _fake_quantize(
     first, last = int(narrow_range), 2**num_bits - 1
     step = b.divide(b.subtract(high, low), last - first)
     zero = b.minimum(b.maximum(b.apply("round_nearest_afz", b.subtract(first, b.divide(low, step))), first), last)
-    bottom, top = (b.multiply(b.subtract(level, zero), step) for level in (first, last))
+    bottom, top = (rounded(b, b.multiply(b.subtract(level, zero), step)) for level in (first, last))
     above = b.subtract(b.minimum(b.maximum(x, bottom), top), bottom)
-    levels = b.apply("floor", b.add(b.multiply(above, b.divide(last - first, b.subtract(high, low))), 0.5))
+    levels = b.apply("floor", b.add(rounded(b, b.multiply(above, b.divide(last - first, b.subtract(high, low)))), 0.5))
     is_unset = b.and_(b.compare("EQ", low, 0), b.compare("EQ", high, 0))
     return b.select(is_unset, 0, b.multiply(b.add(levels, b.subtract(first, zero)), step))
 
@@ -167,12 +168,14 @@ def _fake_quantize_fixed(
 
 @RULES.op("BiasAddGrad")
 def _bias_gradient(b: Lowering, gradient: Value, *, data_format: str = "NHWC") -> Value:
-    return b.sum(gradient, [at for at in range(len(gradient.shape)) if at != _channel_axis(gradient, data_format)])
+    axes = [at for at in range(len(gradient.shape)) if at != _channel_axis(gradient, data_format)]
+    return b.convert(b.sum(widened(b, gradient), axes), gradient.element)
 
 
 @RULES.op("ReluGrad")
 def _relu_gradient(b: Lowering, gradient: Value, x: Value) -> Value:
-    return b.select(b.compare("GT", x, 0), gradient, 0)
+    """A product, not a choice: a gradient that is not finite gets through as NaN."""
+    return b.multiply(gradient, b.convert(b.compare("GT", x, 0), gradient.element))
 
 
 @RULES.op("TanhGrad")
@@ -187,9 +190,12 @@ def _sigmoid_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
 
 @RULES.op("SqrtGrad")
 def _sqrt_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
-    return b.divide(b.multiply(gradient, 0.5), y)
+    """A gradient of 0 stays 0 where the slope is infinite, so that a mask can hide that point."""
+    return zero_if_second_is("multiply", b, b.divide(0.5, conjugate(b, y)), gradient)
 
 
 @RULES.op("RsqrtGrad")
 def _rsqrt_gradient(b: Lowering, y: Value, gradient: Value) -> Value:
-    return b.multiply(b.multiply(gradient, -0.5), b.multiply(b.multiply(y, y), y))
+    y = conjugate(b, y)
+    slope = b.multiply(b.multiply(b.multiply(gradient, y), -0.5), b.multiply(y, y))
+    return b.select(b.compare("EQ", gradient, 0), 0, slope)

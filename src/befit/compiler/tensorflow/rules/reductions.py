@@ -9,7 +9,7 @@ from befit.compiler.tensorflow.interpreter import Lowering
 from befit.compiler.tensorflow.rules.elementwise import conjugate
 from befit.compiler.tensorflow.table import Rules
 from befit.dialects.stablehlo.builder import Body, Hlo
-from befit.ir import BF16, F16, F32, I1, I32, I64, FloatType, IntegerAttr, IntegerType, TensorType, Type, Value
+from befit.ir import BF16, F16, F32, F64, I1, I32, I64, FloatType, IntegerType, Type, Value
 from befit.ir.dtypes import dtype_of
 
 RULES = Rules()
@@ -54,6 +54,7 @@ def _reduce(combine: Body, b: Lowering, x: Value, axes: list[int], *, keep_dims:
 def mean(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     terms = b.convert(x, IntegerType(64, x.element.sign)) if isinstance(x.element, IntegerType) else widened(b, x)
     count = math.prod(x.shape[axis] for axis in {b.axis(axis, len(x.shape)) for axis in axes})
+    count = max(count, 1) if isinstance(x.element, IntegerType) else count  # the mean of no integers is 0
     return b.convert(b.divide(reduce(b, Hlo.add, terms, axes, keep_dims), count), x.element)
 
 
@@ -61,6 +62,7 @@ def mean(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> 
 def _norm(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     terms = widened(b, x)
     squares = reduce(b, Hlo.add, b.multiply(terms, conjugate(b, terms)), axes, keep_dims)
+    squares = b.convert(squares, F64) if isinstance(x.element, IntegerType) else squares
     return b.convert(b.apply("sqrt", squares), x.element)
 
 
@@ -117,15 +119,4 @@ def _running_logsumexp(b: Lowering, x: Value, axis: int, *, exclusive: bool = Fa
 def _log_add_exp(hlo: Hlo, x: Value, y: Value) -> Value:
     high, low = hlo.maximum(x, y), hlo.minimum(x, y)
     total = hlo.add(high, hlo.apply("log_plus_one", hlo.apply("exponential", hlo.subtract(low, high))))
-    return hlo.select(hlo.compare("EQ", low, -math.inf), high, total)
-
-
-@RULES.op("TopKV2")
-def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
-    if not 0 <= k <= x.shape[-1]:
-        raise b.error(f"asks for the top {k} of {x.shape[-1]}")
-    # chlo.top_k puts -0 after +0, where TensorFlow goes by position.
-    keys = b.select(b.compare("EQ", x, 0), 0, x) if isinstance(x.element, FloatType) else x
-    types = [TensorType((*x.shape[:-1], k), element) for element in (x.element, I32)]
-    values, indices = b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results
-    return [values, b.convert(indices, index_type)]
+    return hlo.select(hlo.apply("is_finite", high), total, high)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from befit.compiler.tensorflow.interpreter import Lowering
-from befit.compiler.tensorflow.rules.elementwise import conjugate
+from befit.compiler.tensorflow.rules.elementwise import conjugate, rounded
 from befit.compiler.tensorflow.table import Rules
 from befit.ir import I32, FloatType, Type, Value
 from befit.ir.dtypes import Array
@@ -69,7 +69,7 @@ def _range(b: Lowering, start: Value, limit: Array, delta: Value) -> Value:
         count = math.ceil(abs((limit - first) / step))
     else:
         count = len(range(int(first), int(limit), int(step)))
-    return b.add(b.multiply(b.iota([count], 0, start.element), delta), start)
+    return b.add(rounded(b, b.multiply(b.iota([count], 0, start.element), delta)), start)
 
 
 @RULES.op("Reshape")
