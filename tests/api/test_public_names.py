@@ -25,6 +25,7 @@ PARAMETERS = {
     befit.run_passes: "(module, passes, *, dialects=())",
     befit.Program.save: "(self, path)",
     befit.Function.into: "(self, out, /, *args, **kwargs)",
+    befit.Function.with_classes: "(self, /, *args, **kwargs)",
     befit.KernelRegistry.add: "(self, name, function)",
     befit.KernelRegistry.kernel: "(self, name)",
     HostFunction.start: "(self, *arguments)",

@@ -36,20 +36,27 @@ def compile(
     rounding by more than a fused multiply-add or a reordered sum does.
     """
     from befit.compiler.builds import Options, compile_model
-    from befit.importers.jax_export import originals
+    from befit.importers.jax_export import is_exported, originals
 
     cpus = [cpu] if isinstance(cpu, str) else list(cpu or ())
     chunks = compile_model(source, Options(cpus, () if shapes is None else shapes, exact))
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "<compiled model>"
-    return compiled_program(chunks, name, originals=originals(source))
+    tree = source.out_tree if is_exported(source) else None
+    return compiled_program(chunks, name, originals=originals(source), result_tree=tree)
 
 
 def compiled_program(
-    chunks: Sequence[Chunk], name: str, threads: int | None = None, originals: Sequence[Any] = ()
+    chunks: Sequence[Chunk],
+    name: str,
+    threads: int | None = None,
+    originals: Sequence[Any] = (),
+    result_tree: Any = None,
 ) -> Program:
     """The program of a file that this process has just made."""
     file = ModelFile(Storage.of(chunks, name), is_fresh=True)
-    return Program(CompiledProgram(Model(file, rebuild, threads, verify=True, originals=originals)))
+    return Program(
+        CompiledProgram(Model(file, rebuild, threads, verify=True, originals=originals, result_tree=result_tree))
+    )
 
 
 @shortage_reported("load the model")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from befit.codegen import arithmetic
 from befit.codegen.llvm import Function, Register
 from befit.dialects.stablehlo import host_calls
-from befit.ir import ArrayAttr, IntegerType, Operation, StringAttr, Value
+from befit.ir import Operation, Value
 from befit.ir.dtypes import dtype_of
 from befit.runtime.convention import Context, Status
 
@@ -47,14 +47,8 @@ def _call_host(code: Function) -> None:
 
 
 def _chosen_message(code: Function, op: Operation, operands: list[Register]) -> Register:
-    listed = op.get(host_calls.MESSAGES, ArrayAttr).values
-    messages = [message.value for message in listed if isinstance(message, StringAttr)]
-    match op.operands:
-        case [choice] if not choice.shape and isinstance(choice.element, IntegerType):
-            number = operands[0].load(arithmetic.memory_scalar(choice.element)).resize("i64")
-        case _:
-            raise op.error("needs one integer, which picks the message")
-    chosen = code.string("a check of the program has failed")
+    messages, chosen = host_calls.messages_of(op), code.string(host_calls.UNKNOWN_FAILURE)
+    number = operands[0].load(arithmetic.memory_scalar(op.operands[0].element)).resize("i64")
     for position, message in enumerate(messages):
         chosen = number.compare("eq", position).select(code.string(message), chosen)
     return chosen

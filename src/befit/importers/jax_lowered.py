@@ -9,7 +9,7 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.bytecode import read_bytecode
 from befit.importers import stablehlo
 from befit.importers.effects import order_effects
-from befit.ir import TRUE, Attribute, DictionaryAttr, IntegerAttr, Module, Operation, StringAttr
+from befit.ir import TRUE, Attribute, IntegerAttr, Module, Operation, StringAttr
 
 _CALLBACKS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
 
@@ -40,8 +40,7 @@ def import_lowered(lowered: Lowered) -> Module:
 
 
 def _adopted(op: Operation) -> Operation:
-    config = next(x for name, x in op.attributes.items() if name.endswith("config") and isinstance(x, DictionaryAttr))
-    index = dict(config.entries)["index"]
+    index = host_calls.settings_of(op)["index"]
     assert isinstance(index, IntegerAttr)
     attributes: dict[str, Attribute] = {
         "call_target_name": StringAttr(host_calls.CALLBACK),

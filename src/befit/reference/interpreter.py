@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from befit.dialects import func
+from befit.dialects.stablehlo import host_calls
 from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, ORDINARY_OPS
 from befit.errors import Error
 from befit.ir import ArrayAttr, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
@@ -161,6 +162,8 @@ class Interpreter:
             return [sparse.CALLS[target](*operands)]
         if target in ("AllocateBuffer", "dce_sink"):
             return [np.zeros(result.shape, storage_dtype(result.element)) for result in op.results]
+        if target == host_calls.FAIL:
+            raise Error(dict(enumerate(host_calls.messages_of(op))).get(int(operands[0]), host_calls.UNKNOWN_FAILURE))
         if target == "shape_assertion" and operands[0]:
             return []
         if target.endswith(("ApproxTopK", "approx_top_k")):

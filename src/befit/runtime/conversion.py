@@ -38,7 +38,9 @@ def _viewed(value: Any, leaf: Leaf) -> Array:
         return np.asarray(value)
     if value is None or isinstance(value, dict | str | bytes):
         raise Mismatch(f"must be {leaf}, got {type(value).__name__}")
-    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype):
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.core.Tracer):
+        raise Mismatch("is a JAX tracer, but a Program takes only arrays: under jit, grad or vmap, use befit.jit")
+    if jax and isinstance(value, jax.Array) and not isinstance(value.dtype, np.dtype):
         algorithm = str(jax.random.key_impl(value))
         if leaf.key != algorithm:
             raise Mismatch(f"must be {leaf}, got a random key of {algorithm}")

@@ -3,6 +3,7 @@
 import bisect
 import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,7 +14,7 @@ from befit.files import Chunk
 from befit.runtime.binding import bind, bind_outputs
 from befit.runtime.entry import Declined
 from befit.runtime.model import Model
-from befit.runtime.trees import Array
+from befit.runtime.trees import Array, values_in
 
 
 class Function:
@@ -35,6 +36,20 @@ class Function:
         outputs = bind_outputs(entry.plan.signature, out)
         self._model.variables.call(entry.plan, entry.into, self._apart(arguments, outputs), outputs)
         return out
+
+    def with_classes(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call, but give what the JAX function gave: its own classes, with JAX's arrays and keys in them."""
+        definition = self._model.result_tree
+        if definition is None:
+            raise Error(
+                f"{self.name}: only a program that this process has compiled from a jax.export.Exported or from "
+                "befit.jit knows the classes of its results"
+            )
+        jax = sys.modules["jax"]
+        arrays = zip(self.signature.results.values(), values_in(self.signature.result, self(*args, **kwargs)))
+        return definition.unflatten(
+            [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else jax.device_put(x) for leaf, x in arrays]
+        )
 
     def _apart(self, arguments: list[Array], outputs: list[Array]) -> list[Array]:
         """Native code takes for granted that a result overlaps nothing. So an argument that one does is copied."""

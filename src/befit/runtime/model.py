@@ -61,8 +61,10 @@ class Model:
         verify: bool,
         variables: Mapping[str, Variable] | None = None,
         originals: Sequence[Any] = (),
+        result_tree: Any = None,
     ) -> None:
-        """`originals` are the Python objects that the file's signatures can only spell."""
+        """`originals` are the Python objects that the file's signatures can only spell. `result_tree` is JAX's."""
+        self.result_tree = result_tree
         self._signature = functools.partial(Signature, originals=originals)
         self.file, self._rebuild, self._settings = file, rebuild, (threads, verify)
         threads = thread_count(threads)

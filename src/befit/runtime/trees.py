@@ -89,6 +89,15 @@ class SpelledKey(str):
     __slots__ = ()
 
 
+def values_in(tree: Tree, value: Any) -> Iterator[Any]:
+    """The arrays of a result, in the order of its leaves."""
+    if isinstance(tree, Leaf):
+        yield value
+    elif isinstance(tree, Container):
+        for child, item in zip(tree.children, map(value.get, tree.keys) if tree.kind == Kind.DICT else value):
+            yield from values_in(child, item)
+
+
 def leaves_of(tree: Tree, path: Path = ()) -> Iterator[tuple[Path, Leaf]]:
     if isinstance(tree, Leaf):
         yield path, tree

@@ -13,11 +13,14 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from befit.api.jax import settings
 from befit.api.jax.report import Report
 from befit.errors import Error
+
+if TYPE_CHECKING:
+    from befit.runtime.program import Program
 
 
 def jit(function: Callable[..., Any] | None = None, /, *, exact: bool = False, **options: Any) -> Any:
@@ -29,8 +32,6 @@ def jit(function: Callable[..., Any] | None = None, /, *, exact: bool = False, *
     if function is None:
         return functools.partial(jit, exact=exact, **options)
     jax = _hooked_jax()
-    from befit.api.jax import saving
-
     if not callable(function):
         return jax.jit(function, **options)  # which refuses it
     name = getattr(function, "__name__", type(function).__name__)
@@ -43,8 +44,15 @@ def jit(function: Callable[..., Any] | None = None, /, *, exact: bool = False, *
     marked.__name__ = name + (settings.EXACT_MARK if exact else settings.MARK)
     jitted = jax.jit(marked, **options)
     jitted.__name__, jitted.__wrapped__ = name, function
-    jitted.program = functools.partial(saving.program_for, jax.jit(function, **options), exact)
+    jitted.program = functools.partial(_program_for, jitted, exact)
     return jitted
+
+
+def _program_for(jitted: Any, exact: bool, /, *args: Any, **kwargs: Any) -> "Program":
+    """The `Program` for such arguments, which may be `jax.ShapeDtypeStruct`s. It takes those that are not static."""
+    from befit.api.jax.saving import program_for
+
+    return program_for(jitted, exact, *args, **kwargs)
 
 
 def enable(everything: bool = False, report: bool = False) -> contextlib.AbstractContextManager[Any]:

@@ -79,8 +79,8 @@ def stub_of(module: Any, result_count: int, attributes: Mapping[str, int]) -> An
     text = "\n".join([*meshes, f"func.func public @main({parameters}) -> ({', '.join(results)}) {{", *lines, "}"])
     stub = ir.Module.parse(text, module.context)
     for source, target in (module.operation, stub.operation), (main, main_of(stub)):
-        for name in source.attributes:
-            target.attributes[name] = source.attributes[name]
+        for index in range(len(source.attributes)):
+            target.attributes[source.attributes[index].name] = source.attributes[index].attr
     return stub
 
 

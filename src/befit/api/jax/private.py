@@ -1,4 +1,4 @@
-"""All that befit needs of JAX's private parts: the function through which every lowered module goes to XLA."""
+"""All that `befit.jit` needs of JAX's private parts: where a module goes to XLA, and where a callback is lowered."""
 
 import functools
 import inspect
@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.extend import source_info_util
+from jax.interpreters import mlir
 
 from befit.errors import Error
 
@@ -29,6 +31,16 @@ class Request:
     compile_with_xla: Callable[[], Any]
     compile_instead: Callable[[Any, Callable[[], object]], Any]
     """Has XLA compile another module. The executable, and each of its runs, keeps the second argument alive."""
+
+
+@dataclass(frozen=True)
+class Callback:
+    kind: str
+    """Its public name, such as `io_callback`."""
+    function: Any
+    results: Sequence[Any]
+    """The shape and the dtype of each."""
+    place: str
 
 
 def require_known_release() -> None:
@@ -73,3 +85,24 @@ def _source() -> str:
         frame = frame.f_back
     arguments = frame and frame.f_locals.get("all_args_info")
     return str(arguments.debug_info.func_src_info) if arguments else ""
+
+
+def export(jitted: Any, args: Any, kwargs: Any, targets: Sequence[str], replace: Callable[..., Sequence[Any]]) -> Any:
+    """As `jax.export.export`, but these custom calls pass, and `replace(callback, *operands)` stands for a callback."""
+    from jax._src import callback, debugging
+
+    def rule(kind: str, context: Any, *operands: Any, callback: Any = None, **_: Any) -> Any:
+        place = source_info_util.summarize(source_info_util.current()).partition(" (")[0]
+        found = Callback(kind, getattr(callback, "callback_func", None), context.avals_out, place)
+        return mlir.lower_fun(functools.partial(replace, found), multiple_results=True)(context, *operands)
+
+    kinds = {
+        callback.pure_callback_p: "pure_callback",
+        callback.io_callback_p: "io_callback",
+        debugging.debug_callback_p: "jax.debug.callback",
+        debugging.debug_print_p: "jax.debug.print",
+    }
+    rules = tuple((primitive, functools.partial(rule, kind)) for primitive, kind in kinds.items())
+    waived = list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
+    exporter = jax.export.export(jitted, platforms=["cpu"], disabled_checks=waived, _override_lowering_rules=rules)
+    return exporter(*args, **kwargs)

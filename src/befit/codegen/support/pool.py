@@ -19,6 +19,7 @@ from befit.codegen.support.tools import (
     compare_and_swap,
     is_set,
     is_zero,
+    now,
     null,
     zeros,
 )
@@ -28,7 +29,7 @@ _SPIN_NANOSECONDS = 500_000
 _SPINS_PER_YIELD = 512
 _LANE_BYTES = 128  # two cache lines, since CPUs fetch them in pairs
 _FUTEX_CALLS = {"x86_64": 202, "aarch64": 98}
-_FUTEX_WAIT, _FUTEX_WAKE, _CLOCK_MONOTONIC, _SIG_SETMASK = 128, 129, 1, 2
+_FUTEX_WAIT, _FUTEX_WAKE, _SIG_SETMASK = 128, 129, 2
 
 
 class _Lane(ctypes.Structure):
@@ -106,12 +107,6 @@ def _drain(code: Function) -> None:
     code.finish()
 
 
-def _now(code: Function) -> Register:
-    time = code.stack_bytes(16, 8)
-    call(code, "i32", "clock_gettime", _CLOCK_MONOTONIC, time)
-    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
-
-
 def _await_work(code: Function) -> None:
     """Spin, letting other threads have the CPU now and then, and in the end sleep. May return with no work."""
     lane = Record(code.arguments[0], _Lane)
@@ -121,9 +116,9 @@ def _await_work(code: Function) -> None:
             with code.when(_has_work(lane)):
                 code.leave()
             call(code, "void", "pause_briefly")
-        now = _now(code)
-        deadline.set(is_zero(deadline.get()).select(now + _SPIN_NANOSECONDS, deadline.get()))
-        code.exit_if(now > deadline.get(), tired)
+        time = now(code)
+        deadline.set(is_zero(deadline.get()).select(time + _SPIN_NANOSECONDS, deadline.get()))
+        code.exit_if(time > deadline.get(), tired)
         call(code, "i32", "sched_yield")
     atomic_store(lane.address("asleep"), 1, "seq_cst")
     with code.when(~_has_work(lane)):

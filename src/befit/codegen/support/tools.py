@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from befit.codegen.llvm import Function, Operand, Register, Unit
 
+_CLOCK_MONOTONIC = 1
+
 
 @dataclass(frozen=True)
 class Record:
@@ -46,6 +48,13 @@ def external(code: Function, name: str) -> Register:
 def call(code: Function, returns: str, callee: str | Register, *arguments: Register | int) -> Register:
     """A Python integer goes as an i64, which also serves for a C int or a null pointer."""
     return code.call(callee, [code.index(argument) for argument in arguments], returns)
+
+
+def now(code: Function) -> Register:
+    """In nanoseconds."""
+    time = code.stack_bytes(16, 8)
+    call(code, "i32", "clock_gettime", _CLOCK_MONOTONIC, time)
+    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
 
 
 def null(code: Function) -> Register:

@@ -24,6 +24,7 @@ from befit.codegen.support.tools import (
     is_set,
     is_zero,
     leave_if,
+    now,
     null,
     zeros,
 )
@@ -35,7 +36,6 @@ _API_VERSION = 0, 1
 """The oldest version of the interface that has all that we use."""
 _SLOTS_ON_STACK = 256
 _SIGACTION_BYTES = 256
-_CLOCK_MONOTONIC = 1
 _SIGNAL_POLL_MICROSECONDS = 300_000
 """While JAX waits for a result, it looks for signals five times a second."""
 _CALLBACKS = len(Context)
@@ -99,9 +99,9 @@ def _handler(code: Function) -> None:
     _fail_if(is_zero(ticket["program"]), frame, xla.FAILED_PRECONDITION, gone)
     with code.when(is_zero(ticket["is_timed"])):
         code.leave(call(code, "ptr", "execute", frame.pointer, ticket["program"]))
-    start = _now(code)
+    start = now(code)
     error = call(code, "ptr", "execute", frame.pointer, ticket["program"])
-    atomic_update(ticket.address("nanoseconds"), "add", _now(code) - start)
+    atomic_update(ticket.address("nanoseconds"), "add", now(code) - start)
     atomic_update(ticket.address("calls"), "add", code.index(1))
     code.finish(error)
 
@@ -111,12 +111,6 @@ def _describe(code: Function, metadata: Record) -> None:
     metadata["version_size"], metadata["version_extension"] = 24, 0
     for field, value in zip(("major_version", "minor_version", "traits"), (*_API_VERSION, 0)):
         metadata.address(field).store(code.constant("i32", value))
-
-
-def _now(code: Function) -> Register:
-    time = code.stack_bytes(16, 8)
-    call(code, "i32", "clock_gettime", _CLOCK_MONOTONIC, time)
-    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
 
 
 def _execute(code: Function) -> None:
