@@ -69,7 +69,7 @@ def test_each_thread_starts_on_a_share_of_its_own(parallel_for):
 def test_a_change_to_the_support_code_comes_with_a_new_abi():
     """A process runs all files of one ABI on the support code of the first. So raise `ABI`, then note the digest."""
     digest = hashlib.sha256((support_text("x86_64") + support_text("aarch64")).encode()).hexdigest()[:16]
-    assert (convention.ABI, digest) == (3, "09e5a2f85e5b4c13")
+    assert (convention.ABI, digest) == (4, "f96b08bb45554943")
 
 
 @pytest.mark.parametrize(
