@@ -108,7 +108,8 @@ def test_a_script_runs_as_under_python_and_its_second_run_needs_no_compiler(tmp_
 
 def test_a_module_runs_and_its_traceback_is_its_own(tmp_path):
     (tmp_path / "failing.py").write_text("import sys\nprint(sys.argv[1:], 'jax' in sys.modules)\n1 / 0")
-    for start in ["-m", "failing"], ["failing.py"]:
+    (tmp_path / "__main__.py").write_bytes(b"\xef\xbb\xbf" + (tmp_path / "failing.py").read_bytes())
+    for start in ["-m", "failing"], ["failing.py"], ["__main__.py"], ["."]:
         done = befit_python(*start, "-q", "--", "x", folder=tmp_path)
         assert (done.returncode, done.stdout) == (1, "['-q', '--', 'x'] False\n")
         assert done.stderr.count("File ") == 1 and "ZeroDivisionError" in done.stderr

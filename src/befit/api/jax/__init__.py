@@ -63,7 +63,7 @@ def enable(everything: bool = False, report: bool = False) -> contextlib.Abstrac
     """
     _hooked_jax()
     before, block = settings.current, contextlib.ExitStack()
-    _change(settings.Settings(everything, ((before and before.report) or Report()) if report else None))
+    _change(settings.Settings(everything, (before and before.report) or (Report() if report else None)))
     block.callback(_change, before)
     return block
 

@@ -6,14 +6,18 @@ Importing JAX any sooner would pass over the environment variables that a script
 import importlib.abc
 import importlib.util
 import os
+import pkgutil
 import runpy
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
 from befit.errors import Error
+
+_run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # what `python -m` itself calls
 
 
 def main(everything: bool, report: bool, is_module: bool) -> None:
@@ -33,15 +37,19 @@ def main(everything: bool, report: bool, is_module: bool) -> None:
     sys.excepthook = _show_without_our_frames
     if is_module:
         sys.path.insert(0, os.getcwd())
-        runpy._run_module_as_main(target)  # type: ignore[attr-defined]  # what `python -m` itself calls
+        _run_module(target)
+    elif pkgutil.get_importer(target):  # a folder or a zip file
+        sys.path.insert(0, target)
+        _run_module("__main__", alter_argv=False)
     else:
-        if os.path.isfile(target):
-            sys.path.insert(0, os.path.dirname(os.path.realpath(target)))
-        runpy.run_path(target, run_name="__main__")
+        sys.path.insert(0, os.path.dirname(os.path.realpath(target)))
+        names, path = vars(sys.modules["__main__"]), os.path.abspath(target)
+        names["__file__"] = path
+        exec(compile(Path(path).read_bytes(), path, "exec"), names)
 
 
 def _show_without_our_frames(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-    while trace and trace.tb_frame.f_code.co_filename in ("<string>", __file__, runpy.run_path.__code__.co_filename):
+    while trace and trace.tb_frame.f_code.co_filename in ("<string>", __file__, _run_module.__code__.co_filename):
         trace = trace.tb_next
     sys.__excepthook__(kind, error.with_traceback(trace), trace)
 
