@@ -50,6 +50,8 @@ def provide(page, saved_models):
         case "commands.md":
             Path("any_batch.jaxexport").write_bytes(layer("b"))
             np.savez("inputs.npz", **{"args/0": floats(4, 48)})
+        case "jax.md":
+            Path("train.py").write_text("import jax\n\njax.jit(lambda x: x + 1)(1)")
         case "file-format.md":
             saved(layer(), "model.bef")
         case "tensorflow.md":

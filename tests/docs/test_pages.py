@@ -51,7 +51,7 @@ def commands_like(pattern):
 def run_command(command):
     """The exit status, and all that it printed. befit's own commands spare the start of a process."""
     words = words_of(command)
-    if words[:1] == ["befit"] and not re.search(r"[|<>&;]", command):
+    if words[:1] == ["befit"] and words[1:2] != ["python"] and not re.search(r"[|<>&;]", command):
         status, out, err = befit_command(*words[1:])
         return status, out + err
     assert "ray_inference" not in command, "only tests/test_examples.py keeps Ray on this machine"

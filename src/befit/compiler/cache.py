@@ -20,7 +20,10 @@ def entry_of(model: Module, *options: object) -> Entry | None:
     constants = (x for op in model.walk() for x in op.attributes.values() if isinstance(x, DenseElementsAttr))
     if not is_enabled() or sum(len(constant.data) for constant in constants) > MOST_WEIGHT_BYTES:
         return None
-    return Entry(".bef", repr(options).encode(), *write_artifact(model, mixed=True))
+    try:
+        return Entry(".bef", repr(options).encode(), *write_artifact(model, mixed=True))
+    except Error:
+        return None  # the compiler will say more clearly what is wrong with the model
 
 
 def stored_file(entry: Entry) -> Chunk | None:

@@ -34,7 +34,7 @@ _LAPACK = re.compile(r"lapack_\w+_ffi")
 _HOST = "talks to the host, which a compiled model cannot: pass the data as an argument or a result"
 _ADVICE = {
     r".*callback.*": "calls back into Python, which a compiled model cannot: remove the callback "
-    "(jax.debug.print, pure_callback, io_callback, a progress bar or a run-time error check) and export again",
+    "(jax.debug.print, pure_callback, io_callback, a progress bar) and export again, or use befit.jit",
     r"stablehlo\.(infeed|outfeed|send|recv)": _HOST,
     r"stablehlo\.(all_|collective_|reduce_scatter|async_).*": "needs several devices: export the model for one",
     r"(cu|hip|tpu_|mosaic|__gpu|triton).*|Eigh|Qr|LuDecomposition|ProductOfElementaryHouseholderReflectors": (
