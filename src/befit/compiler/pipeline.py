@@ -33,7 +33,7 @@ from befit.dialects.iree_input import ABI, public_name
 from befit.formats.bef.emitter import emit
 from befit.formats.model.layout import Build, Key, Scope
 from befit.importers import import_model
-from befit.ir import Module
+from befit.ir import Module, Operation
 from befit.ir.verifier import verify
 from befit.runtime import convention
 
@@ -79,7 +79,7 @@ class Pipeline:
         codes = {target: generate(module, target, self.timers) for target in self.targets}
         constants, functions = pool_chunks(derived_pool(module)), func.functions(module)
         signatures = {public_name(each): each.string(ABI) for each in functions if ABI in each.attributes}
-        plans = {func.name_of(each): vars(plan_of(each)) for each in functions if flow.ENTRY in each.attributes}
+        plans = {func.name_of(each): _statistics(each) for each in functions if flow.ENTRY in each.attributes}
 
         self.on_start("host")
         lower_to_host(module)
@@ -105,6 +105,11 @@ class Pipeline:
     def _end(self, phase: str, module: Module) -> None:
         verify(module, dialects.registry())
         self.on_end(phase, module)
+
+
+def _statistics(entry: Operation) -> dict[str, Any]:
+    ties = entry.integers("tied_operands", ())
+    return vars(plan_of(entry)) | ({"tied_operands": list(ties)} if ties else {})
 
 
 def _key(target: Target) -> Key:

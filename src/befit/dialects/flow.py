@@ -11,6 +11,9 @@ KERNELS = "kernels"
 ENTRY = "befit.entry"
 """Marks a function that a wrapper calls, which becomes an entry point of the native code."""
 
+DONATED = "befit.donated"
+"""On an entry: the arguments that its caller gives up. The stream phase may tie results to them."""
+
 ANCHORS = frozenset({"flow.product", "flow.winograd_input", "flow.winograd_output", "stablehlo.dynamic_update_slice"})
 """The ops that bring loops of their own to a stage."""
 
@@ -21,7 +24,7 @@ def in_registers(type: Type) -> bool:
 
 
 def tied_operands(op: Operation) -> tuple[int, ...]:
-    """For each result of a dispatch or its kernel, the operand whose storage it updates in place, or -1."""
+    """For each result of a dispatch, a kernel or an entry, the operand whose storage it updates in place, or -1."""
     return op.integers("tied_operands")
 
 

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 
-from befit.dialects import func
+from befit.dialects import flow, func
 from befit.dialects.stablehlo import host_calls
 from befit.dialects.stablehlo.attributes import TOKEN
 from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.bytecode import read_bytecode
 from befit.importers import stablehlo
 from befit.importers.effects import order_effects
-from befit.ir import TRUE, Attribute, IntegerAttr, Module, Operation, StringAttr
+from befit.ir import TRUE, Attribute, DenseArrayAttr, IntegerAttr, Module, Operation, StringAttr
 
 _CALLBACKS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback")
+_DONATIONS = {"tf.aliasing_output", "jax.buffer_donor"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ def import_lowered(lowered: Lowered) -> Module:
     (main,) = (function for function in func.functions(module) if func.name_of(function) == "main")
     calls = [op for op in module.walk() if op.name == "stablehlo.custom_call"]
     callbacks = [_adopted(op) for op in calls if op.string("call_target_name") in _CALLBACKS]
+    _note_donations(main)
     _remove_tokens(main)
     order_effects(module, main, [op for op in callbacks if host_calls.HAS_ORDER in op.attributes])
     type = func.type_of(main)
@@ -55,6 +57,13 @@ def _adopted(op: Operation) -> Operation:
     callback = Hlo.ahead_of(op).create(op.name, op.operands[len(tokens) :], types, attributes)
     op.replace([*tokens, *callback.results])
     return callback
+
+
+def _note_donations(main: Operation) -> None:
+    marks = [
+        each for each, value in zip(func.argument_attributes(main), main.body.arguments) if value.type is not TOKEN
+    ]
+    main.attributes[flow.DONATED] = DenseArrayAttr.of(at for at, each in enumerate(marks) if _DONATIONS & each.keys())
 
 
 def _remove_tokens(main: Operation) -> None:

@@ -5,8 +5,8 @@
 
 `buffers` holds the `Buffer` slots, then the arguments, then the results. All are dense and row-major, and none is
 assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arguments are never written to, and
-results overlap nothing. `parallel_for` returns when every task has run, and one that a task calls runs
-on that task's thread.
+results overlap nothing, except that a result which is tied to a donated argument starts out as that argument.
+`parallel_for` returns when every task has run, and one that a task calls runs on that task's thread.
 
 An entry is called through `befit_run` (`codegen/support/gate.py`), which gives it its stack and floating-point mode.
 """

@@ -6,6 +6,7 @@ import functools
 import gc
 import inspect
 import pickle
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -110,6 +111,47 @@ def test_a_donated_argument_is_used_up():
     given = jnp.array(x), jnp.array(y)
     assert_same(swap(*given), (jnp.asarray(y[::-1] + x), jnp.asarray(x[::-1] - y)))
     assert all(each.is_deleted() for each in given)
+
+
+def test_a_donated_array_is_updated_where_it_lies():
+    write = befit.jit(lambda table, index: (table[index].sum(), table.at[index].add(1)), donate_argnums=0)
+    table = jnp.zeros((1000, 64))
+    address = table.unsafe_buffer_pointer()
+    assert write.lower(table, 0).compile().memory_analysis().temp_size_in_bytes < 1000
+    for step in range(3):
+        before, table = write(table, 7)
+        assert before == 64 * step
+    assert table.unsafe_buffer_pointer() == address and table.sum() == table[7].sum() == 64 * 3
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_donation_changes_no_result(seed):
+    steps = [
+        lambda x, y, i: x.at[i].set(y[i + 1]),
+        lambda x, y, i: lax.dynamic_update_slice(x, y[:2, :3], (i, i)),
+        lambda x, y, i: lax.fori_loop(0, i, lambda j, x: x.at[j + 1].add(x[j] + y[j]), x),
+        lambda x, y, i: lax.fori_loop(0, i, lambda _, x: x[::-1] + y, x),
+        lambda x, y, i: lax.cond(i > 1, lambda: x.at[0].add(1), lambda: y),
+        lambda x, y, i: x.reshape(-1).at[i].add(1).reshape(x.shape),
+        lambda x, y, i: x + y,
+        lambda x, y, i: y,
+    ]
+    rng = np.random.default_rng(seed)
+    plan, order = rng.integers([len(steps), 3, 3], size=(rng.integers(1, 5), 3)), rng.integers(3, size=4)
+
+    def function(*given):
+        *arrays, index = given
+        for step, target, other in plan:
+            arrays[target] = steps[step](arrays[target], arrays[other], index)
+        return *(arrays[at] for at in order[:3]), arrays[order[3]].ravel()
+
+    jitted, arrays = befit.jit(function, donate_argnums=(0, 2)), rng.integers(9, size=(3, 6, 20), dtype=np.int32)
+    for index in 1, 3:
+        given = list(map(jnp.array, arrays))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Some donated buffers")
+            assert_same(jitted(*given, index), jax.jit(function)(*arrays, index))
+        np.testing.assert_array_equal(given[1], arrays[1])
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import io
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax.extend import mlir
@@ -47,10 +47,10 @@ def as_artifact(module: Any, newest_known: str) -> bytes:
     return bytes(mlir.serialize_portable_artifact(output.getvalue(), version, True))
 
 
-def stub_of(module: Any, result_count: int, attributes: Mapping[str, int]) -> Any:
+def stub_of(module: Any, tied_arguments: Sequence[int], attributes: Mapping[str, int]) -> Any:
     """A module with the same signature, donations and layouts, whose `main` is one custom call.
 
-    The call gives `result_count` arrays, which may be one more than `main` does. Tokens go around it.
+    The call gives an array for each of `tied_arguments`, which may be one more than `main` does. Tokens go around it.
     """
     main = main_of(module)
     inputs, results = ([str(type) for type in types] for types in (main.type.inputs, main.type.results))
@@ -59,12 +59,13 @@ def stub_of(module: Any, result_count: int, attributes: Mapping[str, int]) -> An
     operands = [_converted(lines, name, _steps(type)) for name, type in arguments if type != _TOKEN]
     arrays = [type for type in results if type != _TOKEN]
     taken = [_steps(type)[-1] for type in inputs if type != _TOKEN]
-    given = [_steps(type)[-1] for type in arrays] + [_ORDER] * (result_count - len(arrays))
+    given = [_steps(type)[-1] for type in arrays] + [_ORDER] * (len(tied_arguments) - len(arrays))
     settings = ", ".join(f"{name} = {value} : i64" for name, value in attributes.items())
     lines.append(
         f"%call:{len(given)} = stablehlo.custom_call @{TARGET}({', '.join(operands)}) "
         f"{{api_version = 4 : i32, has_side_effect = true, backend_config = {{{settings}}}, "
-        f"operand_layouts = {_row_major(taken)}, result_layouts = {_row_major(given)}}} "
+        f"operand_layouts = {_row_major(taken)}, result_layouts = {_row_major(given)}, "
+        f"output_operand_aliases = {_aliases(tied_arguments)}}} "
         f": ({', '.join(taken)}) -> ({', '.join(given)})"
     )
     values = iter([_converted(lines, f"%call#{index}", _steps(type)[::-1]) for index, type in enumerate(arrays)])
@@ -98,6 +99,16 @@ def _converted(lines: list[str], value: str, types: list[str]) -> str:
         lines.append(f"{name} = stablehlo.{op} {value} : ({source}) -> {target}")
         value = name
     return value
+
+
+def _aliases(tied_arguments: Sequence[int]) -> str:
+    aliases = (
+        f"#stablehlo.output_operand_alias<output_tuple_indices = {[result] * (len(tied_arguments) > 1)}, "
+        f"operand_index = {argument}, operand_tuple_indices = []>"
+        for result, argument in enumerate(tied_arguments)
+        if argument >= 0
+    )
+    return f"[{', '.join(aliases)}]"
 
 
 def _row_major(types: list[str]) -> str:

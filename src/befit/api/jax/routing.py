@@ -89,7 +89,7 @@ def _compile(request: private.Request, content: bytes, exact: bool, outcome: Out
     program = XlaProgram(_handler(build), build, outcome.name, request.callbacks)
     program.ticket.is_timed = bool(outcome.identity)
     outcome.ticket = program.ticket
-    stub = modules.stub_of(request.module, program.result_count, program.attributes)
+    stub = modules.stub_of(request.module, program.tied_arguments, program.attributes)
     return request.compile_instead(stub, functools.partial(id, program))
 
 

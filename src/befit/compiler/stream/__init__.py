@@ -1,5 +1,6 @@
 """The stream phase: tensors become ranges of bytes. `docs/memory.md` describes it."""
 
+from collections.abc import Callable
 from graphlib import TopologicalSorter
 
 from befit.compiler.stream.addresses import assign_addresses
@@ -12,8 +13,8 @@ from befit.compiler.stream.placement import place_parts
 from befit.compiler.stream.schedule import read_before_updating
 from befit.compiler.stream.storage import Assignment
 from befit.compiler.stream.verifier import verify_stream
-from befit.dialects import flow
-from befit.ir import Operation, SymbolRefAttr
+from befit.dialects import flow, func
+from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr
 from befit.ir.symbols import is_public, symbols_of, unused_name
 from befit.passes.iree.block_arguments import simplify_block_arguments
 from befit.passes.iree.fold_subviews import fold_subviews
@@ -56,7 +57,7 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         function = bufferize(source, name, is_entry, callees, weights, derived)
         assignment = Assignment(Timeline(function))
         if optimize:
-            elide_copies(assignment, may_tie=not is_entry)
+            elide_copies(assignment, _donations(source) if is_entry else lambda *_: True)
             place_parts(assignment)
         assign_addresses(assignment, by_new_name)
         module.body.insert(function.op, source)
@@ -68,12 +69,20 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     launched = {name: plan(symbols[name], name, is_entry=True) for name in entries}
     for name, function in launched.items():
         function.op.attributes[flow.ENTRY] = symbols[name].attributes[flow.ENTRY]
+        if function.tied:
+            ties = (function.tied.get(output, -1) for output in function.outputs)
+            function.op.attributes["tied_operands"] = DenseArrayAttr.of(ties)
     for name in calls:
         if name in callees or name in launched or not is_public(symbols[name]):
             symbols[name].erase()
         else:
             launch_entries(symbols[name], launched)
     record_pool(module, derived)
+
+
+def _donations(entry: Operation) -> Callable[[int, int], bool]:
+    donated, type = set(entry.integers(flow.DONATED, ())), func.type_of(entry)
+    return lambda given, result: given in donated and type.inputs[given] is type.results[result]
 
 
 def _callees(function: Operation) -> list[str]:

@@ -10,20 +10,21 @@ and it is better to copy a row than the matrix that it came from.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from befit.compiler.stream.liveness import Command, Spans
 from befit.compiler.stream.storage import Assignment, Elision, Storage
 from befit.ir import UNIT
 
 
-def elide_copies(assignment: Assignment, may_tie: bool) -> None:
-    """With `may_tie`, the function may ask its callers for arguments that it can overwrite."""
+def elide_copies(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> None:
+    """`may_tie(input, output)` says whether the function may ask its callers to put that input into that output."""
     _reuse_storage(assignment, spare_views=True)
     _make_views(assignment)
     _reuse_storage(assignment, spare_views=False)
     _shrink_rings(assignment)
     _compute_into_outputs(assignment)
-    if may_tie:
-        _tie_inputs(assignment)
+    _tie_inputs(assignment, may_tie)
 
 
 def _reuse_storage(assignment: Assignment, spare_views: bool) -> None:
@@ -119,7 +120,7 @@ def _compute_into_outputs(assignment: Assignment) -> None:
             function.op.body.insert(copy.op.detach(), function.op.body.terminator)
 
 
-def _tie_inputs(assignment: Assignment) -> None:
+def _tie_inputs(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> None:
     """An input that is copied into an output, and then dies, is for the caller to copy, who may not need to."""
     function = assignment.function
     inputs = {buffer: index for index, buffer in function.inputs.items()}
@@ -128,9 +129,10 @@ def _tie_inputs(assignment: Assignment) -> None:
         source, target = assignment.ends_of(move)
         if not move.is_move or target.ring or target.home not in outputs:
             continue
-        output = target.home
-        if source.home in inputs and outputs[output] not in function.tied and not source.live.overlaps(target.live):
-            function.tied[outputs[output]] = inputs[source.home]
+        output = outputs[target.home]
+        is_free = output not in function.tied and not source.live.overlaps(target.live)
+        if source.home in inputs and is_free and may_tie(inputs[source.home], output):
+            function.tied[output] = inputs[source.home]
             source.home = None
             source = target = assignment.merge(source, target)
         if source is target:

@@ -92,7 +92,9 @@ class XlaProgram:
             callbacks=id(served),
         )
         self._kept = code, nodes, served, slots, sizes, linked
-        self.result_count = len(signature.results)
+        ties = [each["tied_operands"] for each in build.statistics.values() if "tied_operands" in each]
+        self.tied_arguments: list[int] = ties[0] if ties else [-1] * len(signature.results)
+        """For each result, the argument that must lie there when the call starts, or -1."""
         self.ticket = Ticket(program=ctypes.addressof(linked))
         self.attributes = {"process": handler.identity, "ticket": ctypes.addressof(self.ticket)}
         """Those of the custom call."""
