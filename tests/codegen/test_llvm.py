@@ -1,6 +1,7 @@
 import numpy as np
 
 import befit
+from tests.models import run_python
 
 DIVIDES_A_SLICE = b"""
 func.func @main(%x: tensor<8xi64>, %y: tensor<5xi64>, %n: tensor<i32>) -> tensor<5xi64> {
@@ -22,3 +23,16 @@ def test_the_lanes_that_fill_up_a_vector_do_not_trap_a_division():
     x = np.int64([1, 2, 3, 4, 5, *[-(2**63)] * 3])
     result = befit.compile(DIVIDES_A_SLICE)(x, np.full(5, -1), np.int32(4))
     np.testing.assert_array_equal(result, -x[:5])
+
+
+def test_three_integers_narrowed_to_bytes_compile_for_aarch64():
+    """In a process of its own, since LLVM would abort it."""
+    script = """
+        import befit
+        befit.compile(b'''func.func @main(%x: tensor<3xi64>) -> tensor<3xi8> {
+          %y = stablehlo.convert %x : (tensor<3xi64>) -> tensor<3xi8>
+          return %y : tensor<3xi8>
+        }''', cpu="neoverse-n1")
+        print("compiled")
+    """
+    assert run_python(script) == "compiled"

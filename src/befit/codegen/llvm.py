@@ -199,7 +199,10 @@ class Register:
         return self.code.value(f"load {vector_type(scalar, lanes)}, {self}, align {align}", scalar, lanes)
 
     def store(self, value: Register, align: int = 1) -> None:
-        for piece in _pieces(value.lanes):
+        pieces = _pieces(value.lanes)
+        if value.scalar == "i8" and len(last := pieces[-1]) == 3:  # for AArch64, LLVM aborts on three truncated i64
+            pieces[-1:] = last[:2], last[2:]
+        for piece in pieces:
             self.code.emit(f"store {value.shuffle(piece)}, {self.offset(piece.start, value.scalar)}, align {align}")
 
     def fill(self, byte: int, length: int) -> None:
