@@ -16,7 +16,7 @@ from befit.formats.bytecode import read_bytecode, write_artifact
 from befit.ir import I32, DenseElementsAttr, DictionaryAttr, IntegerAttr
 from tests.support.mlir import bytecode_of, parse_with_llvm23, printed, spelled, written
 
-JAXLIB = versions.parse(stablehlo.get_current_version())
+JAXLIB = tuple(map(int, stablehlo.get_current_version().split(".")))
 
 PROGRAM = """
 func.func @main(%x: tensor<1x8x8x2xf32> {jax.name = "x"}, %k: tensor<3x3x2x4xf32>, %i: tensor<2x1xi32>)
@@ -140,6 +140,12 @@ def test_an_op_of_a_later_release_is_refused_by_name():
     data = artifact(text.parse(PROGRAM)).replace(b"reduce_v1", b"reduce_v7")
     with pytest.raises(Error, match=r"'vhlo\.reduce_v7' is newer than StableHLO 1\.20\.0"):
         read_bytecode(data)
+
+
+def test_the_newest_artifact_that_jaxlib_writes_is_read():
+    data = stablehlo.serialize_portable_artifact(parse_with_llvm23(PROGRAM), stablehlo.get_current_version())
+    assert (b"dot_general_v3" in data) == (JAXLIB >= (1, 26, 0))
+    assert spelled(read_bytecode(data), False) == spelled(text.parse(PROGRAM), False)
 
 
 def test_a_mixed_module_comes_back_as_it_was():

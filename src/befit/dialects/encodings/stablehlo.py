@@ -1,11 +1,13 @@
 """StableHLO's and CHLO's own encodings, as torch-mlir writes them. Unlike VHLO, they carry no promise of stability."""
 
+from collections.abc import Iterator
+
 from befit.dialects.encodings import records
 from befit.dialects.encodings.records import BOOLEAN, DIMS, DOUBLE, SIGNED, STRING, TYPE, Records, nested, optional
 from befit.dialects.encodings.upstream import DriftingEncoding
 from befit.dialects.stablehlo import attributes, meshes
-from befit.ir import ArrayAttr, Attribute, DialectAttr, Type
-from befit.ir.encoding import Reader, Writer
+from befit.ir import ArrayAttr, Attribute, DialectAttr, OpDefinition, Type
+from befit.ir.encoding import Reader, Version, Writer
 
 _ATTRIBUTES = Records(
     {
@@ -34,6 +36,11 @@ _CHLO_ENUMS = ("comparison_direction", "comparison_type")
 
 
 class StableHloEncoding(DriftingEncoding):
+    def property_layouts(self, op: OpDefinition, version: Version | None) -> Iterator[dict[str, bool]]:
+        yield from super().property_layouts(op, version)
+        if op.name == "stablehlo.dot_general":  # a product that uses these has more operands, and is refused for that
+            yield dict(sorted((op.inherent | dict.fromkeys(attributes.DOT_EXTRAS, False)).items()))
+
     def read_attribute(self, reader: Reader) -> Attribute | None:
         return _ATTRIBUTES.read(reader.unsigned(), reader)
 

@@ -32,6 +32,10 @@ class DotDimensions(Attribute):
     rhs_contracting_dimensions: tuple[int, ...] = ()
 
 
+DOT_EXTRAS = ("block_scaling_config", "sparsity_config")
+"""What `dot_general` gained in StableHLO 1.26. befit reads a product that uses neither."""
+
+
 class DotAlgorithm(Attribute):
     lhs_precision_type: Type
     rhs_precision_type: Type

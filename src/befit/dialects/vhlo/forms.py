@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from befit.dialects.stablehlo.attributes import DOT_EXTRAS
 from befit.dialects.vhlo.versions import OLDEST, Opset
 
 
@@ -139,4 +140,8 @@ HISTORIES = {history[0].source: history for history in map(_history, _FIRST_FIEL
 """The forms of each op, oldest first."""
 HISTORIES["func.return"] = HISTORIES["stablehlo.return"]
 
-FORMS = {form.name: form for history in HISTORIES.values() for form in history}
+_DOT = HISTORIES["stablehlo.dot_general"][-1]
+LATER_DOT = Form("vhlo.dot_general_v3", _DOT.source, (1, 26, 0), tuple(sorted(_DOT.fields + DOT_EXTRAS)))
+"""Every product of a later release has this form. So it is read, though never written, if it uses no extra."""
+
+FORMS = {form.name: form for history in (*HISTORIES.values(), [LATER_DOT]) for form in history}

@@ -1,10 +1,12 @@
 """From the VHLO ops of any release to today's StableHLO. Types and attributes were converted as they were read."""
 
 from befit.dialects.common import types_of
+from befit.dialects.stablehlo.attributes import DOT_EXTRAS
 from befit.dialects.vhlo import fields, versions
-from befit.dialects.vhlo.forms import FORMS, Form
-from befit.ir import Attribute, Module, Operation
+from befit.dialects.vhlo.forms import FORMS, LATER_DOT, Form
+from befit.ir import Attribute, Module, Operation, TypeAttr
 from befit.ir.encoding import OpaqueProperties
+from befit.ir.types import NoneType
 
 
 def to_stablehlo(module: Module) -> None:
@@ -34,6 +36,12 @@ def _form_of(op: Operation) -> Form:
         raise op.error(f"is newer than StableHLO {versions.spell(versions.NEWEST)}, the newest that befit reads")
     if isinstance(op.properties, OpaqueProperties):
         raise op.error("has damaged properties")
+    if op.name == LATER_DOT.name:
+        if len(op.operands) > 2 or any(
+            op.attributes.pop(name, None) is not TypeAttr(NoneType()) for name in DOT_EXTRAS
+        ):
+            raise op.error(f"is scaled or sparse, which is newer than StableHLO {versions.spell(versions.NEWEST)}")
+        return FORMS["vhlo.dot_general_v2"]
     return FORMS[op.name]
 
 
