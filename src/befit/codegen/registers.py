@@ -91,7 +91,7 @@ def _moved_lanes(op: Operation) -> Array:
         case "broadcast_in_dim":
             kept, shape = op.integers("broadcast_dimensions"), op.result.shape
             added = [axis for axis in range(len(shape)) if axis not in kept]
-            return np.broadcast_to(np.expand_dims(lanes.transpose(np.argsort(kept).tolist()), added), shape)
+            return np.broadcast_to(np.expand_dims(lanes.transpose(np.argsort(kept).tolist()), tuple(added)), shape)
     raise op.error("cannot run in registers")
 
 

@@ -28,7 +28,7 @@ def _coordinates(
     grid_places = [place for place in range(rank) if place not in numbers.offset_dims]
 
     def counting(size: int, place: int) -> Array:
-        return np.expand_dims(np.arange(size), [other for other in range(rank) if other != place])
+        return np.expand_dims(np.arange(size), tuple(other for other in range(rank) if other != place))
 
     positions: list[Array] = [np.zeros((1,) * rank, np.int64) for _ in window]
     for component, axis in enumerate(numbers.start_index_map):

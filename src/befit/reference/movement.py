@@ -41,7 +41,7 @@ def _iota(op: Operation, shape: Ints) -> Array:
 def _broadcast_in_dim(op: Operation, x: Array, shape: Ints) -> Array:
     axes = op.integers("broadcast_dimensions")
     added = [axis for axis in range(len(shape)) if axis not in axes]
-    return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(axes)), added), shape)
+    return np.broadcast_to(np.expand_dims(x.transpose(np.argsort(axes)), tuple(added)), shape)
 
 
 def _slice(x: Array, starts: Ints, limits: Ints, strides: Ints) -> Array:

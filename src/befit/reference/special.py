@@ -87,7 +87,9 @@ def _broadcasting(rule: Rule) -> Rule:
 
         def aligned(x: Array) -> Array:
             axes = range(rank) if x.ndim == rank else op.integers("broadcast_dimensions", range(rank - x.ndim, rank))
-            return np.expand_dims(x.transpose(np.argsort(axes)), [axis for axis in range(rank) if axis not in axes])
+            return np.expand_dims(
+                x.transpose(np.argsort(axes)), tuple(axis for axis in range(rank) if axis not in axes)
+            )
 
         return np.asarray(rule(op, *np.broadcast_arrays(*map(aligned, operands))))
 
