@@ -24,6 +24,7 @@ def test_a_name_gives_its_vector_unit(name, vector_bytes, has_fma):
     assert (Target.named(name).vector_bytes, Target.named(name).has_fma) == (vector_bytes, has_fma)
 
 
+@pytest.mark.skipif(cpu.architecture() != "x86_64", reason="elsewhere LLVM reads /proc/cpuinfo, the host's")
 def test_the_loader_finds_the_features_that_llvm_finds():
     found = llvm.get_host_cpu_features()
     assert cpu.features() == {name for name in FEATURES[cpu.architecture()] if found.get(name)}

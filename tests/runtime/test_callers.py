@@ -125,23 +125,41 @@ HUNGRY = {
 }
 
 
-@pytest.mark.parametrize("kind", HUNGRY)
-def test_a_thread_with_a_small_stack_gets_the_same_result_and_leaves_nothing(kind, tmp_path):
-    function, shapes = HUNGRY[kind]
-    arguments = [floats(*shape) for shape in shapes]
-    np.save(tmp_path / "arguments.npy", arguments)
-    script = """
+SMALL_STACKS = """
         import sys, threading, befit, numpy as np
-        program, arguments, same = befit.load(sys.argv[1], threads=1), list(np.load(sys.argv[2])), []
-        expected = program(*arguments).tobytes()
+        program, arguments, results = befit.load(sys.argv[1], threads=1), list(np.load(sys.argv[2])), []
+        def call(times=1):
+            results.extend(program(*arguments).tobytes() for _ in range(times))
+        def call_in_thread(times=1):
+            thread = threading.Thread(target=call, args=[times])
+            thread.start(), thread.join()
+        threading.stack_size(128 << 10)
+"""
+
+
+def with_small_stacks(script, function, shapes, folder):
+    arguments = [floats(*shape) for shape in shapes]
+    np.save(folder / "arguments.npy", arguments)
+    model = saved(exported(function, *arguments), folder / "model.bef")
+    return run_python(SMALL_STACKS + script, model, folder / "arguments.npy")
+
+
+@pytest.mark.parametrize("kind", HUNGRY)
+def test_a_thread_with_a_small_stack_gets_the_same_result(kind, tmp_path):
+    script = """
+        call(), call_in_thread()
+        print(results[0] == results[1])
+    """
+    assert with_small_stacks(script, *HUNGRY[kind], tmp_path) == "True"
+
+
+def test_a_lent_stack_goes_with_its_thread(tmp_path):
+    script = """
         def mappings_after(threads):
             for _ in range(threads):
-                thread = threading.Thread(target=lambda: same.extend(program(*arguments).tobytes() for _ in "12"))
-                thread.start(), thread.join()
+                call_in_thread(times=3)
             return len(open("/proc/self/maps").readlines())
-        threading.stack_size(128 << 10)
-        before = mappings_after(1)
-        print(mappings_after(8) - before < 8, same.count(expected))
+        before = mappings_after(5)
+        print(mappings_after(40) - before < 40, len(results), len(set(results)))
     """
-    model = saved(exported(function, *arguments), tmp_path / "model.bef")
-    assert run_python(script, model, tmp_path / "arguments.npy") == "True 18"
+    assert with_small_stacks(script, jnp.tanh, [(100,)], tmp_path) == "True 135 1"

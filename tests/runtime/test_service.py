@@ -267,3 +267,20 @@ def test_a_compile_holds_up_only_the_calls_that_need_it(tmp_path, monkeypatch):
     for call in waiting:
         assert_layer(call.result(), floats(5, 48))
     assert len(scopes) == 1
+
+
+def test_first_calls_that_start_together_all_pass_the_guard(small):
+    """Without the GIL, one call clears the guard while the others read it."""
+    script = """
+        x, start, right = np.ones((4, 48), np.float32), threading.Barrier(4), []
+        programs = [befit.load(sys.argv[1]) for _ in range(100)]
+        expected = befit.load(sys.argv[1])(x).tobytes()
+        def work():
+            for program in programs:
+                start.wait()
+                right.append(program(x).tobytes() == expected)
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        print(sum(right))
+    """
+    assert run_python(PRELUDE + script, small) == "400"
