@@ -91,7 +91,19 @@ def loops(depth):
     return lambda x: chained(steps, x), Weights().normal(40)
 
 
-DEPTHS = {mlp: 40, mlp_gradient: 30, transformer: 6, elementwise: 200, scalars: 200, updates: 100, loops: 20}
+def long_chain(depth):
+    """Two ops a step, which no kernel is large enough to hold."""
+    steps = [lambda x, rate=0.5 + step / 1e5: x * rate + 1 for step in range(depth)]
+    return lambda x: chained(steps, x), Weights().normal(100)
+
+
+def shuffles(depth):
+    """Each step would double the terms of a fused index."""
+    return lambda x: chained([lambda x: x.T.reshape(8, 12) + 1] * depth, x), Weights().normal(8, 12)
+
+
+DEPTHS = {long_chain: 1000, shuffles: 20}
+DEPTHS |= {mlp: 40, mlp_gradient: 30, transformer: 6, elementwise: 200, scalars: 200, updates: 100, loops: 20}
 
 
 def seconds_to_compile(model, *depths):

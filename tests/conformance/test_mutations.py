@@ -9,6 +9,7 @@ import pytest
 import befit
 from befit.dialects import func
 from befit.formats.text import print_module
+from befit.importers import import_model
 from befit.ir.dtypes import dtype_of
 from befit.ir.symbols import symbols_of
 from tests.conformance.engines import interpreted, native
@@ -34,5 +35,5 @@ def test_a_changed_number(name):
             assert str(error).startswith("model.mlir:")
             refused += 1
         else:
-            assert_same(actual, interpreted(module, arguments), tolerance=1e-6)
+            assert_same(actual, interpreted(import_model(module), arguments), tolerance=1e-6)
     assert 0 < refused < 25

@@ -32,8 +32,8 @@ def compile(
     """Compile a model: a path, bytes, a `jax.export.Exported`, or a `Module`. Nothing from it is executed.
 
     `cpu` names one or more CPUs to make code for, by default this machine's. `shapes` lists sizes to build ahead of
-    time for a model with open dimensions, such as `[{"b": 1}, {"b": 32}]`. `exact` forbids the rewrites that change
-    rounding by more than a fused multiply-add or a reordered sum does.
+    time for a model with open dimensions, such as `[{"b": 1}, {"b": 32}]`. `exact` leaves out the rewrites that trade
+    rounding for speed: fused multiply-adds outside sums, befit's own `erfc` for JAX's, and Winograd convolutions.
     """
     from befit.compiler.builds import Options, compile_model
     from befit.importers.jax_export import is_exported, originals

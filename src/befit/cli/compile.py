@@ -25,7 +25,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="SIZES", help="Build open dimensions ahead of time: b=8,n=16 or 8x6,8. May be repeated."),
     ] = None,
-    exact: Annotated[bool, typer.Option("--exact", help="Compute convolutions without Winograd.")] = False,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Fuse no multiply-add, replace no function, and use no Winograd.")
+    ] = False,
     stop_after: Annotated[Phase | None, typer.Option(help="Write the IR after this phase, as text.")] = None,
 ) -> None:
     """Compile a model to one .bef file.

@@ -39,6 +39,8 @@ DIALECT = Dialect(
         # `target` with the bytes from `offset` on replaced by those of `update`.
         OpDefinition("flow.tensor.update", "target offset update", "result", traits=Trait.PURE),
         OpDefinition("flow.tensor.empty", "", "result", traits=Trait.PURE),
+        # a * b + c for each element, rounded once on a CPU that can.
+        OpDefinition("flow.multiply_add", "a b c", "result", traits=Trait.PURE),
         # The rest appear inside kernels. A stage computes its operands in one loop nest and stores them.
         OpDefinition("flow.stage", "values*", "results*", traits=Trait.PURE),
         # result[w..., t...] = source[w * strides + t * dilations]: every window, without a copy.

@@ -5,6 +5,7 @@ from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
 from befit.importers import tuples
+from befit.importers.jax_scatter import drop_overhanging_windows
 from befit.importers.old_lapack import upgrade_lapack_calls
 from befit.importers.sharding import remove_sharding
 from befit.ir import ArrayAttr, Attribute, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr, TupleType
@@ -43,6 +44,7 @@ def normalize(module: Module, name: str) -> None:
             op.name = "stablehlo.constant"  # torch-mlir leaves a few
     module.metadata.clear()
     verify(module, registry())
+    drop_overhanging_windows(module)
 
 
 def path(*steps: int | str) -> ArrayAttr:

@@ -69,6 +69,10 @@ class Rules(Generic[B]):
             revisit([value.producer for value in inputs if not value.users])
         return rewrites
 
+    def _attempt(self, rule: Rule[B], builder: B, op: Operation) -> Value | Sequence[Value] | None:
+        """Every rule is called from here, where the tests step in to check it."""
+        return rule(builder, op)
+
     def _rewrite(self, op: Operation, builder: type[B]) -> list[Operation] | None:
         """Try each rule on one op. After a match, gives the ops that deserve another look, in program order."""
         block, previous, following = op.parent, op.previous, op.next
@@ -76,7 +80,7 @@ class Rules(Generic[B]):
         if any(operand.owner is op for operand in op.operands):  # a cycle, in a graph region, which rules would chase
             return None
         for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
-            replacement = rule(builder.ahead_of(op), op)
+            replacement = self._attempt(rule, builder.ahead_of(op), op)
             if replacement is None:
                 continue
             values = (replacement,) if isinstance(replacement, Value) else tuple(replacement)

@@ -131,6 +131,10 @@ def _compare(op: Operation, x: Array, y: Array) -> Array:
 def _reduce_precision(op: Operation, x: Array) -> Array:
     own, wide = float_info(x.dtype), widen(x)
     exponent_bits, mantissa_bits = op.integer("exponent_bits"), op.integer("mantissa_bits")
+    if exponent_bits >= own.nexp and mantissa_bits >= max(own.nmant, 1):
+        return x
+    if own.nexp < 5 or x.dtype.name.endswith(("fn", "fnuz", "fnu")):  # XLA widens these first
+        return convert(_reduce_precision(op, x.astype(np.float32)), x.dtype)
     if (dropped := own.nmant - mantissa_bits) > 0:
         bits = bits_of(x)
         ties_to_even = ((bits >> np.uint64(dropped)) & np.uint64(1)) + np.uint64(2 ** (dropped - 1) - 1)
@@ -144,7 +148,13 @@ def _reduce_precision(op: Operation, x: Array) -> Array:
     return np.where(np.isnan(widen(x)), not_a_number, convert(np.asarray(wide), x.dtype))
 
 
-RULES = in_dialect(
+def _multiply_add(op: Operation, a: Array, b: Array, c: Array) -> Array:
+    wide = np.longdouble if a.dtype == np.float64 else np.float64
+    return np.asarray(a.astype(wide) * b + c).astype(a.dtype)
+
+
+RULES: dict[str, Rule] = {"flow.multiply_add": _multiply_add}
+RULES |= in_dialect(
     "stablehlo",
     {
         "abs": _exact(np.abs),

@@ -8,8 +8,9 @@ from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensi
 from befit.dialects.stablehlo.inference.indexing import as_gather
 from befit.ir import Operation
 from befit.ir.dtypes import Array
-from befit.reference.numbers import as_indices, convert
-from befit.reference.rules import Lanewise, in_dialect, result_dtype
+from befit.reference.accumulation import prepare, rounded
+from befit.reference.numbers import as_indices
+from befit.reference.rules import Lanewise, in_dialect
 
 
 def _coordinates(
@@ -80,10 +81,10 @@ def _scatter(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> li
     for position, size in zip(positions, shape):
         inside &= (position >= 0) & (position < size)
         places = places * size + position
-    results = [convert(x, result_dtype(op, index)).flatten() for index, x in enumerate(inputs)]
-    kept = [convert(update[inside], result.dtype) for update, result in zip(updates, results)]
-    combine_at(results, np.asarray(places)[inside], kept, regions[0])
-    return [result.reshape(shape) for result in results]
+    targets, kept, combine = prepare(op, regions[0], [*inputs, *(update[inside] for update in updates)])
+    results = [target.flatten() for target in targets]
+    combine_at(results, np.asarray(places)[inside], kept, combine)
+    return rounded(op, [result.reshape(shape) for result in results])
 
 
 RULES = in_dialect("stablehlo", {"dynamic_gather": _gather, "gather": _gather, "scatter": _scatter})

@@ -8,32 +8,15 @@ import numpy as np
 from befit.dialects.stablehlo.windows import Window, window_of
 from befit.ir import Operation
 from befit.ir.dtypes import Array
+from befit.reference.accumulation import prepare, rounded
 from befit.reference.indexing import combine_at
 from befit.reference.movement import pad
-from befit.reference.numbers import convert, kind, widen
-from befit.reference.rules import Lanewise, in_dialect, result_dtype
-
-_ROUNDING = {"stablehlo.add": np.add, "stablehlo.multiply": np.multiply}
-
-
-def _prepare(op: Operation, body: Lanewise, operands: Sequence[Array]) -> tuple[list[Array], list[Array], Lanewise]:
-    """The inputs, the initial values and the function to combine them with. Plain sums and products get 64 bits."""
-    count, first = len(op.results), op.body.first
-    values = [convert(x, result_dtype(op, index % count)) for index, x in enumerate(operands)]
-    is_plain = first and set(first.operands) == set(op.body.arguments) and op.body.terminator.operands == first.results
-    if is_plain and first and first.name in _ROUNDING and kind(values[0].dtype) in ("float", "complex"):
-        function = _ROUNDING[first.name]
-        return [widen(values[0])], [widen(values[1])], lambda *pair: [function(*pair)]
-    return values[:count], values[count:], body
-
-
-def _rounded(op: Operation, results: Sequence[Array]) -> list[Array]:
-    return [convert(np.asarray(result), result_dtype(op, index)) for index, result in enumerate(results)]
+from befit.reference.rules import Lanewise, in_dialect
 
 
 def _reduce(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> list[Array]:
     """Combines neighbours, level by level, so that the order of the elements is kept."""
-    inputs, initials, combine = _prepare(op, regions[0], operands)
+    inputs, initials, combine = prepare(op, regions[0], operands)
     axes = sorted(op.integers("dimensions"))
     shape = [size for axis, size in enumerate(inputs[0].shape) if axis not in axes]
     count = math.prod(inputs[0].shape[axis] for axis in axes)
@@ -42,7 +25,7 @@ def _reduce(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> lis
         pairs = combine(*(x[: count - 1 : 2] for x in rows), *(x[1::2] for x in rows))
         rows = [np.concatenate([paired, x[-1:]]) for paired, x in zip(pairs, rows)] if count % 2 else pairs
     results = [np.broadcast_to(initial, shape) for initial in initials]
-    return _rounded(op, combine(*results, *(x[0, ...] for x in rows)) if count else results)
+    return rounded(op, combine(*results, *(x[0, ...] for x in rows)) if count else results)
 
 
 def window_elements(x: Array, fill: Array | int, window: Window) -> Iterator[Array]:
@@ -64,11 +47,11 @@ def window_elements(x: Array, fill: Array | int, window: Window) -> Iterator[Arr
 
 
 def _reduce_window(op: Operation, regions: Sequence[Lanewise], *operands: Array) -> list[Array]:
-    (inputs, initials, combine), window = _prepare(op, regions[0], operands), window_of(op)
+    (inputs, initials, combine), window = prepare(op, regions[0], operands), window_of(op)
     results = [np.broadcast_to(initial, window.positions(inputs[0].shape)) for initial in initials]
     for elements in zip(*(window_elements(x, initial, window) for x, initial in zip(inputs, initials))):
         results = combine(*results, *elements)
-    return _rounded(op, results)
+    return rounded(op, results)
 
 
 def _select_and_scatter(op: Operation, regions: Sequence[Lanewise], x: Array, source: Array, initial: Array) -> Array:
@@ -78,9 +61,10 @@ def _select_and_scatter(op: Operation, regions: Sequence[Lanewise], x: Array, so
     for element, place in zip(window_elements(x, 0, window), window_elements(places, -1, window)):
         is_better = (place >= 0) & ((chosen < 0) | ~select(best, element)[0])
         best, chosen = np.where(is_better, element, best), np.where(is_better, place, chosen)
-    result = np.full(x.size, convert(initial, result_dtype(op)))
-    combine_at([result], chosen[chosen >= 0], [convert(source[chosen >= 0], result.dtype)], combine)
-    return result.reshape(x.shape)
+    (updates,), (start,), combine = prepare(op, combine, [source, initial])
+    result = np.full(x.size, start)
+    combine_at([result], chosen[chosen >= 0], [updates[chosen >= 0]], combine)
+    return rounded(op, [result.reshape(x.shape)])[0]
 
 
 def _sorting_network(size: int) -> Iterator[tuple[Array, Array]]:

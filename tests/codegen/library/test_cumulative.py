@@ -1,12 +1,15 @@
+import jax
 import numpy as np
 import pytest
 
+import befit
 from befit.codegen.kernels.library import is_library_op
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Block, TensorType
 from befit.ir.dtypes import element_of
 from tests.codegen.arithmetic.lanes import assert_identical
 from tests.codegen.library.kernels import run
+from tests.models import exported
 
 
 def scan(axis, body, backwards=False):
@@ -54,7 +57,7 @@ def test_maximum_keeps_nan():
 @pytest.mark.parametrize(("dtype", "length", "tolerance"), [("f4", 2_000_000, 5e-6), ("bfloat16", 5000, 2**-8)])
 def test_long_sums_stay_accurate(dtype, length, tolerance):
     x = np.full(length, 0.1, dtype)
-    (actual,) = run(scan(0, Hlo.add), x, np.zeros((), dtype))
+    actual = befit.compile(exported(jax.lax.cumsum, x))(x)
     np.testing.assert_allclose(actual.astype(float), np.cumsum(x.astype(float)), rtol=tolerance)
 
 

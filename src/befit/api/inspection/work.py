@@ -74,4 +74,4 @@ def _flops(op: Operation, needed: Counter[Value]) -> int:
         return 2 * op.result.tensor.size * product_depth(op)
     if op.name == "stablehlo.reduce":
         return op.operands[0].tensor.size
-    return needed[op.result] if op.name in ELEMENTWISE else 0
+    return needed[op.result] * (2 if op.name == "flow.multiply_add" else 1) if op.name in ELEMENTWISE else 0

@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from befit.codegen.arithmetic import floats, integers, small_floats
 from befit.codegen.arithmetic.conversion import convert
@@ -64,16 +63,6 @@ _INTEGER_BY_SIGN: _Rules = {
 _COMMUTATIVE = frozenset(f"stablehlo.{name}" for name in ("add", "multiply", "maximum", "minimum", "and", "or", "xor"))
 _DEFAULT_ORDER = EnumAttr("comparison_type", "NOTYPE")
 _SAME_LANES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
-
-
-@dataclass(frozen=True, slots=True)
-class _Product(Register):
-    """A product that remembers its factors, so that a sum can fuse with it.
-
-    LLVM could be left to choose what to fuse, but it would not choose alike in a loop's body and in its tail.
-    """
-
-    factors: tuple[Register, ...] = ()
 
 
 def apply(name: str, element: Type, operands: Sequence[Register], target: Target) -> Register:
@@ -142,38 +131,25 @@ def emit_elementwise(op: Operation, operands: Sequence[Register], target: Target
             return floats.is_finite(x if x.is_float else convert(x, element, F32, target))
         case "stablehlo.reduce_precision":
             return _reduce_precision(op, x, element, target)
-        case "stablehlo.multiply" if x.is_float:
-            product = x * operands[1]
-            return _Product(product.code, product.name, product.scalar, product.lanes, tuple(operands))
-        case "stablehlo.add" | "stablehlo.subtract" if (fused := _fused_sum(op, operands)) is not None:
-            return fused
+        case "flow.multiply_add":
+            return floats.fma(*operands)
     try:
         return apply(op.name, element, operands, target)
     except Error as error:
         raise op.error(f"is not defined on elements of type {element}") from error
 
 
-def _fused_sum(op: Operation, operands: Sequence[Register]) -> Register | None:
-    """Fuses only a product that nothing else sees, so that no value exists both rounded and exact."""
-    for side in (1, 0):
-        value, product, other = op.operands[side], operands[side], operands[1 - side]
-        is_private = len(value.users) == 1 and value is not op.operands[1 - side]
-        if isinstance(product, _Product) and is_private and value.producer and value.producer.name.endswith("multiply"):
-            a, b = product.factors
-            if op.name == "stablehlo.add":
-                return floats.fma(a, b, other)
-            return floats.fma(-a, b, other) if side else floats.fma(a, b, -other)
-    return None
-
-
 def _reduce_precision(op: Operation, x: Register, element: Type, target: Target) -> Register:
-    fields = op.integer("exponent_bits"), op.integer("mantissa_bits")
+    """As in XLA, a format with a shorter exponent than float16's goes through float32, where it has no subnormals."""
+    exponent_bits, mantissa_bits = op.integer("exponent_bits"), op.integer("mantissa_bits")
     layout = small_floats.layout_of(element)
-    if layout.has_infinity:
-        return small_floats.reduce_precision(floats.as_integer(x), layout, *fields).bitcast(x.scalar)
-    exponent_bits = fields[0] if fields[0] < layout.exponent_bits else 8
+    if exponent_bits >= layout.exponent_bits and mantissa_bits >= max(layout.mantissa_bits, 1):
+        return x
+    if layout.has_infinity and layout.exponent_bits >= 5:
+        bits = floats.as_integer(x)
+        return small_floats.reduce_precision(bits, layout, exponent_bits, mantissa_bits).bitcast(x.scalar)
     bits = floats.as_integer(convert(x, element, F32, target))
-    reduced = small_floats.reduce_precision(bits, small_floats.layout_of(F32), exponent_bits, fields[1])
+    reduced = small_floats.reduce_precision(bits, small_floats.layout_of(F32), exponent_bits, mantissa_bits)
     return convert(reduced.bitcast("float"), F32, element, target)
 
 

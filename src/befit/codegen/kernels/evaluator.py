@@ -56,6 +56,9 @@ class Evaluator(Walker[Register]):
             self._known[key] = known
         return known
 
+    def knows(self, value: Value, position: Position) -> bool:
+        return (value, None) in self._known or (value, (position.flat,)) in self._known
+
     def _lane_by_lane(self, value: Value, position: Position) -> Register:
         lanes, scalar = position.lanes, memory_scalar(value.element)
         slot = self.code.stack_slot(f"[{lanes} x {scalar}]", 64)

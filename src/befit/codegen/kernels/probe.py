@@ -29,9 +29,12 @@ class Probe(Walker[None]):
         return [offset for _, offset in self.loads if abs(offset.factor(symbol)) > 1]
 
     def value(self, value: Value, position: Position) -> None:
-        if (value, position.given) not in self._seen:
+        if not self.knows(value, position):
             self._seen.add((value, position.given))
             self.follow(value, position)
+
+    def knows(self, value: Value, position: Position) -> bool:
+        return (value, position.given) in self._seen
 
     def indices(self, position: Position) -> tuple[Index, ...]:
         if position.is_flat:

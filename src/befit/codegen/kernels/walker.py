@@ -20,6 +20,9 @@ from befit.ir import Operation, Value
 T = TypeVar("T")
 Branch = Callable[[Position], T]
 
+_COMPUTED = ELEMENTWISE | {"stablehlo.constant", "stablehlo.bitcast_convert"}
+_SAME_PLACE = _COMPUTED | {"stablehlo.reshape"}
+
 
 def operand_indices(op: Operation, at: Sequence[Index]) -> list[Index]:
     """The affine maps: which element of its operand a view holds at `at`."""
@@ -50,6 +53,10 @@ class Walker(ABC, Generic[T]):
         """`follow`, with whatever memory of earlier answers the subclass keeps."""
 
     @abstractmethod
+    def knows(self, value: Value, position: Position) -> bool:
+        """Whether `value` has its answer already."""
+
+    @abstractmethod
     def load(self, memory: Memory, position: Position) -> T: ...
 
     @abstractmethod
@@ -75,7 +82,9 @@ class Walker(ABC, Generic[T]):
             return self.load(self.memories[value], position)
         op = value.producer
         assert op, "a kernel's arguments are all in memory"
-        if op.name in ELEMENTWISE or op.name in ("stablehlo.constant", "stablehlo.bitcast_convert"):
+        if op.name in _SAME_PLACE:
+            self._follow_operands_first(op, position)
+        if op.name in _COMPUTED:
             return self.compute(op, [self.value(x, position) if x.shape else self.scalar(x) for x in op.operands])
         match op.name:
             case "stablehlo.reshape":
@@ -96,6 +105,20 @@ class Walker(ABC, Generic[T]):
                 source, *starts = op.operands
                 return self.at(source, self.shifted(self.indices(position), starts, source.shape, value.shape))
         return self.at(op.operands[0], operand_indices(op, self.indices(position)))
+
+    def _follow_operands_first(self, op: Operation, position: Position) -> None:
+        """Answer for a chain of elementwise ops from its start, since it may be longer than Python's stack is deep."""
+        pending = [(op.result, position, iter(op.operands))]
+        while pending:
+            value, place, operands = pending[-1]
+            if (operand := next(operands, None)) is None:
+                pending.pop()
+                if pending:
+                    self.value(value, place)
+            elif operand not in self.memories and (inner := operand.producer) and inner.name in _SAME_PLACE:
+                below = place.reshaped(operand.shape) if operand.shape else Position((), ())
+                if not self.knows(operand, below):
+                    pending.append((operand, below, iter(inner.operands)))
 
     def indices(self, position: Position) -> tuple[Index, ...]:
         return position.indices

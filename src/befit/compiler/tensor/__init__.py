@@ -1,7 +1,9 @@
 """The tensor phase: from StableHLO as it was exported to dispatches of fused kernels."""
 
 from befit.compiler.tensor import (
+    accumulation,
     algebra,
+    contraction,
     control,
     convolutions,
     indexing,
@@ -31,16 +33,17 @@ _MOST_ROUNDS = 8
 
 
 def lower_to_dispatches(module: Module, exact: bool = False) -> None:
-    """Lower every function that a wrapper calls. `exact` forbids algorithms that round other than a plain sum."""
+    """Lower every function that a wrapper calls. `exact` leaves out the rewrites that trade rounding for speed."""
     for entry in entries_of(module):
         entry.attributes[flow.ENTRY] = UNIT
         specialize(module, entry, func.type_of(entry).inputs)
-    recognise_functions(module)
+    if not exact:
+        recognise_functions(module)
     expand(module)
     inline_calls(module)
 
     origins = Origins(module)
-    moving = movement.RULES | indexing.RULES | shuffles.RULES
+    moving = movement.RULES | indexing.RULES | accumulation.RULES | shuffles.RULES
     simplifying = folding_rules(origins) | algebra.RULES | moving | control.RULES
     direct = convolutions.RULES | products.RULES | reductions.RULES
     lowering = direct if exact else winograd.RULES | direct
@@ -51,6 +54,8 @@ def lower_to_dispatches(module: Module, exact: bool = False) -> None:
         _rewrite(function, simplifying | layouts.RULES | lowering)
         pack_right_operands(function, origins)
         _erase_dead_ops(function)
+        if not exact:
+            contraction.RULES.apply(function, Hlo, _has_no_effect)
         control.sink_free_values(function)
         fuse(function.body, kernels)
         _erase_dead_ops(function)

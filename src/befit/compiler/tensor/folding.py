@@ -96,10 +96,16 @@ def fold_empty(hlo: Hlo, op: Operation) -> list[Value] | None:
             case "pad" | "reduce" | "reduce_window" | "select_and_scatter":
                 fillers = zip(op.operands[-count:], op.results)
                 return [hlo.full(shape, filler, result.element) for filler, result in fillers]
+            case "gather" | "scatter" if _lacks_only_indices(op):
+                return None
             case "scatter" | "dynamic_update_slice":
                 return [hlo.convert(target, result.element) for target, result in zip(op.operands, op.results)]
-            case "gather" if op.operands[0].tensor.size:
-                return None  # an index vector of no components is never read
             case name if name not in ("gather", "dot_general", "convolution", "fft"):  # these sum over nothing
                 raise op.error("is not supported on an empty tensor")
     return [hlo.full(result.shape, 0, result.element) for result in op.results]
+
+
+def _lacks_only_indices(op: Operation) -> bool:
+    """An index vector of no components still names a place, the origin: `x.at[:].add(y)` scatters to it."""
+    indices = len(op.results)
+    return all(operand.tensor.size for at, operand in enumerate(op.operands) if at != indices)

@@ -13,6 +13,10 @@ from befit.ir.rewriting import Rules
 RULES: Rules[Hlo] = Rules()
 
 
+def _is_one_index_vector(indices: Value, vector_dim: int) -> bool:
+    return all(size == 1 for dim, size in enumerate(indices.shape) if dim != vector_dim)
+
+
 def _start_vector(hlo: Hlo, indices: Value, dims: tuple[int, ...], rank: int) -> list[Value]:
     """The start along every dimension, from a lone index vector that names those along `dims`."""
     flat = hlo.reshape(indices, [len(dims)])
@@ -27,7 +31,7 @@ def _start_vector(hlo: Hlo, indices: Value, dims: tuple[int, ...], rank: int) ->
 @RULES.on("stablehlo.gather")
 def gather_one_slice(hlo: Hlo, op: Operation) -> Value | None:
     (source, indices), numbers = op.operands, op.get("dimension_numbers", GatherDimensions)
-    if indices.tensor.size != len(numbers.start_index_map) or not indices.tensor.size:
+    if not _is_one_index_vector(indices, numbers.index_vector_dim):
         return None
     starts = _start_vector(hlo, indices, numbers.start_index_map, len(source.shape))
     return hlo.reshape(hlo.dynamic_slice(source, starts, op.integers("slice_sizes")), op.result.shape)
@@ -59,7 +63,7 @@ def scatter_one_window(hlo: Hlo, op: Operation) -> Value | None:
     """`x.at[i].set(v)` and its kin become a read, an update in place, and a test that `i` is in range."""
     numbers = op.get("scatter_dimension_numbers", ScatterDimensions)
     dims, combine = numbers.scatter_dims_to_operand_dims, op.body
-    if len(op.results) != 1 or op.operands[1].tensor.size != len(dims) or not dims:
+    if len(op.results) != 1 or not _is_one_index_vector(op.operands[1], numbers.index_vector_dim):
         return None
     target, indices, update = op.operands
     arguments = set[Value](combine.arguments)

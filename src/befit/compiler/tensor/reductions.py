@@ -1,5 +1,6 @@
 """Bringing reductions into the forms that vectorise and run on several threads."""
 
+import itertools
 import math
 
 import numpy as np
@@ -18,7 +19,8 @@ from befit.ir.rewriting import Rules
 RULES: Rules[Hlo] = Rules()
 
 _RUN_ALONG_MEMORY, _RUN_ACROSS_MEMORY = 8192, 256
-"""How many elements one partial result of a long reduction takes in."""
+"""How many elements one partial result of a long reduction takes in. Along memory, each lane gets only a share."""
+_SHORTEST_ROW = 8
 
 
 def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window) -> Value:
@@ -50,7 +52,9 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
     if identity is None or in_registers(op.operands[0].type) or not dims:
         return None
     source, initial = op.operands
-    run = _RUN_ALONG_MEMORY if wide_dims(source.shape)[-1] in dims else _RUN_ACROSS_MEMORY
+    innermost = itertools.takewhile(dims.__contains__, reversed(wide_dims(source.shape)))
+    fills_vectors = math.prod(source.shape[dim] for dim in innermost) >= _SHORTEST_ROW
+    run = _RUN_ALONG_MEMORY if fills_vectors else _RUN_ACROSS_MEMORY
     count = math.prod(source.shape[dim] for dim in dims)
     if count < 4 * run:
         return None

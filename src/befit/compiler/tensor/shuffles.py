@@ -95,8 +95,6 @@ def accumulate_by_doubling(hlo: Hlo, op: Operation) -> Value | None:
     source, identity, direction = op.operands[0], identity_of(op.body), direction_of(op)
     if identity is None or direction is None or not is_cumulative(op) or not in_registers(source.type):
         return None
-    if op.result.type is not source.type or identity.itemsize < 4:  # a kernel sums narrow floats in float32
-        return None
     axis, is_reversed = direction
 
     def step(total: Value, power: int) -> Value:

@@ -124,7 +124,7 @@ _MOVEMENT = [
         "dynamic_slice",
         "operand start_indices*",
         "slice_sizes",
-        _functional("$operands, sizes = $slice_sizes", operands=syntax.OPERANDS, slice_sizes=INTEGERS),
+        _functional("$operand, $start_indices, sizes = $slice_sizes", slice_sizes=INTEGERS),
     ),
     _op("dynamic_update_slice", "operand update start_indices*", "", _functional("$all", all=syntax.OPERANDS)),
     _op("gather", "operand start_indices", "dimension_numbers slice_sizes indices_are_sorted?"),

@@ -49,6 +49,20 @@ def test_gamma_function(name):
     assert_within(32, *both(name, REALS), floor=1)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+@pytest.mark.parametrize("name", ["acos", "acosh", "asin", "asinh", "atan", "atanh", "sqrt", "log", "tanh", "tan"])
+def test_complex_function_at_the_edges_gives_what_c_gives(name, dtype):
+    sizes = [0, 1e-30, 0.5, 1, 2.5, 1e9, 0.9 * float(np.finfo(dtype).max), np.inf]
+    parts = [*sizes, *np.negative(np.array(sizes, float)), np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    actual = both(f"chlo.{name}" if name[0] == "a" else name, z)[0]
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(z)
+    for got, want in ((actual.real, expected.real), (actual.imag, expected.imag)):
+        is_open = np.isnan(z)  # C leaves the sign open there
+        np.testing.assert_allclose(*(np.where(is_open, abs(x), x) for x in (got, want)), rtol=1e-6, atol=1e-37)
+
+
 def test_zeta_and_polygamma():
     x = np.concatenate([RANDOM.uniform(0.01, 50, 200), [0, -3, 1e6]])
     assert_within(16, *both("chlo.zeta", np.resize([0.5, 1, 1.001, 2, 3.5, 30, 200], x.shape), x))

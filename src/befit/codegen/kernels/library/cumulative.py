@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from befit.codegen.arithmetic import apply, commutative_op, convert, emit_block
-from befit.codegen.arithmetic.elements import is_small_float
+from befit.codegen.arithmetic import emit_block
 from befit.codegen.kernels.library.job import Job, Offset, Worker, around, runs
 from befit.codegen.llvm import Register, Variable
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import window_of
-from befit.ir import F32, DenseElementsAttr, FloatType, Operation, Type
+from befit.ir import DenseElementsAttr, FloatType, Operation
 
 _Row = list[Register]
 """One register for each input."""
@@ -62,17 +61,14 @@ class _Scan:
     def __init__(self, worker: Worker, origin: Offset, length: int, stride: int, width: int, backwards: bool) -> None:
         self.worker, self.origin, self.length, self.stride = worker, origin, length, stride
         self.width, self.backwards = width, backwards
-        self.name = commutative_op(worker.op.body)
-        stored = [result.element for result in worker.results]
-        self.elements: list[Type] = [F32] if self.name and is_small_float(stored[0]) else stored
 
     def emit(self, steps: int) -> None:
-        initial = [buffer.load(0).splat(self.width) for buffer in self.worker.operands[len(self.elements) :]]
-        self._blocks(0, self.length, steps, self._widened(initial), None)
+        initial = [buffer.load(0).splat(self.width) for buffer in self.worker.operands[len(self.worker.results) :]]
+        self._blocks(0, self.length, steps, initial, None)
 
     def _blocks(self, start: Offset, size: int, steps: int, initial: _Row, outside: _Row | None) -> _Row:
         """Stores the running values of a stretch, after `outside`, the total before it. Gives the stretch's total."""
-        if size <= steps * _BLOCK or not isinstance(self.elements[0], FloatType):
+        if size <= steps * _BLOCK or not isinstance(self.worker.results[0].element, FloatType):
             return self._vectors(start, size, steps, initial, outside)
         block = steps * _BLOCK
         while block * _BLOCK < size:
@@ -93,11 +89,11 @@ class _Scan:
             order = [lane % width + (count - 1 - lane // width) * width for lane in range(lanes)]
             order = order if self.backwards else sorted(order)
             loaded = [buffer.load(offset, lanes).shuffle(order) for buffer in worker.operands[: len(carry)]]
-            local, before = self._within(self._widened(loaded)), _values(carry)
+            local, before = self._within(loaded), _values(carry)
             _assign(carry, self._after(before, [register.shuffle(range(lanes - width, lanes)) for register in local]))
             running = self._after(self._after(outside, before), local)
-            for result, element, register in zip(worker.results, self.elements, running):
-                result.store(offset, convert(register, element, result.element, worker.target).shuffle(order))
+            for result, register in zip(worker.results, running):
+                result.store(offset, register.shuffle(order))
         return _values(carry)
 
     def _within(self, row: _Row) -> _Row:
@@ -116,13 +112,7 @@ class _Scan:
             return later
         earlier = [register.shuffle([lane % register.lanes for lane in range(later[0].lanes)]) for register in earlier]
         arguments = later + earlier if self.backwards else earlier + later
-        if self.name:
-            return [apply(self.name, self.elements[0], arguments, self.worker.target)]
         return emit_block(self.worker.op.body, arguments, self.worker.target)
-
-    def _widened(self, row: _Row) -> _Row:
-        triples = zip(row, self.worker.results, self.elements)
-        return [convert(register, result.element, element, self.worker.target) for register, result, element in triples]
 
 
 def _values(variables: Sequence[Variable]) -> _Row:

@@ -15,6 +15,8 @@ DEPTH_UNROLL = 4
 _STAGED_DEPTH = 256
 """About how deep a panel of the right operand is when a task lays it out on its stack."""
 _BLOCK_SIDE, _SUMS_BYTES, _MOST_SQUARES = 256, 256 << 10, 16
+_LONGEST_SUM = 2048
+"""About how many terms are added one after another, before a new sum starts. Rounding errors grow with this."""
 _MOST_ROWS, _MOST_VECTORS = 8, 8
 _FMA_LATENCY = 4
 _FEWEST_BLOCK_ROWS = 48
@@ -72,7 +74,7 @@ class Blocking:
     def choose(layout: Layout, tiling: Tiling, tasks: int, is_staged: bool) -> Blocking:
         smaller_bytes = min(layout.rows, layout.columns) * layout.depth * layout.element_bytes
         is_one_kept = tiling.row_tiles <= 2 or smaller_bytes <= 2 * BLOCK_BYTES
-        if is_one_kept and not (is_staged and layout.depth > 1.5 * _STAGED_DEPTH):
+        if is_one_kept and layout.depth <= (1.5 * _STAGED_DEPTH if is_staged else 2 * _LONGEST_SUM):
             return Blocking._in_strips(layout, tiling, tasks, is_staged)
         return Blocking._in_squares(layout, tiling, tasks, is_staged)
 
@@ -109,7 +111,8 @@ class Blocking:
             else:
                 break
         terms = BLOCK_BYTES // layout.element_bytes // max(math.ceil(layout.rows / down), tiling.columns)
-        return Blocking(down, across, _part_of(layout.depth_shape, min(terms, _STAGED_DEPTH) if is_staged else terms))
+        longest = _STAGED_DEPTH if is_staged else _LONGEST_SUM
+        return Blocking(down, across, _part_of(layout.depth_shape, min(terms, max(longest, math.isqrt(layout.depth)))))
 
 
 def _part_of(shape: tuple[int, ...], terms: int) -> tuple[int, ...]:

@@ -42,12 +42,10 @@ class PartialSums:
     def rewind(self) -> None:
         self._next.set(self._start)
 
-    def resume(self, sums: Sums) -> None:
+    def add(self, sums: Sums) -> None:
+        """Each part's sums start from zero, so that a long sum's small terms are not lost beside its total."""
         for total, address in self._places(sums):
-            total.set(address.load(total.scalar, total.lanes))
-
-    def suspend(self, sums: Sums) -> None:
-        for total, address in self._places(sums):
+            total.set(address.load(total.scalar, total.lanes) + total.get())
             address.store(total.get())
         self._next.set(self._next.get().offset(self._tile_bytes))
 
@@ -79,11 +77,9 @@ class Panel:
         sums = [[code.variable(code.constant(scalar, 0, vector.lanes)) for vector in vectors] for _ in range(height)]
         end = ravel(self.part.origin, strides_of(layout.depth_shape)) + math.prod(self.part.sizes)
         is_last = end.emit(code).compare("eq", layout.depth) if end.bounds()[1] == layout.depth else None
-        if self.partial:
-            self.partial.resume(sums)
         self._accumulate(row, vectors, sums, is_last, unrolled=height > 1 and share >= _WORTH_UNROLLING)
         if self.partial:
-            self.partial.suspend(sums)
+            self.partial.add(sums)
         if is_last is not None:
             with code.when(is_last):
                 self._finish(row, [concatenate([total.get() for total in row_sums]) for row_sums in sums])

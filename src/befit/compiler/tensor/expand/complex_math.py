@@ -84,6 +84,10 @@ def minimum(z: Complex, w: Complex) -> Complex:
     return choose(z.has_nan() | (compare("LE", z, w) & ~w.has_nan()), z, w)
 
 
+def square(z: Complex) -> Complex:
+    return Complex(_scaled(abs(z.re) + abs(z.im), abs(z.re) - abs(z.im)), 2 * (z.re * z.im))
+
+
 def sign(z: Complex) -> Complex:
     size = abs(z)
     unit = choose(z.is_zero(), z, Complex(z.re / size, z.im / size))
@@ -123,7 +127,7 @@ def log1p(z: Complex) -> Complex:
 
 
 def sqrt(z: Complex) -> Complex:
-    scale = where(real.maximum(abs(z.re), abs(z.im)) > 1, z.re.full(0.5), 2.0**27)
+    scale = where((abs(z.re) > 1) | (abs(z.im) > 1), z.re.full(0.5), 2.0**27)
     x, y = z.re * scale * scale, z.im * scale * scale
     major = real.sqrt((abs(x) + real_math.hypot(x, y)) / 2) / scale
     minor = where(z.is_zero(), 0, abs(z.im) / (2 * major))
@@ -161,7 +165,8 @@ def tanh(z: Complex) -> Complex:
     near = Complex(secant2 * real.sqrt(1 + grown * grown) * grown / scale, slope / scale)
     ripple = where(is_inf(z.re), copysign(z.im.full(0), z.im), 4 * slope / secant2 * real.exp(-2 * abs(z.re)))
     far = Complex(copysign(z.re.full(1), z.re), ripple)
-    return choose(abs(z.re) > 22, far, near)
+    result = choose(is_inf(z.re) | ((abs(z.re) > 22) & is_finite(z.im)), far, near)
+    return Complex(where(z.re.equals(0), z.re, result.re), where(z.im.equals(0), z.im, result.im))
 
 
 def logistic(z: Complex) -> Complex:
@@ -174,19 +179,28 @@ def atan2(y: Complex, x: Complex) -> Complex:
     return log((x + y.times_i()) / sqrt(x * x + y * y)).over_i()
 
 
+def _far_out(z: Complex) -> tuple[Term, Term]:
+    """Where 1 is lost beside z * z, and log |2z|. There the products of two roots would overflow."""
+    return (abs(z.re) > real_math.HUGE) | (abs(z.im) > real_math.HUGE), log(z).re + math.log(2)
+
+
 def asin(z: Complex) -> Complex:
-    a, b = sqrt((-z).plus(1)), sqrt(z.plus(1))
-    return Complex(real.atan2(z.re, a.re * b.re - a.im * b.im), real_math.asinh(a.re * b.im - a.im * b.re))
+    (is_far, size), a, b = _far_out(z), sqrt((-z).plus(1)), sqrt(z.plus(1))
+    near = Complex(real.atan2(z.re, a.re * b.re - a.im * b.im), real_math.asinh(a.re * b.im - a.im * b.re))
+    result = choose(is_far, Complex(real.atan2(z.re, abs(z.im)), copysign(size, z.im)), near)
+    return Complex(where(z.re.equals(0), z.re, result.re), result.im)
 
 
 def acos(z: Complex) -> Complex:
-    a, b = sqrt((-z).plus(1)), sqrt(z.plus(1))
-    return Complex(2 * real.atan2(a.re, b.re), real_math.asinh(b.re * a.im - b.im * a.re))
+    (is_far, size), a, b = _far_out(z), sqrt((-z).plus(1)), sqrt(z.plus(1))
+    near = Complex(2 * real.atan2(a.re, b.re), real_math.asinh(b.re * a.im - b.im * a.re))
+    result = choose(is_far, Complex(real.atan2(abs(z.im), z.re), -copysign(size, z.im)), near)
+    return Complex(where(z.re.equals(0), math.pi / 2, result.re), result.im)
 
 
 def acosh(z: Complex) -> Complex:
-    a, b = sqrt(z.plus(-1)), sqrt(z.plus(1))
-    return Complex(real_math.asinh(a.re * b.re + a.im * b.im), 2 * real.atan2(a.im, b.re))
+    angle = acos(z)
+    return Complex(abs(angle.im), copysign(angle.re, z.im))
 
 
 def atanh(z: Complex) -> Complex:
@@ -195,4 +209,5 @@ def atanh(z: Complex) -> Complex:
     size = where(distance < 2.0**-500, math.log(2) - real.log(distance), real.log1p(4 * (x / distance) / distance) / 2)
     angle = real.atan2(2 * y, (1 - x) * (1 + x) - y * y)
     angle = where(distance > 2.0**500, copysign(y.full(math.pi), y), angle)
-    return Complex(copysign(where(is_inf(distance), 0, size / 2), z.re), angle / 2)
+    size = where(is_inf(distance) | x.equals(0), 0, size / 2)
+    return Complex(copysign(size, z.re), where(is_nan(y), y, angle / 2))

@@ -1,7 +1,8 @@
 """Ops on complex tensors as ops on their real and imaginary parts. `parts.py` sees to those that only move them."""
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from befit.compiler.tensor.expand import complex_math as functions
 from befit.compiler.tensor.expand.complex_math import Complex
@@ -32,7 +33,7 @@ def _turned(function: Callable[[Complex], Complex]) -> Function:
 
 _IN_OWN_PRECISION: dict[str, Function] = {
     "chlo.conj": lambda z: Complex(z.re, -z.im),
-    "chlo.square": lambda z: Complex((z.re - z.im) * (z.re + z.im), 2 * z.re * z.im),
+    "chlo.square": functions.square,
     "stablehlo.abs": abs,
     "stablehlo.add": operator.add,
     "stablehlo.clamp": lambda low, z, high: functions.minimum(functions.maximum(z, low), high),
@@ -79,7 +80,11 @@ def _on_complex(*names: str) -> Callable[[Rule[Hlo]], Rule[Hlo]]:
     """Add a rule for those ops of these names that take or give a complex tensor."""
 
     def add(rule: Rule[Hlo]) -> Rule[Hlo]:
-        RULES.on(*names)(lambda hlo, op: rule(hlo, op) if any(map(_is_complex, op.operands + op.results)) else None)
+        @RULES.on(*names)
+        @functools.wraps(rule)
+        def if_complex(hlo: Hlo, op: Operation) -> Value | Sequence[Value] | None:
+            return rule(hlo, op) if any(map(_is_complex, op.operands + op.results)) else None
+
         return rule
 
     return add

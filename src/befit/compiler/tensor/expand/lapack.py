@@ -38,7 +38,8 @@ def _known_results(hlo: Hlo, routine: str, op: Operation) -> dict[int, Value] | 
         case "gehrd", _, _ if a.shape[-2:] == (1, 1):
             return {0: a}
         case "sytrd" | "hetrd", _, [_, _, *_] if a.shape[-2:] == (1, 1):
-            return {0: a, 1: hlo.reshape(hlo.apply("real", a), a.shape[:-1])}
+            diagonal = hlo.apply("real", a)
+            return {0: hlo.convert(diagonal, a.element), 1: hlo.reshape(diagonal, a.shape[:-1])}
         case "gesdd" | "gesvd", _, [_, _, u, vt, _] if not a.tensor.size:
             return {2: identity(u), 3: identity(vt)}
         case "geqp3", _, [_, order, *_] if not a.tensor.size and order.shape:

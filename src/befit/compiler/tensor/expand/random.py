@@ -18,7 +18,11 @@ def rules() -> Rules[Hlo]:
     rules: Rules[Hlo] = Rules()
     seeds = itertools.count()
     rules.on("stablehlo.rng_bit_generator")(_bit_generator)
-    rules.on("stablehlo.rng")(lambda hlo, op: _fixed_draws(hlo, op, next(seeds)))
+
+    @rules.on("stablehlo.rng")
+    def fixed_draws(hlo: Hlo, op: Operation) -> Value:
+        return _fixed_draws(hlo, op, next(seeds))
+
     return rules
 
 

@@ -25,7 +25,7 @@ from befit.dialects.stablehlo.formula import (
     where,
 )
 
-_HUGE = 2.0**28
+HUGE = 2.0**28
 """Beside the square of this, 1 is lost in rounding."""
 
 _ASYMPTOTIC = 10
@@ -58,11 +58,11 @@ def acos(x: Term) -> Term:
 
 def asinh(x: Term) -> Term:
     size, square = abs(x), x * x
-    return copysign(where(size < _HUGE, log1p(size + square / (1 + sqrt(1 + square))), log(size) + math.log(2)), x)
+    return copysign(where(size < HUGE, log1p(size + square / (1 + sqrt(1 + square))), log(size) + math.log(2)), x)
 
 
 def acosh(x: Term) -> Term:
-    return where(x < _HUGE, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)), log(x) + math.log(2))
+    return where(x < HUGE, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)), log(x) + math.log(2))
 
 
 def atanh(x: Term) -> Term:

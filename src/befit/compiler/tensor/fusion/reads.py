@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import operator
 from dataclasses import dataclass, field, replace
 
 from befit.compiler.tensor.matching import wide_dims
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
+
+GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
 
 
 @dataclass(eq=False)
@@ -35,10 +39,21 @@ class Read:
     rows: int = 0
     """Cut into this many equal runs, a run of the root needs only that run of the value. 0 is any number."""
     depth: int = 0
+    index_cost: int = 0
+    """How tangled the index has become. Each division and each test of a bound multiplies the work of following it."""
+    is_flat: bool = False
+    """Whether a reshape has merged dimensions, so that the next op to need them apart must divide."""
+
+    def index_cost_through(self, op: Operation) -> int:
+        if op.name == "stablehlo.reshape" or keeps_positions(op):
+            return self.index_cost
+        return self.index_cost + 2 * self.is_flat + (op.name in GUARDED_VIEWS or op.name == "stablehlo.gather")
 
     def through(self, op: Operation, operand: Value, number: int) -> Read:
         """The read of an operand that this read of the op's result leads to."""
-        if op.name == "stablehlo.reshape" or (keeps_positions(op) and operand.shape == op.results[0].shape):
+        if op.name == "stablehlo.reshape":
+            return replace(self, depth=self.depth + 1, is_flat=self.is_flat or not only_splits(op))
+        if keeps_positions(op) and operand.shape == op.results[0].shape:
             return replace(self, depth=self.depth + 1)
         is_plain = (op.name == "flow.product" and number == 0) or op.name.startswith("flow.winograd")
         return Read(
@@ -48,7 +63,15 @@ class Read:
             self.is_plain or is_plain,
             math.gcd(self.rows, _shared_rows(op, operand, number)),
             self.depth + 1,
+            self.index_cost_through(op),
         )
+
+
+def only_splits(reshape: Operation) -> bool:
+    before, after = (
+        set(itertools.accumulate(x.shape, operator.mul, initial=1)) for x in (*reshape.operands, reshape.result)
+    )
+    return before <= after
 
 
 def keeps_positions(op: Operation) -> bool:

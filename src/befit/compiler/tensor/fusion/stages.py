@@ -7,17 +7,17 @@ if that adds no work to speak of. Otherwise it becomes the root of a new stage.
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import defaultdict
 
 from befit.codegen.kernels.cost import vector_cycles
 from befit.codegen.kernels.library import is_library_op
-from befit.compiler.tensor.fusion.reads import Read, Stage, keeps_positions
+from befit.compiler.tensor.fusion.reads import GUARDED_VIEWS, Read, Stage, keeps_positions, only_splits
 from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
 from befit.compiler.tensor.matching import is_contiguous, is_spread, splat_of
 from befit.compiler.tensor.movement import known_starts
 from befit.dialects.flow import ANCHORS, in_registers
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, DenseArrayAttr, Operation, Value
 
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call")
@@ -26,8 +26,8 @@ _AFFINE_VIEWS = {
     "stablehlo.broadcast_in_dim", "stablehlo.transpose", "stablehlo.slice", "stablehlo.reverse",
     "stablehlo.dynamic_slice", "flow.windows",
 }  # fmt: skip
-_GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
 _DEEPEST = 64
+_MOST_INDEX_COST = 6
 _MOST_READS = 16
 _MOST_PIECES = 8
 _LONGEST_EPILOGUE = 8
@@ -143,12 +143,14 @@ class Partition:
     def _can_fuse(self, op: Operation, reads: list[Read]) -> bool:
         if len(reads) > _MOST_READS or any(read.depth > _DEEPEST for read in reads):
             return False
+        if any(read.index_cost_through(op) > _MOST_INDEX_COST for read in reads):
+            return False
         is_plain, is_repeated = any(read.is_plain for read in reads), any(read.is_repeated for read in reads)
         if op.name in _AFFINE_VIEWS:
             return True
         if op.name == "stablehlo.reshape":
-            return not is_plain or _only_splits(op)
-        if op.name in _GUARDED_VIEWS:
+            return not is_plain or only_splits(op)
+        if op.name in GUARDED_VIEWS:
             is_stencil = op.name == "stablehlo.pad" and len({read.stage for read in reads}) == 1
             return not is_plain and len(reads) <= (9 if is_stencil else 2) and len(op.operands) <= _MOST_PIECES
         if is_repeated or op.name in ("flow.stage", "stablehlo.dynamic_update_slice") or is_byte_range(op):
@@ -181,15 +183,8 @@ def _is_anchor(op: Operation) -> bool:
 
 
 def _is_register_op(op: Operation) -> bool:
-    is_known = op.name != "stablehlo.gather" and not op.name.startswith("flow.")
+    is_known = op.name in ELEMENTWISE or (op.name != "stablehlo.gather" and not op.name.startswith("flow."))
     return is_known and all(in_registers(value.type) for value in (*op.operands, *op.results))
-
-
-def _only_splits(reshape: Operation) -> bool:
-    before, after = (
-        set(itertools.accumulate(x.shape, operator.mul, initial=1)) for x in (*reshape.operands, reshape.result)
-    )
-    return before <= after
 
 
 def _is_epilogue(op: Operation) -> bool:
