@@ -70,7 +70,8 @@ def compare(name, function, spec, argument):
     jitted = jax.jit(function)
     program = befit.compile(jax.export.export(jitted)(spec))
     ours = microseconds(lambda: program(argument), 5000)
-    theirs = microseconds(lambda: jax.tree.map(np.asarray, jitted(argument)), 500)
+    held = jax.device_put(argument)
+    theirs = microseconds(lambda: jax.tree.map(np.asarray, jitted(held)), 500)
     print(f"{name:30} befit {ours:6.2f} us | xla {theirs:6.1f} us | lead {theirs / ours:.1f}x")
 
 

@@ -67,7 +67,8 @@ def compare(name, function, x):
     with mock.patch.object(pipeline, "split_into_waves"):
         whole = befit.compile(exported)
     np.testing.assert_array_equal(split(x), whole(x))
-    ours, before, theirs = (microseconds(lambda run=run: np.asarray(run(x))) for run in (split, whole, jitted))
+    runs = (split, x), (whole, x), (jitted, jax.device_put(x))
+    ours, before, theirs = (microseconds(lambda run=run, x=x: np.asarray(run(x))) for run, x in runs)
     print(
         f"{name:24} streams {ours:7.1f} us | one launch {before:7.1f} us, gain {before / ours:.2f}x "
         f"| xla {theirs:7.1f} us, lead {theirs / ours:.1f}x"

@@ -9,11 +9,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+class _Corpora:
+    def __truediv__(self, name):
+        part = Path(name).parts[0]
+        root = Path(os.environ.get("BEFIT_CORPORA", "no corpora")).resolve()
+        if not (root / part).is_dir():
+            pytest.skip(f"needs '{part}' in the folder that BEFIT_CORPORA names: see docs/testing.md")
+        return root / name
+
+
 @pytest.fixture(scope="session")
 def corpora():
-    if "BEFIT_CORPORA" not in os.environ:
-        pytest.skip("needs the reference corpora: set BEFIT_CORPORA to their folder")
-    return Path(os.environ["BEFIT_CORPORA"]).resolve()
+    return _Corpora()
 
 
 @pytest.fixture(scope="session")

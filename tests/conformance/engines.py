@@ -1,4 +1,7 @@
-"""The three ways in which a case is run."""
+"""The ways in which a case is run."""
+
+import os
+from unittest import mock
 
 import numpy as np
 
@@ -29,4 +32,15 @@ def native(module, arguments):
     return [np.asarray(x) for x in (() if results is None else results if isinstance(results, tuple) else [results])]
 
 
-ENGINES = {engine.__name__: engine for engine in (interpreted, expanded, native)}
+def in_memory(module, arguments):
+    """Most cases are so small that they would stay in registers. This way they reach the kernels and the products."""
+    with (
+        mock.patch("befit.dialects.flow.REGISTER_ELEMENTS", 1),
+        mock.patch("befit.compiler.tensor.products.FEWEST_COLUMNS", 1),
+        mock.patch("befit.compiler.tensor.convolutions.FEWEST_COLUMNS", 1),
+        mock.patch.dict(os.environ, BEFIT_NO_CACHE="1"),
+    ):
+        return native(module, arguments)
+
+
+ENGINES = {engine.__name__: engine for engine in (interpreted, expanded, native, in_memory)}

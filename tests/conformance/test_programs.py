@@ -97,6 +97,8 @@ PROGRAMS = {
         complex_(4, 3),
     ),
     "complex reductions": (lambda z: (z.sum(0), z.prod(1), z.cumsum(1), z.max(), jnp.sort(z)), complex_(3, 4)),
+    "complex call": (lambda z: jax.jit(lambda z: z * z)(z) + 1, complex_(3, 4)),
+    "square": (lambda x: x**2.0, real(5, 9)),
     "complex indexing": (
         lambda z, at: (z[at], z.at[at].add(1j), z.at[at].multiply(2), jnp.pad(z.T, 1)),
         complex_(3, 4),

@@ -2,26 +2,24 @@
 
     python -m tests.fuzz.differential FIRST_SEED COUNT [CPU]
 
-Where the two differ, the reference interpreter, which follows the StableHLO specification, decides.
+Where the two differ, eager JAX decides. befit's own reference could not: it sees a program through the same importer.
 """
 
 import argparse
 import multiprocessing
+import os
 import sys
-import traceback
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import jax
 import numpy as np
 
 import befit
-from befit import reference
-from befit.dialects import func
-from befit.importers import import_model
 from tests.fuzz.programs import program
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
 USUAL_TOLERANCE = 1e-4
+QUICK_XLA = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 def agree(got, want):
@@ -34,20 +32,23 @@ def agree(got, want):
 
 
 def verdict(seed, cpu=None, runs_xla=True):
+    """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
     with jax.enable_x64():
         function, arguments = program(seed)
-        jitted = jax.jit(function)
-        exported = bytes(jax.export.export(jitted)(*arguments).serialize())
-        expected = [np.asarray(result) for result in jitted(*arguments)] if runs_xla else None
-    jax.clear_caches()
-    results = befit.compile(exported, cpu=cpu)(*arguments)
-    if runs_xla and all(map(agree, results, expected)):
-        return "agree"
-    module = import_model(exported)
-    main = next(op for op in func.functions(module) if "tf_saved_model.exported_names" in op.attributes)
-    if not all(map(agree, results, reference.run(module, func.name_of(main), arguments))):
-        return "befit is wrong"
-    return "XLA is wrong" if runs_xla else "XLA crashed"
+        jitted = jax.jit(function, keep_unused=True)
+        traced = jitted.trace(*arguments)
+        lowered = traced.lower()
+        source = lowered.as_text().encode() if seed % 2 else jax.export.export(jitted)(*arguments)
+        results = befit.compile(source, cpu=cpu, exact=seed % 7 == 0)(*arguments)
+
+        def agrees_with(expected):
+            return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))
+
+        if runs_xla and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
+            return "agree"
+        if not agrees_with(jax.core.eval_jaxpr(traced.jaxpr.jaxpr, traced.jaxpr.consts, *arguments)):
+            return "befit is wrong"
+        return "XLA is wrong" if runs_xla else "XLA crashed"
 
 
 def verdicts(seeds, cpu):
@@ -60,15 +61,15 @@ def verdicts(seeds, cpu):
                 break
             except BrokenProcessPool:
                 outcome, pool = "befit crashed", new_pool()
-            except Exception:
-                outcome = traceback.format_exc(limit=-3)
+            except Exception as error:
+                outcome = "\n".join(str(error.__cause__).splitlines()[-8:])  # the end of the other process's traceback
                 break
         yield seed, outcome
     pool.shutdown()
 
 
 def new_pool():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=500)  # JAX keeps its caches
 
 
 def main():
@@ -77,6 +78,7 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("cpu", nargs="?")
     options, faults = parser.parse_args(), 0
+    os.environ["BEFIT_NO_CACHE"] = "1"
     for seed, outcome in verdicts(range(options.first_seed, options.first_seed + options.count), options.cpu):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)

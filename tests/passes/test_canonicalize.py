@@ -25,6 +25,17 @@ def canonical(source):
     ("before", "after"),
     [
         ("%0 = arith.constant 0 : i32\n%r = arith.addi %0, %x : i32\nreturn %r", "return %x"),
+        ("%t = arith.constant false\n%r = arith.select %t, %x, %y : i32\nreturn %r", "return %y"),
+        (
+            "%a = arith.negf %f : f32\n%b = arith.negf %a : f32\n%r = arith.bitcast %b : f32 to i32\nreturn %r",
+            "%r = arith.bitcast %f : f32 to i32\nreturn %r",
+        ),
+        ("%r = scf.execute_region -> i32 { scf.yield %y : i32 }\nreturn %r", "return %y"),
+        (
+            "%g = func.constant @f : (i1, i32, i32, f32, index) -> i32\n"
+            "%r = func.call_indirect %g(%c, %y, %x, %f, %n) : (i1, i32, i32, f32, index) -> i32\nreturn %r",
+            "%r = func.call @f(%c, %y, %x, %f, %n) : (i1, i32, i32, f32, index) -> i32\nreturn %r",
+        ),
         ("%r = arith.xori %x, %x : i32\nreturn %r", "%r = arith.constant 0 : i32\nreturn %r"),
         (
             "%2 = arith.constant 2 : i32\n%a = arith.addi %x, %2 overflow<nsw> : i32\n"
@@ -194,3 +205,15 @@ def test_stablehlo_takes_known_branches_and_looks_into_tuples():
           return %x, %z : {T}, {T} }}"""
     )
     assert "stablehlo" not in result and "return %arg1, %arg0" in result
+
+
+def test_reshapes_merge_and_a_part_comes_out_of_its_complex_number():
+    assert canonical("""func.func @f(%x: tensor<6xf32>, %y: tensor<6xf32>) -> tensor<6xf32> {
+      %z = stablehlo.complex %x, %y : tensor<6xcomplex<f32>>
+      %a = stablehlo.imag %z : (tensor<6xcomplex<f32>>) -> tensor<6xf32>
+      %b = stablehlo.reshape %a : (tensor<6xf32>) -> tensor<2x3xf32>
+      %c = stablehlo.reshape %b : (tensor<2x3xf32>) -> tensor<6xf32>
+      return %c : tensor<6xf32>
+    }""") == canonical("""func.func @f(%x: tensor<6xf32>, %y: tensor<6xf32>) -> tensor<6xf32> {
+      return %y : tensor<6xf32>
+    }""")

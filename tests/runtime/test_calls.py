@@ -155,6 +155,7 @@ def test_a_wrong_structure_is_refused(nested, args, kwargs, message):
 
 def test_calls_leak_no_references(nested):
     x, wrong = X.copy(), np.zeros(9)
+    gc.collect()  # what earlier tests left holds the dtype too
     before = [sys.getrefcount(each) for each in (x, BIAS, wrong, x.dtype)]
     for _ in range(50):
         call(nested, x)

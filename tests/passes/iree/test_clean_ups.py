@@ -28,6 +28,21 @@ def test_subviews_fold_into_their_users(check):
     )
 
 
+def test_a_size_is_taken_from_the_op_that_follows(check):
+    check(
+        "iree-stream-fold-subviews",
+        """util.func @f(%r: R, %n: index, %at: index) -> (R, index) {
+          %size = stream.resource.size %r : R
+          %part = stream.resource.subview %r[%at] : R{%n} -> R{%at}
+          util.return %part, %size : R, index
+        }""",
+        """util.func @f(%r: R, %n: index, %at: index) -> (R, index) {
+          %part = stream.resource.subview %r[%at] : R{%n} -> R{%at}
+          util.return %part, %n : R, index
+        }""",
+    )
+
+
 def test_a_load_stays_below_a_region_that_stores(check):
     check(
         "iree-util-simplify-global-accesses",

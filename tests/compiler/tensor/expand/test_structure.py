@@ -48,6 +48,20 @@ BODIES = {
         %r = "stablehlo.map"(%v) ({{ ^bb0(%p: tensor<f32>):
           %s = func.call @twice(%p) : (tensor<f32>) -> tensor<f32>
           stablehlo.return %s : tensor<f32> }}) {{dimensions = array<i64: 0>}} : ({V}) -> {V}"""),
+    "chlo constants": (V, f"""
+        %c = chlo.constant dense<[1.0, 2.0, 3.0]> : {V}
+        %like = "chlo.constant_like"(%v) {{value = 0.5 : f32}} : ({V}) -> {V}
+        %r = stablehlo.multiply %c, %like : {V}"""),
+    "quantized constant": (V, f"""
+        %q = "stablehlo.constant"() {{value = dense<[-3, 0, 100]> : tensor<3xi8>}} : () -> tensor<3x{Q}>
+        %r = stablehlo.uniform_dequantize %q : (tensor<3x{Q}>) -> {V}"""),
+    "complex iota and comparison": ("tensor<3xi1>", f"""
+        %n = stablehlo.iota dim = 0 : {Z}
+        %r = stablehlo.compare NE, %n, %z : ({Z}, {Z}) -> tensor<3xi1>"""),
+    "the first device": ("tensor<ui32>", """
+        %id = stablehlo.replica_id : tensor<ui32>
+        %r = "stablehlo.collective_permute"(%id) {source_target_pairs = dense<0> : tensor<1x2xi64>}
+        : (tensor<ui32>) -> tensor<ui32>"""),
     "dot": ("tensor<2xf32>", f"%r = stablehlo.dot %x, %v : ({X}, {V}) -> tensor<2xf32>"),
     "broadcast": (X, f"%r = stablehlo.broadcast %v, sizes = [2] : ({V}) -> {X}"),
     "einsum": (X, f"""%r = "stablehlo.einsum"(%x, %x) {{einsum_config = "ab,cb->cb"}} : ({X}, {X}) -> {X}"""),
@@ -127,7 +141,8 @@ def test_expansion_keeps_the_result(name, engine):
     assert_same(engine(module, arguments), interpreted(module, arguments), tolerance=1e-6)
 
 
-def test_a_composite_becomes_its_decomposition_unless_a_native_op_is_better():
+def test_a_composite_becomes_its_decomposition_unless_a_native_op_is_better(checked_rewrites):
+    checked_rewrites.trusted.add("calls.composite")  # this decomposition lies, to show whether it is used
     module = module_of("tensor<f32>", """
         %c = stablehlo.constant dense<0.5> : tensor<f32>
         %e = stablehlo.composite "chlo.erf" %c {decomposition = @twice} : (tensor<f32>) -> tensor<f32>
