@@ -33,14 +33,16 @@ CALLS = {
 
 ROUNDS = 1000
 FORKS = f"""
-declare void @parallel_for(ptr, ptr, ptr, i64)
-define internal void @task(ptr %closure, i64 %index) nounwind {{
+declare void @parallel_for(ptr, ptr, ptr, i64, i64)
+define internal void @task(ptr %closure, i64 %begin, i64 %stop) nounwind {{
 start:
+  %units = sub i64 %stop, %begin
   br label %step
 step:
   %i = phi i64 [0, %start], [%next, %step]
   %next = add i64 %i, 1
-  %steps = load volatile i64, ptr %closure
+  %each = load volatile i64, ptr %closure
+  %steps = mul i64 %each, %units
   %more = icmp ult i64 %next, %steps
   br i1 %more, label %step, label %end
 end:
@@ -51,7 +53,7 @@ start:
   br label %round
 round:
   %i = phi i64 [0, %start], [%next, %round]
-  call void @parallel_for(ptr %context, ptr @task, ptr %closure, i64 %tasks)
+  call void @parallel_for(ptr %context, ptr @task, ptr %closure, i64 %tasks, i64 1)
   %next = add i64 %i, 1
   %more = icmp ult i64 %next, {ROUNDS}
   br i1 %more, label %round, label %end
@@ -81,7 +83,7 @@ def fork_and_join(threads):
     library = Library([compile_object(FORKS, Target.host())], {"parallel_for": support.address("befit_parallel_for")})
     forks = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address("forks"))
     context, steps = np.zeros(len(Context), np.int64), np.array([4000])
-    context[[Context.POOL, Context.THREADS]] = support.address("befit_pool"), threads
+    context[Context.THREADS] = threads
     alone, together = (
         microseconds(lambda tasks=tasks: forks(context.ctypes.data, steps.ctypes.data, tasks), 5) / ROUNDS
         for tasks in (1, threads)

@@ -1,62 +1,84 @@
 import ctypes
 import hashlib
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
 from befit.codegen.support import support_object, support_text
+from befit.codegen.support.tools import atomic_update, call
 from befit.codegen.target import Target
 from befit.runtime import convention, cpu
 from befit.runtime.convention import Context
 from befit.runtime.linker import Library
 from befit.runtime.support import process_support
 
-TASKS = """
-declare i64 @pthread_self()
-declare i32 @usleep(i32)
-define void @count(ptr %cells, i64 %index) nounwind {
-  %cell = getelementptr i64, ptr %cells, i64 %index
-  %old = atomicrmw add ptr %cell, i64 1 monotonic
-  ret void
-}
-define void @sign(ptr %cells, i64 %index) nounwind {
-  %cell = getelementptr i64, ptr %cells, i64 %index
-  call i32 @usleep(i32 20000)
-  %self = call i64 @pthread_self()
-  store i64 %self, ptr %cell
-  ret void
-}
-"""
+ROW = 50
+
+
+def tasks_object():
+    """Tasks whose closure is an array with the context in front, and then a cell for each unit."""
+    unit = Unit()
+    count, sign, measure, nest = (
+        unit.function(name, ["ptr", "i64", "i64"], exported=True) for name in ("count", "sign", "measure", "nest")
+    )
+    for code in count, sign, measure, nest:
+        cells, begin, end = code.arguments
+        with code.loop(begin, end) as index:
+            cell = cells.offset(index + len(Context), "i64")
+            if code is count:
+                atomic_update(cell, "add", code.index(1))
+            elif code is sign:
+                call(code, "i32", "usleep", 20_000)
+                cell.store(call(code, "i64", "pthread_self"))
+            elif code is measure:
+                cell.store(end - begin)
+            else:
+                row = cells.offset(index * ROW, "i64")
+                call(code, "void", "parallel_for", cells, code.address_of("count"), row, ROW, 3)
+        code.finish()
+    return compile_object(unit.text(), Target.host())
 
 
 @pytest.fixture(scope="module")
 def parallel_for():
-    support = process_support(support_object(cpu.architecture())).library
-    tasks = Library([compile_object(TASKS, Target.host())])
-    native = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 4)(support.address("befit_parallel_for"))
+    address = process_support(support_object(cpu.architecture())).library.address("befit_parallel_for")
+    tasks = Library([tasks_object()], {"parallel_for": address})
+    native = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
 
-    def run(task, count, threads):
-        context, cells = np.zeros(len(Context), np.int64), np.zeros(count + 1, np.int64)
-        context[[Context.POOL, Context.THREADS]] = support.address("befit_pool"), threads
-        native(context.ctypes.data, tasks.address(task), cells.ctypes.data, count)
+    def run(task, count, threads, grain=1):
+        cells = np.zeros(len(Context) + count * (ROW if task == "nest" else 1) + 1, np.int64)
+        cells[Context.THREADS] = threads
+        native(cells.ctypes.data, tasks.address(task), cells.ctypes.data, count, grain)
         assert cells[-1] == 0
-        return cells[:-1].tolist()
+        return cells[len(Context) : -1]
 
     return run
 
 
-def test_every_task_runs_once_while_callers_compete_for_the_pool(parallel_for):
+@pytest.mark.parametrize(("task", "callers"), [("count", 3), ("nest", 12)])
+def test_every_unit_runs_once_while_calls_overlap_and_nest(parallel_for, task, callers):
     def caller(seed):
         generator = random.Random(seed)
-        for _ in range(2000):
-            count = generator.choice([0, 1, 2, 3, 7, 64, 1000])
-            assert parallel_for("count", count, generator.randint(1, 6)) == [1] * count
+        for _ in range(3000 // callers):
+            count, grain = generator.choice([0, 1, 2, 3, 7, 64, 1000]), generator.choice([1, 1, 2, 5, 2000])
+            assert (parallel_for(task, count, generator.randint(1, 6), grain) == 1).all()
 
-    with ThreadPoolExecutor(3) as callers:
-        list(callers.map(caller, range(3)))
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(caller, range(callers)))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 7, 64])
+@pytest.mark.parametrize(("count", "grain"), [(5, 9), (17, 9), (18, 9), (1000, 7), (3_000_001, 1)])
+def test_a_thread_gets_a_few_ranges_of_at_least_the_grain(parallel_for, threads, count, grain):
+    sizes = parallel_for("measure", count, threads, grain)
+    ranges, shares = round((1 / sizes).sum()), max(1, min(threads, count // grain))
+    assert sizes.min() >= min(grain, count)
+    assert ranges == 1 if shares == 1 else shares <= ranges <= 6 * shares
 
 
 def test_each_thread_starts_on_a_share_of_its_own(parallel_for):
@@ -66,10 +88,18 @@ def test_each_thread_starts_on_a_share_of_its_own(parallel_for):
     assert len(set(usual)) == 3 and rounds.count(usual) >= 3  # a descheduled worker may lose its share
 
 
+def test_a_call_gets_help_while_another_is_under_way(parallel_for):
+    with ThreadPoolExecutor(1) as other:
+        first = other.submit(parallel_for, "sign", 40, threads=2)
+        time.sleep(0.05)
+        assert len(set(parallel_for("sign", 12, threads=4))) > 1
+        assert len(set(first.result())) > 1
+
+
 def test_a_change_to_the_support_code_comes_with_a_new_abi():
     """A process runs all files of one ABI on the support code of the first. So raise `ABI`, then note the digest."""
     digest = hashlib.sha256((support_text("x86_64") + support_text("aarch64")).encode()).hexdigest()[:16]
-    assert (convention.ABI, digest) == (4, "f96b08bb45554943")
+    assert (convention.ABI, digest) == (5, "8a9007e41cb48b7f")
 
 
 @pytest.mark.parametrize(

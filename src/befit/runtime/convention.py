@@ -1,19 +1,23 @@
 """The plain C calling convention between the runtime and generated code.
 
     int32_t entry(Context *context, void **buffers);
-    void parallel_for(Context *context, void (*task)(void *closure, int64_t index), void *closure, int64_t count);
+    void parallel_for(Context *context, Task *task, void *closure, int64_t count, int64_t grain);
+    typedef void Task(void *closure, int64_t begin, int64_t end);
 
 `buffers` holds the `Buffer` slots, then the arguments, then the results. All are dense and row-major, and none is
 assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arguments are never written to, and
 results overlap nothing, except that a result which is tied to a donated argument starts out as that argument.
-`parallel_for` returns when every task has run, and one that a task calls runs on that task's thread.
+
+`parallel_for` calls `task` on disjoint ranges that cover range(count), and returns when all have run. `grain`, at least
+1, is the fewest units that are worth a task. Where the ranges are cut differs from run to run, so no result may depend
+on it. One thread gets the whole range in one call. A task may call `parallel_for` itself.
 
 An entry is called through `befit_run` (`codegen/support/gate.py`), which gives it its stack and floating-point mode.
 """
 
 import enum
 
-ABI = 4
+ABI = 5
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64
@@ -35,19 +39,18 @@ class Context(enum.IntEnum):
     """The pointer-sized fields of the context, by position."""
 
     PARALLEL_FOR = 0
-    POOL = 1
-    CANCELLED = 2
+    CANCELLED = 1
     """Points to a 32-bit flag that loops poll."""
-    LAPACK = 3
+    LAPACK = 2
     """Points to a table of function pointers, or is null."""
-    THREADS = 4
+    THREADS = 3
     """How many threads `parallel_for` may use, the caller included. Results must not depend on it."""
-    CALL_HOST = 5
+    CALL_HOST = 4
     """`int32_t call_host(Context *, const char *site, void **buffers)`, which gives a `Status`; or null.
 
     `site` describes a callback in JSON, and `buffers` holds its operands and then its results.
     """
-    MESSAGE = 6
+    MESSAGE = 5
     """Is set to a string that says why, by whoever gives `Status.FAILED`."""
 
 

@@ -19,13 +19,13 @@ from befit.runtime.convention import Context
 from befit.runtime.linker import Library
 
 GUARD, FILLER = 4096, 0xFF
-_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TASK, ctypes.c_void_p, ctypes.c_int64)
-def _backwards(context, task, closure, count):
-    for index in reversed(range(count)):
-        task(closure, index)
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TASK, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+def _backwards(context, task, closure, count, grain):
+    for begin in reversed(range(0, count, grain)):
+        task(closure, begin, min(begin + grain, count))
 
 
 def kernel_of(build, *arrays):

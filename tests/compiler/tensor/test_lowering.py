@@ -10,7 +10,6 @@ import befit
 from befit.compiler.builds import Options, module_after
 from befit.formats.text import parse, print_module
 from befit.ir.symbols import Symbols
-from tests.conformance.programs import assert_same
 from tests.models import exported, floats
 
 
@@ -125,6 +124,17 @@ def test_winograd_keeps_its_bound_and_does_not_spread_nan(side, channels, points
 
 
 def test_results_do_not_depend_on_the_threads(tmp_path):
+    def mixed(x):
+        image = x.reshape(1, 30, 50, 100)
+        layout = ("NHWC", "HWIO", "NHWC")
+        filters = x.ravel()[: 9 * 100 * 32].reshape(3, 3, 100, 32)
+        convolved = jax.lax.conv_general_dilated(image, filters, (1, 1), "SAME", dimension_numbers=layout)
+        return (x @ x.T).sum(), jax.nn.softmax(x).sum(0), x.sum(), x.cumsum(1), convolved
+
     x = floats(300, 500)
-    befit.compile(exported(lambda x: ((x @ x.T).sum(), jax.nn.softmax(x).sum(0)), x)).save(tmp_path / "m.bef")
-    assert_same(*(befit.load(tmp_path / "m.bef", threads=threads)(x) for threads in (1, 3)))
+    befit.compile(exported(mixed, x)).save(tmp_path / "m.bef")
+    alone = befit.load(tmp_path / "m.bef", threads=1)(x)
+    for threads in 2, 7, 64:
+        shared = befit.load(tmp_path / "m.bef", threads=threads)
+        for _ in range(3):
+            assert [result.tobytes() for result in shared(x)] == [result.tobytes() for result in alone]

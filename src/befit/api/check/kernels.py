@@ -16,15 +16,14 @@ from befit.runtime import lapack
 from befit.runtime.convention import ALIGNMENT, Context
 from befit.runtime.linker import Library
 
-_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+_TASK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
 
 
-def _one_by_one(context: int, task: Callable[[int, int], None], closure: int, count: int) -> None:
-    for index in range(count):
-        task(closure, index)
+def _all_at_once(context: int, task: Callable[[int, int, int], None], closure: int, count: int, grain: int) -> None:
+    task(closure, 0, count)
 
 
-_PARALLEL_FOR = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TASK, ctypes.c_void_p, ctypes.c_int64)(_one_by_one)
+_PARALLEL_FOR = ctypes.CFUNCTYPE(None, ctypes.c_void_p, _TASK, ctypes.c_void_p, *[ctypes.c_int64] * 2)(_all_at_once)
 
 
 def _buffer(type: TensorType, contents: Array | None = None) -> Array:

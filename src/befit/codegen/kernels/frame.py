@@ -74,24 +74,24 @@ class Frame:
                 yield self, Index.symbol(count, unit)
         else:
             name = self.code.fresh(f"{self.code.name}.share")
-            code = self.code.unit.function(name, [*self.parameters, "i64"], attributes="noinline")
-            task = code.arguments[-1]
-            with code.loop(share(task, count, tasks), share(task + 1, count, tasks)) as unit:
+            code = self.code.unit.function(name, [*self.parameters, "i64", "i64"], attributes="noinline")
+            with code.loop(code.arguments[-2], code.arguments[-1]) as unit:
                 yield Frame(code, self.target, self.tensors, self.parameters, True), Index.symbol(count, unit)
             code.finish()
-            self._fork(code, tasks)
+            self._fork(code, count, min(max(1, int(count * _TASK_CYCLES / cycles)), count // 2))
 
-    def _fork(self, share: Function, tasks: int) -> None:
+    def _fork(self, share: Function, units: int, grain: int) -> None:
         """The pointers travel in a closure. `share` takes them as parameters again, which keeps their `noalias`."""
         count = len(self.parameters)
-        task = self.code.unit.function(f"{share.name}.task", ["ptr", "i64"])
+        task = self.code.unit.function(f"{share.name}.task", ["ptr", "i64", "i64"])
         pointers = [task.arguments[0].offset(slot, "ptr").load("ptr") for slot in range(count)]
-        task.call(share.name, [*pointers, task.arguments[1]], "void")
+        task.call(share.name, [*pointers, *task.arguments[1:]], "void")
         task.finish()
         closure = self.code.stack_bytes(8 * count)
         for slot, pointer in enumerate(self.code.arguments):
             closure.offset(slot, "ptr").store(pointer)
-        arguments = [self.code.arguments[0], self.code.address_of(task.name), closure, self.code.index(tasks)]
+        arguments = [self.code.arguments[0], self.code.address_of(task.name), closure]
+        arguments += [self.code.index(units), self.code.index(grain)]
         self.code.call(self.context_field(Context.PARALLEL_FOR), arguments, "void")
 
 

@@ -147,7 +147,6 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
     context = code.stack_bytes(8 * len(Context))
     for field, value in {
         Context.PARALLEL_FOR: code.address_of("befit_parallel_for"),
-        Context.POOL: code.address_of("befit_pool"),
         Context.CANCELLED: watches.get().select(code.address_of(interrupts.FLAG), code.address_of("never_cancelled")),
         Context.LAPACK: frame["lapack"],
         Context.THREADS: frame["threads"],

@@ -2,7 +2,7 @@
 
     int32_t run_waves(Context *context, void **buffers, Wave *first);
 
-A wave of one launch leaves the pool free for its kernels. In a larger wave they find it busy, and run on one thread.
+The kernels of those launches share the threads that run no launch.
 """
 
 import ctypes
@@ -24,6 +24,7 @@ class _Closure(ctypes.Structure):
 
 def define(unit: Unit) -> None:
     _run_launch(unit.function("run_launch", ["ptr", "i64"]))
+    _run_launches(unit.function("run_launches", ["ptr", "i64", "i64"]))
     _run_waves(unit.function("run_waves", ["ptr", "ptr", "ptr"], "i32", attributes="noinline"))
 
 
@@ -40,6 +41,13 @@ def _run_launch(code: Function) -> None:
     code.finish()
 
 
+def _run_launches(code: Function) -> None:
+    closure, begin, end = code.arguments
+    with code.loop(begin, end) as index:
+        call(code, "void", "run_launch", closure, index)
+    code.finish()
+
+
 def _run_waves(code: Function) -> None:
     context, buffers, first = code.arguments
     closure, following = Record(code.stack_bytes(ctypes.sizeof(_Closure)), _Closure), code.variable(first)
@@ -48,6 +56,7 @@ def _run_waves(code: Function) -> None:
         wave = Record(following.get(), Wave)
         code.exit_if(is_zero(wave["count"]) | is_set(closure["status"]), end)
         closure["launches"] = wave["launches"]
-        call(code, "void", "befit_parallel_for", context, code.address_of("run_launch"), closure.pointer, wave["count"])
+        task = code.address_of("run_launches")
+        call(code, "void", "befit_parallel_for", context, task, closure.pointer, wave["count"], 1)
         following.set(wave.neighbour(code.index(1)).pointer)
     code.finish(closure["status"].resize("i32"))

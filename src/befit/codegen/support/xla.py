@@ -167,7 +167,6 @@ def _run(code: Function) -> None:
     context, buffers, program = *code.arguments[:2], Record(code.arguments[2], xla.Linked)
     for field, value in {
         Context.PARALLEL_FOR: external(code, "befit_parallel_for"),
-        Context.POOL: external(code, "befit_pool"),
         Context.CANCELLED: code.address_of("never_cancelled"),
         Context.LAPACK: program["lapack"],
         Context.THREADS: program["threads"],

@@ -23,7 +23,7 @@ from befit.runtime.support import process_support, python_api
 from befit.runtime.xla.callbacks import Callbacks
 from befit.runtime.xla.structures import Linked, Process, Ticket
 
-_SUPPORT = ("befit_run", "befit_parallel_for", "befit_pool", "befit_malloc", "befit_free")
+_SUPPORT = ("befit_run", "befit_parallel_for", "befit_malloc", "befit_free")
 _POINTER = ctypes.c_void_p
 
 
