@@ -15,6 +15,8 @@ import jax
 import numpy as np
 
 import befit
+from befit import reference
+from befit.importers import import_model
 from tests.fuzz.programs import program
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
@@ -31,7 +33,7 @@ def agree(got, want):
     return np.allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1), equal_nan=True)
 
 
-def verdict(seed, cpu=None, runs_xla=True):
+def verdict(seed, cpu=None, crashes=0):
     """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
     with jax.enable_x64():
         function, arguments = program(seed)
@@ -44,20 +46,22 @@ def verdict(seed, cpu=None, runs_xla=True):
         def agrees_with(expected):
             return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))
 
-        if runs_xla and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
+        if crashes == 0 and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
             return "agree"
-        if not agrees_with(jax.core.eval_jaxpr(traced.jaxpr.jaxpr, traced.jaxpr.consts, *arguments)):
-            return "befit is wrong"
-        return "XLA is wrong" if runs_xla else "XLA crashed"
+        if crashes < 2:
+            expected = jax.core.eval_jaxpr(traced.jaxpr.jaxpr, traced.jaxpr.consts, *arguments)
+        else:
+            expected = reference.run(import_model(lowered.as_text().encode()), "main", arguments)
+        return "befit is wrong" if not agrees_with(expected) else "XLA crashed" if crashes else "XLA is wrong"
 
 
 def verdicts(seeds, cpu):
-    """In another process, since XLA aborts on some programs. Such a program is judged again without XLA."""
+    """In another process, since XLA aborts on some programs. If eager JAX does too, the reference judges."""
     pool = new_pool()
     for seed in seeds:
-        for runs_xla in (True, False):
+        for crashes in range(3):
             try:
-                outcome = pool.submit(verdict, seed, cpu, runs_xla).result()
+                outcome = pool.submit(verdict, seed, cpu, crashes).result()
                 break
             except BrokenProcessPool:
                 outcome, pool = "befit crashed", new_pool()
