@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from befit.api.bench import peaks
+from befit.api.bench.scaling import seconds_saved
 from befit.api.inspection.units import in_bytes, in_seconds
 from tests.models import ENDLESS, befit_command, exported, floats, layer, saved
 
@@ -62,6 +63,24 @@ def test_the_profile_gives_each_dispatch_its_runs_its_rates_and_its_line(looping
     assert "Peaks here" in out and first["kernel"] in out and first["source"] in out
 
 
+def test_the_profile_bounds_the_speedup_by_the_tasks_on_offer(tmp_path):
+    wide = saved(exported(jnp.sin, floats(1 << 20)), tmp_path / "wide.bef")
+    record = bench(wide, "--profile", "--json")
+    (dispatch,), bounds = record["dispatches"], record["speedup_bounds"]
+    assert dispatch["tasks"] > 1 and 1 < bounds["16"] <= min(16, dispatch["tasks"]) and bounds["16"] <= bounds["64"]
+    assert "This is a bound" in bench(wide, "--profile")
+
+    record = bench(saved(exported(jnp.abs, floats(100)), tmp_path / "narrow.bef"), "--profile", "--json")
+    assert record["dispatches"][0]["tasks"] == 1 and record["speedup_bounds"] == {"16": 1, "64": 1}
+
+
+@pytest.mark.parametrize(
+    ("count", "grain", "left"), [(64, 1, 1 / 16), (17, 1, 2 / 17), (3, 1, 1 / 3), (100, 30, 0.34), (5, 9, 1)]
+)
+def test_a_fork_lasts_as_long_as_its_largest_share(count, grain, left):
+    assert seconds_saved(np.array([[0, 10**9, count, grain]]), cores=16) == pytest.approx(1 - left)
+
+
 def test_the_trace_nests_every_dispatch_in_its_call(looping, tmp_path):
     bench(*looping, "--trace", tmp_path / "trace.json")
     call, *events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
@@ -103,7 +122,7 @@ def test_a_dispatch_is_charged_only_for_what_it_touches(tmp_path):
 def test_no_rate_is_shown_as_more_than_its_peak(looping, monkeypatch):
     monkeypatch.setattr(peaks, "measure_peaks", lambda threads: peaks.Peaks(1e-6, 1e-6))
     rows = [line.split() for line in bench(*looping, "--profile").splitlines() if "product_" in line]
-    assert [(row[5], row[7]) for row in rows] == [("above", "cached")] * 2
+    assert [(row[6], row[8]) for row in rows] == [("above", "cached")] * 2
 
 
 def test_a_lapack_dispatch_is_named_for_its_routine(tmp_path):

@@ -80,6 +80,7 @@ def command(
             write_output(trace, [json_format.dumps(measured.trace()).encode()])
         if profile:
             record |= {"peaks": measure_peaks(threads), "dispatches": measured.dispatches}
+            record["speedup_bounds"] = measured.speedup_bounds
             lines += _profile_lines(measured, record["peaks"])
     if json:
         print_json(record)
@@ -111,7 +112,7 @@ def _profile_lines(profile: Profile, peaks: Peaks) -> Iterator[str]:
     yield f"Peaks here: {peaks.gflops:.0f} GFLOP/s in float32, {peaks.gigabytes_per_second:.1f} GB/s from main memory"
     yield ""
     rows: list[tuple[object, ...]] = [
-        ("time", "share", "runs", "GFLOP/s", "of peak", "GB/s", "of peak", "kernel", "result", "source")
+        ("time", "share", "runs", "tasks", "GFLOP/s", "of peak", "GB/s", "of peak", "kernel", "result", "source")
     ]
     slowest = sorted(profile.dispatches, key=lambda each: -each.seconds)
     listed = max(_FEWEST_LISTED, sum(each.seconds >= _SMALLEST_SHARE * profile.seconds for each in slowest))
@@ -120,8 +121,9 @@ def _profile_lines(profile: Profile, peaks: Peaks) -> Iterator[str]:
         speed = each.gigabytes_per_second
         moving = f"{speed:.1f}", _of_peak(speed / peaks.gigabytes_per_second, "cached")
         result = each.results[0] + ", ..." * (len(each.results) > 1)
-        rows.append((*share(each.seconds), each.runs, *computing, *moving, each.kernel, result, each.source))
-    table = columns(rows, ">>>>>>><<<", indent=0)
+        counts = each.runs, each.tasks
+        rows.append((*share(each.seconds), *counts, *computing, *moving, each.kernel, result, each.source))
+    table = columns(rows, ">>>>>>>><<<", indent=0)
     yield from table if slowest else ["It computes in registers, with no dispatch."]
     if rest := slowest[listed:]:
         yield "{} ({}) in the other {}".format(
@@ -129,5 +131,7 @@ def _profile_lines(profile: Profile, peaks: Peaks) -> Iterator[str]:
         )
     outside = profile.seconds_outside
     yield "{} ({}) outside dispatches: code in registers, copies, the call, and the clocks".format(*share(outside))
+    bounds = " and ".join(f"{bound:.1f}x on {cores} cores" for cores, bound in profile.speedup_bounds.items())
+    yield f"Speed-up over one thread: at most {bounds}. This is a bound from the tasks on offer, not a measurement."
     if not profile.is_complete:
         yield "The call has more dispatches than can be recorded, so the later ones count as outside."

@@ -7,7 +7,6 @@ A resource is a pointer. A function takes the context, its parameters, and a slo
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 
 from befit.codegen import arithmetic
 from befit.codegen.host_calls import emit_host_call
@@ -174,7 +173,9 @@ class _Driver:
             self._leave_if(status.compare("ne", Status.DONE), status)
         else:
             symbol = self.linkage.kernel(kernel, self.loop_depth)
-            with self.linkage.timers.around(self.code, op, kernel) if self.linkage.timers else nullcontext():
+            if self.linkage.timers:
+                self.linkage.timers.call((op, kernel), symbol, self.context, *pointers, *results)
+            else:
                 self.code.call(symbol, [self.context, *pointers, *results], "void")
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
 

@@ -1,50 +1,65 @@
-"""Clock readings around each dispatch, for `befit bench --profile`. Code that has them is never saved."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Clock readings around each dispatch and fork, for `befit bench --profile`. Code that has them is never saved."""
 
 import numpy as np
 
-from befit.codegen.llvm import Function, Register
+from befit.codegen.llvm import Function, Register, Unit
+from befit.codegen.support.tools import call, now
 from befit.ir import Operation
 from befit.ir.dtypes import Array
+from befit.runtime.convention import Context
 
 MOST_EVENTS = 1 << 20
-_CLOCK_MONOTONIC = 1
+_REAL_CONTEXT, _SITE = len(Context), len(Context) + 1  # what a timed kernel's context has after the usual fields
+
+
+class Log:
+    """Rows of numbers that generated code writes, so it must outlive that code."""
+
+    def __init__(self, columns: int) -> None:
+        self._count = np.zeros(1, np.int64)
+        self._rows = np.zeros((MOST_EVENTS + 1, columns), np.int64)  # the last row takes what does not fit
+
+    def append(self, code: Function, *values: Register) -> None:
+        counter, rows = (code.index(array.ctypes.data).cast("inttoptr", "ptr") for array in (self._count, self._rows))
+        taken = counter.load("i64")
+        for column, value in enumerate(values):
+            rows.offset(taken * len(values) + column, "i64").store(value)
+        counter.store((taken + 1).intrinsic("smin", MOST_EVENTS))
+
+    def take(self) -> Array:
+        """The rows since the last time."""
+        rows, self._count[0] = self._rows[: self._count[0]].copy(), 0
+        return rows
 
 
 class Timers:
-    """The generated code writes to this object's memory, so it must outlive that code."""
-
     def __init__(self) -> None:
         self.sites: list[tuple[Operation, Operation]] = []
         """Each dispatch with its kernel."""
-        self._count = np.zeros(1, np.int64)
-        self._events = np.zeros((MOST_EVENTS + 1, 3), np.int64)  # the last row takes what does not fit
+        self.dispatches = Log(3)
+        """The site, the start and the end, in nanoseconds."""
+        self.forks = Log(4)
+        """For each `parallel_for`: the site, the nanoseconds that it took, the count and the grain."""
 
-    @contextmanager
-    def around(self, code: Function, dispatch: Operation, kernel: Operation) -> Iterator[None]:
-        start = _now(code)
-        yield
-        end, counter = _now(code), _address(code, self._count)
-        taken = counter.load("i64")
-        row = _address(code, self._events).offset(taken * 3, "i64")
-        for column, value in enumerate((code.index(len(self.sites)), start, end)):
-            row.offset(column, "i64").store(value)
-        counter.store((taken + 1).intrinsic("smin", MOST_EVENTS))
-        self.sites.append((dispatch, kernel))
+    def call(self, site: tuple[Operation, Operation], symbol: str, context: Register, *pointers: Register) -> None:
+        """Call a kernel with a copy of the context, whose `parallel_for` is timed too."""
+        code, number = context.code, context.code.index(len(self.sites))
+        self.sites.append(site)
+        copy = code.stack_bytes(8 * (_SITE + 1))
+        copy.store(context.load("i64", len(Context)))
+        for field, value in (Context.PARALLEL_FOR, self._fork(code.unit)), (_REAL_CONTEXT, context), (_SITE, number):
+            copy.offset(field, "ptr").store(value)
+        start = now(code)
+        call(code, "void", symbol, copy, *pointers)
+        self.dispatches.append(code, number, start, now(code))
 
-    def take(self) -> Array:
-        """A row for each dispatch since the last time: its site, its start and its end, in nanoseconds."""
-        events, self._count[0] = self._events[: self._count[0]].copy(), 0
-        return events
-
-
-def _address(code: Function, array: Array) -> Register:
-    return code.index(array.ctypes.data).cast("inttoptr", "ptr")
-
-
-def _now(code: Function) -> Register:
-    time = code.stack_bytes(16, 8)
-    code.call("clock_gettime", [code.constant("i32", _CLOCK_MONOTONIC), time], "i32")
-    return time.load("i64") * 1_000_000_000 + time.offset(8).load("i64")
+    def _fork(self, unit: Unit) -> Register:
+        code = unit.function("timed_parallel_for", ["ptr", "ptr", "ptr", "i64", "i64"])
+        copy, task, closure, count, grain = code.arguments
+        context, start = copy.offset(_REAL_CONTEXT, "ptr").load("ptr"), now(code)
+        call(
+            code, "void", context.offset(Context.PARALLEL_FOR, "ptr").load("ptr"), context, task, closure, count, grain
+        )
+        self.forks.append(code, copy.offset(_SITE, "ptr").load("i64"), now(code) - start, count, grain)
+        code.finish()
+        return code.address_of(code.name)

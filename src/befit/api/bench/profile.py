@@ -1,13 +1,15 @@
 """The time of each dispatch, from a build that reads the clock around it."""
 
 import copy
+import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from befit.api.bench.scaling import CORES, seconds_saved, tasks_on_offer
 from befit.api.cache import file_of
 from befit.api.inspection.work import work_of
 from befit.codegen.timers import MOST_EVENTS, Timers
@@ -30,6 +32,8 @@ class Dispatch:
     results: list[str]
     runs: int
     """In one call."""
+    tasks: int
+    """The most threads that one run can keep busy."""
     seconds: float
     """Of all those runs together: the median over the calls."""
     gflops: float
@@ -40,37 +44,53 @@ class Profile:
     def __init__(
         self, file: ModelFile, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], threads: int, seconds: float
     ) -> None:
-        self._name, self._timers = name, Timers()
-        function = self._timed_function(file, threads)
-        function(*args, **kwargs)
-        self._timers.take()
-        sites = len(self._timers.sites)
-        calls: list[float] = []
-        spent, end = [], time.perf_counter() + seconds
-        while len(calls) < _FEWEST_CALLS or (time.perf_counter() < end and len(calls) < _MOST_CALLS):
-            self._start = time.monotonic_ns()
-            function(*args, **kwargs)
-            self._end, self._events = time.monotonic_ns(), self._timers.take()
-            calls.append((self._end - self._start) / 1e9)
+        self._name, self._timers, self._budget = name, Timers(), seconds
+        alone, shared = (functools.partial(each, *args, **kwargs) for each in self._timed_functions(file, 1, threads))
+        bounds = [
+            [took / (took - seconds_saved(self._forks, cores)) for cores in CORES] for took in self._repeat(alone)
+        ]
+        self.speedup_bounds = dict(zip(CORES, np.median(bounds, axis=0).tolist()))
+        """For some numbers of cores, the most that they could gain over one."""
+        sites, calls, spent = len(self._timers.sites), [], []
+        for took in self._repeat(shared):
+            calls.append(took)
             spent.append(np.bincount(self._events[:, 0], self._events[:, 2] - self._events[:, 1], sites) / 1e9)
         self.seconds = float(np.median(calls))
         """Of a call, the reading of clocks included."""
         self.seconds_outside = float(np.median(calls - np.sum(spent, axis=1)))
-        self.is_complete = len(self._events) < MOST_EVENTS
+        self.is_complete = max(len(self._events), len(self._forks)) < MOST_EVENTS
         runs, medians = np.bincount(self._events[:, 0], minlength=sites), np.median(spent, axis=0)
+        tasks = np.ones(sites, np.int64)
+        np.maximum.at(tasks, self._forks[:, 0], tasks_on_offer(self._forks[:, 2], self._forks[:, 3]))
         self._by_site = {
-            site: _dispatch(self._timers.sites[site], int(runs[site]), float(medians[site]))
+            site: _dispatch(self._timers.sites[site], int(runs[site]), int(tasks[site]), float(medians[site]))
             for site in dict.fromkeys(self._events[:, 0].tolist())
         }
 
-    def _timed_function(self, file: ModelFile, threads: int) -> Function:
+    def _timed_functions(self, file: ModelFile, *thread_counts: int) -> list[Function]:
+        @functools.cache
         def timed_build(file: ModelFile, scope: Scope) -> Build:
             return file_of(rebuild(file, scope, self._timers), file.name).builds[0]
 
         file.check()
         unbuilt = copy.copy(file)
         unbuilt.builds = []
-        return Function(Model(unbuilt, timed_build, threads, verify=True), self._name)
+        return [Function(Model(unbuilt, timed_build, threads, verify=True), self._name) for threads in thread_counts]
+
+    def _repeat(self, call: Callable[[], object]) -> Iterator[float]:
+        """Gives the seconds of each call but a first, while that call's events are at hand."""
+        self._record(call)
+        end = time.perf_counter() + self._budget
+        for number in range(_MOST_CALLS):
+            if number < _FEWEST_CALLS or time.perf_counter() < end:
+                yield self._record(call)
+
+    def _record(self, call: Callable[[], object]) -> float:
+        self._start = time.monotonic_ns()
+        call()
+        self._end = time.monotonic_ns()
+        self._events, self._forks = self._timers.dispatches.take(), self._timers.forks.take()
+        return (self._end - self._start) / 1e9
 
     @property
     def dispatches(self) -> list[Dispatch]:
@@ -94,8 +114,9 @@ class Profile:
         return {"traceEvents": events, "displayTimeUnit": "ns"}
 
 
-def _dispatch(site: tuple[Operation, Operation], runs: int, seconds: float) -> Dispatch:
+def _dispatch(site: tuple[Operation, Operation], runs: int, tasks: int, seconds: float) -> Dispatch:
     op, kernel = site
     work, rate = work_of(kernel), runs / max(seconds, 1e-9) / 1e9
     name, source = func.name_of(kernel), str(op.location)
-    return Dispatch(name, source, work.ops, work.results, runs, seconds, work.flops * rate, work.bytes_moved * rate)
+    rates = work.flops * rate, work.bytes_moved * rate
+    return Dispatch(name, source, work.ops, work.results, runs, tasks, seconds, *rates)
