@@ -12,7 +12,8 @@ def parse_with_llvm23(source):
     from jax._src.interpreters import mlir
     from jaxlib.mlir import ir
 
-    context = mlir.make_ir_context()
+    # Later releases of JAX hand one context out again, and MLIR renames a resource that a context already has.
+    context = getattr(mlir, "_create_ir_context", mlir.make_ir_context)()
     context.allow_unregistered_dialects = True
     return _parse(ir, source, context)
 

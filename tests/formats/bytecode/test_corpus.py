@@ -43,6 +43,16 @@ def judged(module, version, path, tmp_path):
     return printed(judge_of(path.parent)(ours))
 
 
+def is_outdated(path):
+    """MLIR cannot read its own older file once an op in it has gained a property."""
+    try:
+        judge_of(path.parent)(path)
+    except Exception as error:
+        assert "at the end of the bytecode" in str(error)
+        return True
+    return False
+
+
 def test_each_file_prints_as_its_text_unless_it_holds_binary_of_unknown_dialects(folder):
     for path in files(folder, "*.mlirbc"):
         module = read_bytecode(path.read_bytes(), path.name)
@@ -56,6 +66,9 @@ def test_each_file_prints_as_its_text_unless_it_holds_binary_of_unknown_dialects
 def test_each_file_is_rewritten_to_what_mlir_reads_as_the_same_module(folder, tmp_path):
     for path in files(folder, "*.mlirbc"):
         module = read_bytecode(path.read_bytes(), path.name)
+        if "opaque" in module.metadata and is_outdated(path):
+            assert folder.name == "llvm23"  # whose judge is the LLVM of whichever jaxlib is installed
+            continue
         assert judged(module, None, path, tmp_path) == printed(judge_of(folder)(text_of(path))), path
 
 
