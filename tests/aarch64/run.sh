@@ -41,7 +41,7 @@ echo "Compiled here, run on AArch64:"
 "$python" -m pytest -q -p tests.aarch64.remote --emulated-python "$root/python" --deselect "$schur" \
     -k "not (interpreted or expanded or reference_interpreter or sse- or avx2- or avx512)" \
     tests/codegen/kernels/test_geometries.py tests/codegen/library/test_exports.py \
-    tests/compiler/tensor/test_small_tensors.py tests/compiler/tensorflow tests/conformance/test_programs.py \
+    tests/compiler/tensor/test_small_tensors.py tests/importers/tensorflow tests/conformance/test_programs.py \
     tests/conformance/test_traps.py tests/fuzz/test_differential.py
 
 # The emulator does some 100 million operations on floats a second, which is too few for the large attention.

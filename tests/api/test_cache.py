@@ -4,15 +4,15 @@ import pytest
 
 import befit
 from befit import cache, limits
-from befit.compiler.pipeline import Pipeline
+from befit.compiler import pipeline
 from tests.models import assert_layer, floats, layer, layer_weights
 
 
 @pytest.fixture
 def lowerings(monkeypatch):
-    done, lower = [], Pipeline.lower_tensors
+    done, lower = [], pipeline.lower_to_dispatches
     monkeypatch.setattr("befit.compiler.cache.MOST_WEIGHT_BYTES", 1 << 20)
-    monkeypatch.setattr(Pipeline, "lower_tensors", lambda *given: done.append(1) or lower(*given))
+    monkeypatch.setattr(pipeline, "lower_to_dispatches", lambda *given: done.append(1) or lower(*given))
     return done
 
 

@@ -115,7 +115,7 @@ def test_each_phase_prints_text_that_reads_back(folder, phase, rows):
     (folder / "m").write_bytes(layer(rows))
     status, text, _ = befit_command("compile", "m", "--stop-after", phase)
     marks = {"import": "index_path", "abi": "iree.abi", "tensor": "flow.dispatch", "stream": "stream.launch"}
-    assert status == 0 and marks.get(phase, "befit.launch") in text
+    assert status == 0 and (marks | {"simplify": "befit.entry", "host": "befit.launch"}).get(phase, "") in text
     module = parse(text)
     verify(module, registry())
     assert print_module(module) == text

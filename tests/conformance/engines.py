@@ -7,11 +7,11 @@ import numpy as np
 
 import befit
 from befit import reference
-from befit.compiler.tensor.expand import expand
-from befit.compiler.tensor.shapes import specialize
 from befit.dialects import func, registry
 from befit.ir.symbols import symbols_of
 from befit.ir.verifier import verify
+from befit.passes.expand import expand
+from befit.passes.shapes import specialize
 
 
 def interpreted(module, arguments):

@@ -29,7 +29,7 @@ _SUBVIEWS = Pass(
 )
 
 PASSES = {
-    "canonicalize": Pass("api.passes:canonicalize", takes_registry=True),
+    "canonicalize": Pass("passes.canonicalize:canonicalize", takes_registry=True),
     "cse": Pass("passes.cse:cse", takes_registry=True),
     "inline": Pass("api.passes:inline", takes_registry=True),
     "symbol-dce": Pass("passes.symbol_dce:symbol_dce", takes_registry=True),
@@ -94,15 +94,6 @@ def _options(name: str, text: str) -> dict[str, object]:
             raise Error(f"the option {option} of {name} is true or false, not '{value}'")
         options[option.replace("-", "_")] = value != "false"
     return options
-
-
-def canonicalize(module: Module, registry: Registry) -> None:
-    """With the rules of every layer."""
-    from befit.passes import canonicalize as generic
-    from befit.passes.iree import fold_subviews
-    from befit.reference import folding
-
-    generic.canonicalize(module, registry, folding.RULES | generic.RULES | fold_subviews.RULES)
 
 
 def inline(module: Module, registry: Registry) -> None:

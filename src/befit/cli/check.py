@@ -32,12 +32,12 @@ def command(
     """
     from befit.api.check import Comparison, signatures_of
     from befit.cli import arrays
-    from befit.compiler.builds import Options
+    from befit.compiler.builds import Options, module_after
     from befit.runtime.binding import bind
 
     if shapes and inputs:
         raise typer.BadParameter("it is for made-up inputs, so give none", param_hint="--shapes")
-    imported = Options().pipeline().import_model(source_of(model))
+    imported = module_after("import", source_of(model), Options())
     signatures = signatures_of(imported)
     chosen = [signature for name, signature in signatures.items() if function in (None, name)]
     if not chosen or (inputs and len(chosen) > 1):

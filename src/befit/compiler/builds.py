@@ -1,4 +1,4 @@
-"""Compiling a model into the contents of a file, and a file's lasting part into one more build."""
+"""Compiling a model into the contents of a file, and a file's portable part into one more build."""
 
 import dataclasses
 import gc
@@ -13,12 +13,11 @@ from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler import cache
 from befit.compiler.abi import exported_functions
-from befit.compiler.lasting import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.phases import Phase
-from befit.compiler.pipeline import Pipeline
-from befit.compiler.scopes import declared_record, narrowed
+from befit.compiler.pipeline import Job, key_of
+from befit.compiler.portable import pool_chunks, read_program, share_derived_weights, store_program, take_variables
+from befit.compiler.scopes import declared_record
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
-from befit.compiler.stream import Pool
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.dialects import tf
 from befit.errors import Error
@@ -28,6 +27,7 @@ from befit.formats.collection import collection_paused
 from befit.formats.model.layout import Build, Description, Scope
 from befit.formats.model.reader import ModelFile
 from befit.formats.model.writer import model_chunks
+from befit.importers import import_model
 from befit.ir import DictionaryAttr, Module, StringAttr
 from befit.runtime.signature import Signature
 
@@ -47,14 +47,14 @@ class Options:
     on_start: Callable[[str], None] = lambda step: None
     """Is told of each step as it begins."""
 
-    def pipeline(self) -> Pipeline:
-        return Pipeline([Target.named(name) for name in self.cpus or ["host"]], self.exact, self.on_start)
+    def targets(self) -> list[Target]:
+        return list(dict.fromkeys(map(Target.named, self.cpus or ["host"])))
 
 
 def compile_model(source: Any, options: Options) -> list[Chunk]:
     """The pieces of the model's file."""
     with _compiling():
-        chunks = _compile(source, options, options.pipeline())
+        chunks = _compile(source, options)
     _free_copies_of_weights(sum(map(len, chunks)))
     return chunks
 
@@ -62,10 +62,7 @@ def compile_model(source: Any, options: Options) -> list[Chunk]:
 def build_alone(source: Any, exact: bool) -> Build:
     """For a model of fixed shapes that runs on this machine and is never saved. The build holds the weights too."""
     with _compiling():
-        pipeline = Pipeline([Target.host()], exact)
-        module = narrowed(pipeline.import_model(source), Scope())
-        pipeline.lower_tensors(module)
-        (build,) = pipeline.build(module, Scope(), Pool())
+        build = Job(import_model(source), Target.host(), exact).build()
     _free_copies_of_weights(sum(map(len, build.constants)))
     return build
 
@@ -74,17 +71,17 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
     """The first build as that phase leaves it."""
     if phase not in list(Phase):
         raise Error(f"there is no phase '{phase}': choose from {', '.join(Phase)}")
-
-    def stop(finished: str, module: Module) -> None:
-        if finished == phase:
-            raise _Stop(module)
-
-    try:
-        with _compiling():
-            _compile(source, options, dataclasses.replace(options.pipeline(), on_end=stop), is_rehearsal=True)
-    except _Stop as stopped:
-        return stopped.module
-    raise Error(f"the phase '{phase}' needs fixed shapes: give some")
+    with _compiling():
+        model = _import(source, options)
+        if phase == Phase.IMPORT:
+            return model.module
+        scopes, trials = _plan(model, options)
+        if not (jobs := [_specialised(model, scope) for scope in scopes] + trials):
+            raise Error(f"the phase '{phase}' needs fixed shapes: give some")
+        if Phase(phase).follows(Phase.TENSOR):
+            _lay_out_weights(model, jobs)
+            jobs[0].weights = store_program(model.module)[1]
+        return jobs[0].run(Phase(phase)).module
 
 
 def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Build:
@@ -96,10 +93,9 @@ def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Buil
 
 
 def _rebuild(file: ModelFile, scope: Scope, timers: Timers | None) -> Build:
-    model, weights = read_program(file)
-    pipeline, module = Pipeline([Target.host()], file.description.exact, timers=timers), _narrowed(model, scope)
-    pipeline.lower_tensors(module)
-    return pipeline.build(module, scope, weights)[0]
+    module, weights = read_program(file)
+    model = Job(module, Target.host(), file.description.exact, timers=timers, weights=weights, finished=Phase.IMPORT)
+    return _specialised(model, scope).build()
 
 
 def _free_copies_of_weights(size: int) -> None:
@@ -108,70 +104,83 @@ def _free_copies_of_weights(size: int) -> None:
         gc.collect()
 
 
-class _Stop(Exception):
-    def __init__(self, module: Module) -> None:
-        self.module = module
-
-
 @contextmanager
 def _compiling() -> Iterator[None]:
     with _COMPILING, collection_paused(), standard_float_mode():
         yield
 
 
-def _compile(source: Any, options: Options, pipeline: Pipeline, is_rehearsal: bool = False) -> list[Chunk]:
-    """A rehearsal goes through every phase, with the trials too, and so passes the cache by."""
-    model = pipeline.import_model(source)
-    records = {name: declared_record(function) for name, function in exported_functions(model).items()}
-    signatures = [Signature(name, record) for name, record in records.items()]
-    if not signatures:
-        raise Error("the model has no public function to compile")
-    scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
+def _import(source: Any, options: Options) -> Job:
+    target = options.targets()[0]
+    options.on_start(Phase.IMPORT)
+    return Job(import_model(source), target, options.exact, options.on_start).run(Phase.IMPORT)
 
-    jobs = [(scope, _narrowed(model, scope)) for scope in scopes]
-    # A function that is not built ahead is tried at some shape: to refuse it early, and to learn its weights' layouts.
-    untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
-    trials = [trial for each in untried if (trial := _trial(model, each))]
-    targets = [(target.triple, target.cpu, sorted(target.features)) for target in pipeline.targets]
-    entry = None if is_rehearsal else cache.entry_of(model, targets, scopes, options.exact)
+
+def _compile(source: Any, options: Options) -> list[Chunk]:
+    model = _import(source, options)
+    scopes, trials = _plan(model, options)
+    entry = cache.entry_of(model.module, list(map(key_of, options.targets())), scopes, options.exact)
     if entry and (stored := cache.stored_file(entry)):
         return [stored]
-
-    for _, module in jobs + trials:
-        pipeline.lower_tensors(module)
-        in_stored_layouts(model, module)
-    for scope, module in jobs + trials:
-        if scope.function is not None:
-            share_derived_weights(model, module)
-
-    variables = take_variables(model)
-    program, weights = store_program(model)
-    builds = [
-        build for scope, module in jobs + trials * is_rehearsal for build in pipeline.build(module, scope, weights)
-    ]
-    if builds and builds[0].scope == Scope():
-        records |= builds[0].signatures
-    description = Description(records, _refusals(model), options.exact)
-    chunks = model_chunks(description, program, builds, variables, pool_chunks(weights))
+    jobs = [_specialised(model, scope) for scope in scopes]
+    _lay_out_weights(model, jobs + trials)
+    chunks = _file(model, jobs, options.targets())
     if entry:
         entry.write(chunks)
     return chunks
 
 
-def _narrowed(model: Module, scope: Scope) -> Module:
+def _records(model: Job) -> dict[str, str]:
+    return {name: declared_record(function) for name, function in exported_functions(model.module).items()}
+
+
+def _plan(model: Job, options: Options) -> tuple[list[Scope], list[Job]]:
+    """The scopes to build, and a trial for each function that none of them holds.
+
+    A trial lowers the function at some shape, to refuse it early and to learn the layouts of its weights.
+    """
+    signatures = [Signature(name, record) for name, record in _records(model).items()]
+    scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
+    untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
+    return scopes, [trial for each in untried if (trial := _trial(model, each))]
+
+
+def _lay_out_weights(model: Job, jobs: Sequence[Job]) -> None:
+    """Take the jobs through the tensor phase, and give the model's weights the layouts that their kernels read."""
+    for job in jobs:
+        in_stored_layouts(model.module, job.run(Phase.TENSOR).module)
+    for job in jobs:
+        if job.scope.function is not None:
+            share_derived_weights(model.module, job.module)
+
+
+def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target]) -> list[Chunk]:
+    records, variables = _records(model), take_variables(model.module)
+    program, weights = store_program(model.module)
+    builds = []
+    for job in jobs:
+        job.weights = weights
+        builds += [each.build() for each in (job, *[job.fork(target=target) for target in targets[1:]])]
+    if builds and builds[0].scope == Scope():
+        records |= builds[0].signatures
+    description = Description(records, _refusals(model.module), model.exact)
+    return model_chunks(description, program, builds, variables, pool_chunks(weights))
+
+
+def _specialised(model: Job, scope: Scope) -> Job:
     try:
-        return narrowed(model, scope)
+        return model.fork(scope=scope).run(Phase.ABI)
     except Error as error:
         if scope.function is None:
             raise
         raise Error(f"{scope.function} cannot take the shapes {', '.join(map(str, scope.shapes))}: {error}") from None
 
 
-def _trial(model: Module, signature: Signature) -> tuple[Scope, Module] | None:
+def _trial(model: Job, signature: Signature) -> Job | None:
     failures: list[str] = []
     for scope in trial_scopes(signature):
         try:
-            return scope, narrowed(model, scope)
+            return model.fork(scope=scope).run(Phase.ABI)
         except Error as error:
             failures.append(str(error))
     if len(failures) > 1 and len(set(failures)) == 1:

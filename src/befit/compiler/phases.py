@@ -1,4 +1,4 @@
-"""The names of the phases, which the command line needs without the compiler's imports."""
+"""The names of the phases, in order. The command line needs them without the compiler's imports."""
 
 import enum
 
@@ -6,6 +6,11 @@ import enum
 class Phase(enum.StrEnum):
     IMPORT = "import"
     ABI = "abi"
+    SIMPLIFY = "simplify"
     TENSOR = "tensor"
     STREAM = "stream"
     HOST = "host"
+
+    def follows(self, other: "Phase | None") -> bool:
+        """Whether this phase runs later than the other. None stands for the start."""
+        return other is None or list(Phase).index(self) > list(Phase).index(other)

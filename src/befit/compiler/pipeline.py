@@ -1,110 +1,143 @@
-"""The way of a model, phase by phase.
+"""The whole way from a model to a build, as a table of phases.
 
-    import   one module of StableHLO functions; every argument and result carries its index path
-    abi      shapes are fixed, and index paths become a public wrapper over nested lists
-    tensor   inline, fold, simplify, choose layouts, fuse into dispatches
-    stream   tensors become byte ranges: constant pools, planned arenas, updates in place; long loops that
-             do not need each other become entries of their own
-    host     a tfrt program whose kernels launch compiled modules, on streams
+    import    one module of StableHLO functions; every argument and result carries its index path
+    abi       shapes are fixed, and index paths become a public wrapper over nested lists
+    simplify  expand into core ops, inline, fold and simplify
+    tensor    choose layouts, pack weights, fuse into dispatches
+    stream    tensors become byte ranges: constant pools, planned arenas, updates in place; long loops that
+              do not need each other become entries of their own
+    host      a tfrt program whose kernels launch compiled modules, on streams
 
-Each phase ends in a verifier. `compiler/builds.py` takes a model through them once for each set of shapes.
+Machine code is then generated for those modules. `compiler/builds.py` runs `import` once for a model, the phases up
+to `tensor` once for each set of shapes, and the later ones once for each CPU as well.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from befit import dialects
 from befit.codegen.program import generate
 from befit.codegen.support import support_object
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
-from befit.compiler.abi import wrap_exported_functions
+from befit.compiler import scopes
+from befit.compiler.abi import exported_functions, wrap_exported_functions
 from befit.compiler.abi.names import free_name_of_kernels, settle_variable_names
+from befit.compiler.abi.verifier import verify_exports, verify_wrappers
 from befit.compiler.host import lower_to_host, verify_host
-from befit.compiler.lasting import pool_chunks
+from befit.compiler.host.compiled_modules import merge_compiled_modules
+from befit.compiler.phases import Phase
+from befit.compiler.portable import pool_chunks
+from befit.compiler.simplify import simplify_program, verify_simplified
 from befit.compiler.stream import Pool, derived_pool, lower_to_stream
 from befit.compiler.stream.report import plan_of
+from befit.compiler.stream.verifier import verify_stream
 from befit.compiler.stream.waves import split_into_waves
 from befit.compiler.tensor import lower_to_dispatches
-from befit.compiler.tensorflow import lower_tensorflow
+from befit.compiler.tensor.verifier import verify_dispatches
 from befit.dialects import flow, func
-from befit.dialects.iree_input import ABI, public_name
+from befit.dialects.iree_input import ABI
+from befit.files import Chunk
 from befit.formats.bef.emitter import emit
 from befit.formats.model.layout import Build, Key, Scope
-from befit.importers import import_model
+from befit.importers.tensorflow import lower_tensorflow
 from befit.ir import Module, Operation
 from befit.ir.verifier import verify
+from befit.passes.shapes import specialize
 from befit.runtime import convention
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    """Every phase but the first changes its module in place."""
+@dataclass
+class Job:
+    """A module on its way through the phases, which change it in place."""
 
-    targets: Sequence[Target]
+    module: Module
+    target: Target
     exact: bool = False
     on_start: Callable[[str], None] = lambda step: None
-    on_end: Callable[[str, Module], None] = lambda phase, module: None
     timers: Timers | None = None
+    scope: Scope = field(default_factory=Scope)
+    weights: Pool = field(default_factory=Pool)
+    """The constants that the file stores already. The stream phase reads them where they lie."""
+    constants: Sequence[Chunk] = ()
+    """All other constants, which the host phase takes out of the module."""
+    finished: Phase | None = None
 
-    def import_model(self, source: Any) -> Module:
-        self.on_start("import")
-        module = import_model(source)
-        lower_tensorflow(module)
-        settle_variable_names(module)
-        self._end("import", module)
-        return module
+    def fork(self, **changes: Any) -> Self:
+        return replace(self, module=self.module.clone(), **changes)
 
-    def lower_tensors(self, module: Module) -> None:
-        """From a module of static shapes to dispatches. This much does not depend on where weights are stored."""
-        self.on_start("abi")
-        wrap_exported_functions(module)
-        free_name_of_kernels(module)
-        self._end("abi", module)
+    def run(self, last: Phase) -> Self:
+        """Go on until the phase `last` has finished."""
+        for phase in Phase:
+            if phase.follows(self.finished) and not phase.follows(last):
+                self.on_start(phase)
+                PHASES[phase].run(self)
+                self.finish(phase)
+        return self
 
-        self.on_start("tensor")
-        lower_to_dispatches(module, self.exact)
-        self._end("tensor", module)
+    def finish(self, phase: Phase) -> None:
+        verify(self.module, dialects.registry())
+        PHASES[phase].verify(self.module)
+        self.finished = phase
 
-    def build(self, module: Module, scope: Scope, weights: Pool) -> list[Build]:
-        """From dispatches to a host program, with machine code for each target."""
-        self.on_start("stream")
-        if not self.timers:  # a profile times one dispatch at a time
-            split_into_waves(module)
-        lower_to_stream(module, weights)
-        self._end("stream", module)
-
+    def build(self) -> Build:
+        """Run the remaining phases, and generate machine code. That uses the module up."""
+        host = emit(self.run(Phase.HOST).module)
         self.on_start("machine code")
-        codes = {target: generate(module, target, self.timers) for target in self.targets}
-        constants, functions = pool_chunks(derived_pool(module)), func.functions(module)
-        signatures = {public_name(each): each.string(ABI) for each in functions if ABI in each.attributes}
-        plans = {func.name_of(each): _statistics(each) for each in functions if flow.ENTRY in each.attributes}
+        signatures = {func.name_of(each): each.string(ABI) for each in func.functions(self.module)}
+        native = merge_compiled_modules(self.module)
+        plans = {func.name_of(op): _statistics(op) for op in func.functions(native) if flow.ENTRY in op.attributes}
+        code, support = generate(native, self.target, self.timers), support_object(self.target.architecture)
+        key = key_of(self.target)
+        return Build(self.scope, key, signatures, code.symbols, plans, [host], support, code.objects, self.constants)
 
-        self.on_start("host")
-        lower_to_host(module)
-        verify_host(module)
-        self._end("host", module)
 
-        host = [emit(module)]
-        return [
-            Build(
-                scope,
-                _key(target),
-                signatures,
-                code.symbols,
-                plans,
-                host,
-                support_object(target.architecture),
-                code.objects,
-                constants,
-            )
-            for target, code in codes.items()
-        ]
+def _import(job: Job) -> None:
+    lower_tensorflow(job.module)  # a graph with open sizes waits for `fix_shapes`
+    settle_variable_names(job.module)
 
-    def _end(self, phase: str, module: Module) -> None:
-        verify(module, dialects.registry())
-        self.on_end(phase, module)
+
+def _abi(job: Job) -> None:
+    fix_shapes(job.module, job.scope)
+    wrap_exported_functions(job.module)
+    free_name_of_kernels(job.module)
+
+
+def fix_shapes(module: Module, scope: Scope) -> None:
+    """Afterwards only the functions of the scope are exported, and they are StableHLO with static shapes."""
+    types = scopes.select_exports(module, scope)
+    lower_tensorflow(module, types)
+    for function in dict.fromkeys(exported_functions(module).values()):
+        specialize(module, function, types[func.name_of(function)])
+        scopes.forget_named_sizes(function)
+
+
+def _stream(job: Job) -> None:
+    if not job.timers:  # a profile times one dispatch at a time
+        split_into_waves(job.module)
+    lower_to_stream(job.module, job.weights)
+
+
+def _host(job: Job) -> None:
+    job.constants = pool_chunks(derived_pool(job.module))
+    lower_to_host(job.module)
+
+
+class Step(NamedTuple):
+    run: Callable[[Job], None]
+    verify: Callable[[Module], None]
+    """Raises if something is left that must be gone by the end of the phase."""
+
+
+PHASES = {
+    Phase.IMPORT: Step(_import, verify_exports),
+    Phase.ABI: Step(_abi, verify_wrappers),
+    Phase.SIMPLIFY: Step(lambda job: simplify_program(job.module, job.exact), verify_simplified),
+    Phase.TENSOR: Step(lambda job: lower_to_dispatches(job.module, job.exact), verify_dispatches),
+    Phase.STREAM: Step(_stream, verify_stream),
+    Phase.HOST: Step(_host, verify_host),
+}
 
 
 def _statistics(entry: Operation) -> dict[str, Any]:
@@ -112,5 +145,5 @@ def _statistics(entry: Operation) -> dict[str, Any]:
     return vars(plan_of(entry)) | ({"tied_operands": list(ties)} if ties else {})
 
 
-def _key(target: Target) -> Key:
+def key_of(target: Target) -> Key:
     return Key(convention.ABI, target.architecture, target.cpu, tuple(sorted(target.features)))

@@ -3,8 +3,6 @@
 import json
 
 from befit.compiler.abi import exported_functions, leaf_indices, structure_of
-from befit.compiler.tensor.shapes import specialize
-from befit.compiler.tensorflow import lower_tensorflow
 from befit.dialects import func
 from befit.dialects.common import is_static
 from befit.dialects.iree_input import EXPORTED_NAMES, STRUCTURE
@@ -17,29 +15,20 @@ def declared_record(function: Operation) -> str:
     return structure_of(function).record(func.type_of(function))
 
 
-def narrowed(model: Module, scope: Scope) -> Module:
-    """A copy that exports only the functions of the scope, with every shape static."""
-    module = model.clone()
-    exported = exported_functions(module)
+def select_exports(module: Module, scope: Scope) -> dict[str, list[Type]]:
+    """Stop exporting all but the functions of the scope. Gives their argument types in the scope, by symbol."""
+    exported, types = exported_functions(module), {}
     for function in func.functions(module):
         function.attributes.pop(EXPORTED_NAMES, None)
         function.attributes["sym_visibility"] = StringAttr("private")
     for name, function in exported.items():
-        if name == scope.function or (scope.function is None and all(map(is_static, func.type_of(function).inputs))):
+        declared = list(func.type_of(function).inputs)
+        if name == scope.function or (scope.function is None and all(map(is_static, declared))):
             names = function.get(EXPORTED_NAMES, ArrayAttr, ArrayAttr(())).values
             function.attributes[EXPORTED_NAMES] = ArrayAttr((*names, StringAttr(name)))
             function.attributes.pop("sym_visibility", None)
-    if scope.function is None:
-        for function in dict.fromkeys(exported_functions(module).values()):
-            specialize(module, function, func.type_of(function).inputs)
-            _forget_named_sizes(function)
-    else:
-        types = _argument_types(exported[scope.function], scope)
-        lower_tensorflow(module, {func.name_of(exported[scope.function]): types})
-        function = exported_functions(module)[scope.function]
-        specialize(module, function, types)
-        _forget_named_sizes(function)
-    return module
+            types[func.name_of(function)] = declared if scope.function is None else _argument_types(function, scope)
+    return types
 
 
 def _argument_types(function: Operation, scope: Scope) -> list[Type]:
@@ -52,7 +41,7 @@ def _argument_types(function: Operation, scope: Scope) -> list[Type]:
     return types
 
 
-def _forget_named_sizes(function: Operation) -> None:
+def forget_named_sizes(function: Operation) -> None:
     if STRUCTURE in function.attributes:
         record = json.loads(function.string(STRUCTURE), object_hook=lambda extras: extras | {"dims": None})
         function.attributes[STRUCTURE] = StringAttr(json.dumps(record))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -33,11 +34,21 @@ class Rules(Generic[B]):
 
         return add
 
-    def __or__(self, other: Rules[B]) -> Rules[B]:
+    def __or__(self, other: Rules[B] | Rules[Builder]) -> Rules[B]:
         both: Rules[B] = Rules()
         for name in self._by_name | other._by_name:
-            both._by_name[name] = self._by_name.get(name, []) + other._by_name.get(name, [])
+            both._by_name[name] = [*self._by_name.get(name, []), *other._by_name.get(name, [])]
         return both
+
+    def only_where(self, condition: Callable[[Operation], bool]) -> Rules[B]:
+        """The same rules, tried only on the ops that meet the condition."""
+
+        def guarded(rule: Rule[B]) -> Rule[B]:
+            return functools.wraps(rule)(lambda builder, op: rule(builder, op) if condition(op) else None)
+
+        narrower: Rules[B] = Rules()
+        narrower._by_name = {name: list(map(guarded, rules)) for name, rules in self._by_name.items()}
+        return narrower
 
     def apply(self, root: Operation, builder: type[B], is_pure: Callable[[Operation], bool]) -> int:
         """Rewrite all inside `root`, erasing pure ops that end up unused. Returns the number of rewrites."""
@@ -79,8 +90,9 @@ class Rules(Generic[B]):
         assert block
         if any(operand.owner is op for operand in op.operands):  # a cycle, in a graph region, which rules would chase
             return None
+        ahead = builder.ahead_of(op)
         for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
-            replacement = self._attempt(rule, builder.ahead_of(op), op)
+            replacement = self._attempt(rule, ahead, op)
             if replacement is None:
                 continue
             values = (replacement,) if isinstance(replacement, Value) else tuple(replacement)

@@ -11,6 +11,7 @@ from befit.codegen.program import generate
 from befit.codegen.target import Target
 from befit.compiler.stream import Pool, derived_pool, lower_to_stream
 from befit.compiler.stream.report import plan_of
+from befit.compiler.stream.verifier import verify_stream
 from befit.dialects import flow, func
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I32, I64, UNIT, DenseArrayAttr, Module, StringAttr, SymbolRefAttr, TensorType
@@ -137,6 +138,7 @@ class Lowered:
         self.signature = func.type_of(symbols_of(module)["main"])
         self.module, self.weights = module.clone(), weights or Pool()
         lower_to_stream(self.module, self.weights, optimize)
+        verify_stream(self.module)
         self.plan = plan_of(symbols_of(self.module)["main"])
 
     def _buffers(self, arguments):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import befit
-from befit.compiler.tensorflow import lower_tensorflow
 from befit.importers import import_model
+from befit.importers.tensorflow import lower_tensorflow
 from tests.models import befit_command
 
 

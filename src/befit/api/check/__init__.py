@@ -13,7 +13,8 @@ from befit.api import programs
 from befit.api.check.kernels import NativeKernel
 from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.compiler.builds import Options, module_after
-from befit.compiler.scopes import declared_record, narrowed
+from befit.compiler.pipeline import fix_shapes
+from befit.compiler.scopes import declared_record
 from befit.dialects import flow, func
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
@@ -62,7 +63,8 @@ class Comparison:
     """One function of an imported model, on one set of inputs. Variables are taken as the model has them."""
 
     def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
-        self._module = narrowed(model, Scope(signature.name, tuple(array.shape for array in arrays)))
+        self._module = model.clone()
+        fix_shapes(self._module, Scope(signature.name, tuple(array.shape for array in arrays)))
         function = exported_functions(self._module)[signature.name]
         taken, given = func.argument_attributes(function), func.result_attributes(function)
         structure = structure_of(function)

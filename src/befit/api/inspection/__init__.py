@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from befit.api.inspection.graph import Step, steps_of
 from befit.api.inspection.work import Work, spelled, work_of
-from befit.compiler.lasting import weight_types
+from befit.compiler.portable import weight_types
 from befit.compiler.stream.report import Plan, plan_of
 from befit.dialects import flow, func, registry, stream, tfrt
 from befit.formats.bef.disassembler import disassemble

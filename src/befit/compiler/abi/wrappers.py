@@ -23,7 +23,7 @@ from befit.ir import (
     UnrankedTensorType,
     Value,
 )
-from befit.ir.symbols import claim_name, rename_symbols, symbols_of
+from befit.ir.symbols import Symbols, claim_name, rename_symbols, symbols_of
 from befit.passes.iree import indices
 
 
@@ -49,6 +49,18 @@ def exported_functions(module: Module) -> dict[str, Operation]:
             if exported.setdefault(name.value, function) is not function:
                 raise function.error(f"is exported as '{name.value}', as is @{func.name_of(exported[name.value])}")
     return exported
+
+
+def entries_of(module: Module) -> list[Operation]:
+    """The functions that the wrappers call."""
+    wrappers, symbols = [op for op in func.functions(module) if ABI in op.attributes], Symbols(module)
+    calls = (op for wrapper in wrappers for op in wrapper.body if op.name == "func.call")
+    return list(dict.fromkeys(map(symbols.callee, calls)))
+
+
+def wrapped_functions(module: Module) -> list[Operation]:
+    """All functions but the wrappers."""
+    return [function for function in func.functions(module) if ABI not in function.attributes]
 
 
 def _free_names(module: Module, exported: Mapping[str, Operation]) -> None:
@@ -87,8 +99,8 @@ def _wrapper(name: str, function: Operation) -> Operation:
     for result, attributes in zip(results, result_attributes):
         if VARIABLE in attributes:
             builder.create("util.global.store", [result], [], {"global": attributes[VARIABLE]})
-    spread = structure.result.children if isinstance(structure.result, Container) else [structure.result]
-    func.return_(builder, [_pack(builder, tree, results) for tree in _passed(spread)])
+    returned = structure.result.children if isinstance(structure.result, Container) else [structure.result]
+    func.return_(builder, [_pack(builder, tree, results) for tree in _passed(returned)])
     func.retype(wrapper)
     return wrapper
 

@@ -12,7 +12,6 @@ from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
 from befit.compiler.stream.schedule import read_before_updating
 from befit.compiler.stream.storage import Assignment
-from befit.compiler.stream.verifier import verify_stream
 from befit.dialects import flow, func
 from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr
 from befit.ir.symbols import is_public, symbols_of, unused_name
@@ -29,7 +28,6 @@ def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True) -> 
     plan_memory(module, weights, optimize)
     if optimize:
         simplify_addresses(module)
-    verify_stream(module)
 
 
 def simplify_addresses(module: Operation) -> None:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from befit.codegen.kernels import cost
 from befit.codegen.kernels.frame import task_count
-from befit.compiler.tensor.matching import made_by, splat_of
 from befit.dialects import flow
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.ir import IntegerType, Operation, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
+from befit.passes.simplify.matching import made_by, splat_of
 
 _UNKNOWN_TRIPS = 20_000
 _MOST_CYCLES = 1e15

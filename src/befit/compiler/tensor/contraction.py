@@ -4,10 +4,10 @@ This is decided here, once for each value, and not where the code is written. Fu
 kernels, and all must get the same bits: a softmax subtracts the largest of `x * 0.3` from `x * 0.3`, and needs 0.
 """
 
-from befit.compiler.tensor.matching import made_by
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import F32, F64, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import made_by
 
 RULES: Rules[Hlo] = Rules()
 

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from befit.compiler.tensor.matching import constant_of, inverse
 from befit.compiler.tensor.products import FEWEST_COLUMNS, multiply_and_sum, product, summing_type
 from befit.compiler.tensor.reductions import windows_of
 from befit.dialects.stablehlo.attributes import ConvDimensions
@@ -12,6 +11,7 @@ from befit.dialects.stablehlo.builder import Hlo, padding_attribute
 from befit.dialects.stablehlo.windows import Window, group_counts, window_of
 from befit.ir import DenseArrayAttr, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import constant_of, inverse
 
 RULES: Rules[Hlo] = Rules()
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from befit.codegen.kernels.indices import strides_of
-from befit.compiler.tensor.matching import constant_of, inverse, is_spread, made_by
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import Attribute, DenseArrayAttr, DenseElementsAttr, IntegerAttr, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import constant_of, inverse, is_generated, made_by
 
 RULES: Rules[Hlo] = Rules()
 
@@ -28,7 +28,7 @@ _ONE_FOR_EACH_DIMENSION = {
 
 def _common_order(operands: Sequence[Value]) -> tuple[int, ...] | None:
     """The permutation that all operands have been through, but for those that take any layout for free."""
-    bound = [x for x in operands if x.shape and not is_spread(x) and not constant_of(x)]
+    bound = [x for x in operands if x.shape and not is_generated(x) and not constant_of(x)]
     transposes = [made_by(operand, "stablehlo.transpose") for operand in bound]
     orders = {op.integers("permutation") if op else None for op in transposes}
     return orders.pop() if len(orders) == 1 and not in_registers(bound[0].type) else None

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Hashable, Sequence
 
-from befit.compiler.tensor.matching import constant_of, is_outside_loop, made_by
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, TensorType, Type, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import constant_of, is_outside_loop, made_by
 
 RULES: Rules[Hlo] = Rules()
 

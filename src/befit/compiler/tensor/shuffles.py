@@ -10,7 +10,6 @@ import numpy as np
 
 from befit import reference
 from befit.codegen.kernels.library.cumulative import direction_of, is_cumulative
-from befit.compiler.tensor.matching import constant_of
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.dialects.stablehlo.builder import Hlo
@@ -18,6 +17,7 @@ from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import I32, Block, Operation, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import constant_of
 
 RULES: Rules[Hlo] = Rules()
 

@@ -14,11 +14,11 @@ import numpy as np
 
 from befit.codegen.kernels.cost import product_depth
 from befit.codegen.kernels.products.blocking import CACHE_LINE
-from befit.compiler.tensor.matching import constant_of, inverse, is_outside_loop, made_by
 from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.storage import release_pages
 from befit.ir import DenseElementsAttr, Module, Operation, Value
 from befit.ir.dtypes import element_bytes
+from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by
 
 Undo = Callable[[Hlo, Value], Value]
 
@@ -59,14 +59,14 @@ class Origins:
             self._of[new] = Origin(origin.weight, (undo, *origin.undo))
 
 
-def in_stored_layouts(lasting: Module, lowered: Module) -> None:
-    """Rewrite each weight of `lasting` as the layout that `lowered` reads, and the StableHLO ops that undo it."""
+def in_stored_layouts(model: Module, lowered: Module) -> None:
+    """Rewrite each weight of `model` as the layout that `lowered` reads, and the StableHLO ops that undo it."""
     origins = lowered.metadata.get(_METADATA)
     if not isinstance(origins, Origins):
         return
     used = dict.fromkeys(constant for _, constant in _constants(lowered))
     layouts = {origins.of(constant).weight: constant for constant in used}
-    for op, weight in _constants(lasting):
+    for op, weight in _constants(model):
         if weight in layouts and weight not in used:
             hlo, stored = Hlo.ahead_of(op), layouts[weight]
             value = hlo.create(op.name, (), [stored.type], {"value": stored}).result

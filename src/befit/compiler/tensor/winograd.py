@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from befit.compiler.tensor.convolutions import channels_last, in_result_layout
-from befit.compiler.tensor.matching import constant_of
 from befit.compiler.tensor.products import product
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
@@ -19,6 +18,7 @@ from befit.dialects.stablehlo.windows import group_counts, window_of
 from befit.dialects.winograd import POINTS, TAPS, matrices
 from befit.ir import F32, Attribute, DenseArrayAttr, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.matching import constant_of
 
 RULES: Rules[Hlo] = Rules()
 

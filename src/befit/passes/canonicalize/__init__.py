@@ -1,26 +1,26 @@
 """Brings a module to a simpler form with the same meaning, by local rules.
 
-No rule changes a float result in any bit, be it a NaN, an infinity or a signed zero, except that which NaN comes out
-of arithmetic on NaNs is left open.
+The rules for StableHLO are those of `passes/simplify`, which every compile runs too.
 """
 
 from collections.abc import Hashable
 
 from befit import dialects
-from befit.ir import Block, Builder, Operation, Region, Registry, Trait
+from befit.dialects.stablehlo.builder import Hlo
+from befit.ir import Block, Operation, Region, Registry, Trait
 from befit.ir.dominance import reachable_blocks
-from befit.ir.rewriting import Rules
-from befit.passes.canonicalize import arith, control_flow, stablehlo
+from befit.passes import simplify
+from befit.passes.canonicalize import arith, control_flow
+from befit.passes.iree import fold_subviews
 
-RULES = arith.RULES | control_flow.RULES | stablehlo.RULES
 
-
-def canonicalize(root: Operation, registry: Registry | None = None, rules: Rules[Builder] = RULES) -> None:
+def canonicalize(root: Operation, registry: Registry | None = None) -> None:
     """Apply the rules, erase dead ops and blocks, and gather equal constants at the start of each function."""
     registry = registry or dialects.registry()
+    rules = simplify.rules(registry.is_pure) | arith.RULES | control_flow.RULES | fold_subviews.RULES
     while True:
         _gather_constants(root, registry, None, {})
-        rewrites = rules.apply(root, Builder, registry.is_pure)
+        rewrites = rules.apply(root, Hlo, registry.is_pure)
         for region in [region for op in root.walk() for region in op.regions if len(region.blocks) > 1]:
             rewrites += _erase_unreachable(region) + control_flow.merge_blocks(region)
         if not rewrites:

@@ -7,9 +7,9 @@ import math
 import operator
 from dataclasses import dataclass, field, replace
 
-from befit.compiler.tensor.matching import wide_dims
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
+from befit.passes.simplify.matching import wide_dims
 
 GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
 

@@ -13,12 +13,12 @@ from befit.codegen.kernels.cost import vector_cycles
 from befit.codegen.kernels.library import is_library_op
 from befit.compiler.tensor.fusion.reads import GUARDED_VIEWS, Read, Stage, keeps_positions, only_splits
 from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
-from befit.compiler.tensor.matching import is_contiguous, is_spread, splat_of
-from befit.compiler.tensor.movement import known_starts
 from befit.dialects.flow import ANCHORS, in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, DenseArrayAttr, Operation, Value
+from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of
+from befit.passes.simplify.movement import known_starts
 
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call")
 
@@ -46,7 +46,7 @@ def prepare_updates(block: Block) -> None:
                 )
             elif not is_contiguous(update.shape, target.shape):
                 stored = [_staged(op, update) if _may_read(update, target) else update, *starts]
-                op.set_operands([_staged(op, target) if is_spread(target) else target, *stored])
+                op.set_operands([_staged(op, target) if is_generated(target) else target, *stored])
 
 
 def _staged(user: Operation, value: Value) -> Value:
@@ -96,7 +96,7 @@ class Partition:
                 self._fuse(op, reads)
         elif _is_register_op(op):
             self._stored.update(op.operands)
-        elif is_spread(op.results[0]):
+        elif is_generated(op.results[0]):
             self._fuse(op, reads)
             if is_stored:
                 self._keep(op)
@@ -164,7 +164,7 @@ class Partition:
     def _lift_slices(self, block: Block) -> None:
         """A contiguous slice of a stored value becomes an operand, so that kernels which differ only there are one."""
         lifted = {op for op in self.fused if is_contiguous_slice(op) and op.operands[0].producer not in self.fused}
-        lifted = {op for op in lifted if not is_spread(op.operands[0])}
+        lifted = {op for op in lifted if not is_generated(op.operands[0])}
         for op in block:
             if op in lifted and op.result.users:
                 self.fused.remove(op)
@@ -200,6 +200,6 @@ def _is_epilogue(op: Operation) -> bool:
 
 def _is_cheap_to_repeat(op: Operation) -> bool:
     """One instruction on one tensor that will be stored anyway, as `x - mean` is."""
-    large = {operand for operand in op.operands if operand.shape and not is_spread(operand)}
+    large = {operand for operand in op.operands if operand.shape and not is_generated(operand)}
     is_stored_anyway = all(operand.producer is None or len(operand.users) > 1 for operand in large)
     return keeps_positions(op) and vector_cycles(op) == 1 and len(large) <= 1 and is_stored_anyway

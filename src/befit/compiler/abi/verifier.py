@@ -1,0 +1,29 @@
+"""What the import phase and the abi phase must leave."""
+
+from befit.compiler.abi.wrappers import entries_of, exported_functions
+from befit.dialects import func, tf
+from befit.dialects.common import is_static
+from befit.dialects.iree_input import ABI
+from befit.errors import Error
+from befit.ir import Module
+from befit.ir.symbols import is_public
+
+
+def verify_exports(module: Module) -> None:
+    """Some function is exported, and none is still a TensorFlow graph unless it has open sizes."""
+    if not (exported := exported_functions(module)):
+        raise Error("the model has no public function to compile")
+    for function in exported.values():
+        if tf.GRAPH in function.attributes and all(map(is_static, func.type_of(function).inputs)):
+            raise function.error("is a TensorFlow graph, which must be gone by the end of the import phase")
+
+
+def verify_wrappers(module: Module) -> None:
+    """Only wrappers are public, and they call StableHLO functions of static shapes."""
+    for function in func.functions(module):
+        if is_public(function) and ABI not in function.attributes:
+            raise function.error("is public, which only a wrapper may be by the end of the abi phase")
+    for entry in entries_of(module):
+        type = func.type_of(entry)
+        if tf.GRAPH in entry.attributes or not all(map(is_static, type.inputs + type.results)):
+            raise entry.error("must be StableHLO with static shapes by the end of the abi phase")

@@ -1,8 +1,0 @@
-"""Lowering TensorFlow graphs to StableHLO, one function at a time, once its argument shapes are known.
-
-`interpreter` runs a graph on symbolic values, and `rules` says what each op computes.
-"""
-
-from befit.compiler.tensorflow.functions import lower_tensorflow
-
-__all__ = ["lower_tensorflow"]

@@ -1,0 +1,126 @@
+"""Replacing a module's exported graphs by StableHLO, and refusing those that cannot be."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+
+from befit.dialects import func, tf
+from befit.dialects.iree_input import EXPORTED_NAMES
+from befit.errors import Error
+from befit.importers.tensorflow.interpreter import DataDependent, Interpreter, Lowering, unused_ops
+from befit.importers.tensorflow.rules import RULES
+from befit.ir import DYNAMIC, ArrayAttr, Block, DictionaryAttr, Module, Operation, Region, StringAttr, TensorType, Type
+from befit.ir.symbols import Symbols, is_public
+
+_NODES_NAMED = 3
+
+
+def lower_tensorflow(module: Module, argument_types: Mapping[str, Sequence[Type]] | None = None) -> None:
+    """Lower each public graph whose argument types are static, as declared or as given here under its symbol.
+
+    The others stay graphs, with what they call. A function that cannot be lowered is dropped with a warning, and its
+    reason is kept in `befit.refused`. It is an error if its types were given, or if no function is left.
+    """
+    graphs = [function for function in func.functions(module) if tf.GRAPH in function.attributes]
+    entries, symbols = list(filter(is_public, graphs)), Symbols(module)
+    refused: dict[str, str] = {}
+    kept: set[Operation] = set()
+    for entry in entries:
+        given = (argument_types or {}).get(func.name_of(entry))
+        types = func.type_of(entry).inputs if given is None else given
+        try:
+            reached = _reachable(entry, symbols)
+            _check_support(entry, reached)
+            if all(isinstance(type, TensorType) and type.is_static for type in types):
+                _lower(entry, types, symbols)
+            else:
+                _check_for_data_dependence(entry, symbols)
+                kept.update(reached)
+        except Error as error:
+            if given is not None:
+                raise
+            refused |= dict.fromkeys(_strings(entry, EXPORTED_NAMES) or [func.name_of(entry)], str(error))
+            entry.erase()
+    for function in graphs:
+        if tf.GRAPH in function.attributes and function not in kept:
+            function.erase()
+    if refused:
+        _report(module, refused)
+
+
+def _strings(function: Operation, name: str) -> list[str]:
+    return [item.value for item in function.get(name, ArrayAttr, ArrayAttr(())).values if isinstance(item, StringAttr)]
+
+
+def _reachable(entry: Operation, symbols: Symbols) -> list[Operation]:
+    reached, seen = [entry], {entry}
+    for function in reached:
+        for callee in _callees(function, symbols):
+            if callee not in seen:
+                seen.add(callee)
+                reached.append(callee)
+    return reached
+
+
+def _callees(function: Operation, symbols: Symbols) -> Iterator[Operation]:
+    for op in function.body:
+        for reference in tf.callees(op.attributes):
+            if (callee := symbols.find(reference)) is None:
+                raise op.error(f"calls @{reference.root}, which is not defined")
+            yield callee
+
+
+def _check_support(entry: Operation, reached: list[Operation]) -> None:
+    nodes: dict[str, list[str]] = {}
+    for op in (op for function in reached for op in function.body):
+        if op.name.startswith("tf.") and (name := op.name.removeprefix("tf.")) not in RULES:
+            nodes.setdefault(name, []).append(str(op.location))
+    lines = [f"{kind} in its signature" for kind in _strings(entry, tf.UNSUPPORTED)]
+    for name, places in sorted(nodes.items()):
+        more = f" and {len(places) - _NODES_NAMED} more" if len(places) > _NODES_NAMED else ""
+        lines.append(f"{name} x{len(places)}, at {', '.join(places[:_NODES_NAMED])}{more}")
+    if lines:
+        raise Error("uses what befit does not support:" + "".join(f"\n  {line}" for line in lines))
+
+
+def _check_for_data_dependence(entry: Operation, symbols: Symbols) -> None:
+    """Try the graph at some size. Most failures may be the fault of that size, but this one is not."""
+    declared = func.type_of(entry).inputs
+    ranked = [type for type in declared if isinstance(type, TensorType)]
+    if len(ranked) == len(declared):
+        types = [TensorType(tuple(1 if size == DYNAMIC else size for size in t.shape), t.element) for t in ranked]
+        try:
+            _lowered_body(entry, types, symbols)
+        except DataDependent:
+            raise
+        except Error:
+            pass
+
+
+def _lowered_body(function: Operation, types: Sequence[Type], symbols: Symbols) -> Block:
+    block = Block(types)
+    builder = Lowering(block, Interpreter(RULES, symbols), location=function.location)
+    func.return_(builder, map(builder.tensor, builder.call(function, block.arguments)))
+    return block
+
+
+def _lower(function: Operation, types: Sequence[Type], symbols: Symbols) -> None:
+    block = _lowered_body(function, types, symbols)
+    function.regions = (Region([block]),)
+    function.regions[0].parent = function
+    for op in unused_ops(block):
+        op.erase()
+    del function.attributes[tf.GRAPH]
+    func.retype(function)
+
+
+def _report(module: Module, refused: dict[str, str]) -> None:
+    names: dict[str, list[str]] = {}
+    for name, reason in refused.items():
+        names.setdefault(reason, []).append(repr(name))
+    report = "\n".join(f"cannot compile {', '.join(group)}: {reason}" for reason, group in names.items())
+    if not any(map(is_public, func.functions(module))):
+        raise Error(report)
+    warnings.warn(report, stacklevel=2)
+    messages = {name: StringAttr(f"cannot compile {name!r}: {reason}") for name, reason in refused.items()}
+    earlier = module.get(tf.REFUSED, DictionaryAttr, DictionaryAttr(())).entries
+    module.attributes[tf.REFUSED] = DictionaryAttr.of(dict(earlier) | messages)

@@ -1,0 +1,186 @@
+"""Calls, branches and loops. Variables that a branch or a loop assigns are threaded through it as values."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from befit import limits
+from befit.importers.tensorflow.interpreter import DataDependent, Lowering
+from befit.importers.tensorflow.table import Rules
+from befit.importers.tensorflow.values import Opaque, Symbolic, TensorList, Variable
+from befit.ir import I1, I32, Block, Operation, Region, Value
+
+RULES = Rules()
+
+
+@RULES.op("PartitionedCall", "StatefulPartitionedCall")
+def _call(b: Lowering, *operands: Symbolic, f: Operation) -> list[Symbolic]:
+    return b.call(f, operands)
+
+
+@RULES.op("Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "PlaceholderWithDefault")
+def _identity(b: Lowering, *operands: Symbolic) -> Sequence[Symbolic]:
+    return operands
+
+
+@RULES.op("NoOp", "PrintV2")
+def _nothing(b: Lowering) -> None:
+    pass
+
+
+@RULES.op("Const")
+def _opaque_constant(b: Lowering) -> Opaque:
+    """The importer has made every numeric constant a `stablehlo.constant`."""
+    return Opaque()
+
+
+@RULES.op("Assert")
+def _assert(b: Lowering, condition: Value) -> None:
+    """An assertion about shapes is checked here. One about data is dropped, as XLA drops it."""
+    if not b.is_conditional and b.is_known(condition) and not b.array(condition).all():
+        raise b.error("an assertion of the model fails for these shapes")
+
+
+@RULES.op("CheckNumerics")
+def _check_numerics(b: Lowering, x: Value) -> Value:
+    return x
+
+
+class _State:
+    """The operands of a branch or a loop, followed by the values of the variables among them."""
+
+    def __init__(self, operands: Sequence[Symbolic]) -> None:
+        self.variables = [x for x in dict.fromkeys(operands) if isinstance(x, Variable) and x.mutable]
+        self.initial: list[Symbolic] = [*operands, *(variable.value for variable in self.variables)]
+
+    def leave(self, b: Lowering, state: Sequence[Symbolic]) -> list[Symbolic]:
+        """Store the variables' values, and give the rest."""
+        count = len(state) - len(self.variables)
+        for variable, value in zip(self.variables, state[count:]):
+            variable.value = b.tensor(value)
+        return list(state[:count])
+
+    def run(self, b: Lowering, function: Operation, state: Sequence[Symbolic]) -> list[Symbolic]:
+        results = b.call(function, self.leave(b, state))
+        return [*results, *(variable.value for variable in self.variables)]
+
+
+def _tensor_in(b: Lowering, value: Symbolic, other: Symbolic) -> Value:
+    """The tensor that holds a value, where it meets `other`. A list that is still empty takes its shape from that."""
+    if isinstance(value, TensorList) and isinstance(other, TensorList) and value.length == other.length:
+        if value.items is None and other.items is not None:
+            return b.full_like(other.items, 0)
+        if value.items is not None and (other.items is None or other.items.type is value.items.type):
+            return value.items
+    elif isinstance(value, Value) and isinstance(other, Value) and value.type is other.type:
+        return value
+    raise b.error("gives a shape that depends on the path taken, which is not supported", DataDependent)
+
+
+def _holding(value: Symbolic, tensor: Value) -> Symbolic:
+    return dataclasses.replace(value, items=tensor) if isinstance(value, TensorList) else tensor
+
+
+def _differ(values: Sequence[Symbolic]) -> bool:
+    return any(value is not values[0] and not isinstance(value, Opaque) for value in values)
+
+
+def _truth(b: Lowering, condition: Symbolic) -> Value:
+    """TensorFlow takes any tensor for a condition: a scalar is true unless zero, any other unless empty."""
+    value = b.tensor(condition)
+    if value.shape:
+        return b.constant(value.tensor.size > 0)
+    return value if value.element is I1 else b.compare("NE", value, 0)
+
+
+@RULES.op("If", "StatelessIf")
+def _if(
+    b: Lowering, condition: Value, *operands: Symbolic, then_branch: Operation, else_branch: Operation
+) -> list[Symbolic]:
+    return _case(b, b.convert(_truth(b, condition), I32), *operands, branches=[else_branch, then_branch])
+
+
+@RULES.op("Case", "StatelessCase")
+def _case(b: Lowering, index: Value, *operands: Symbolic, branches: list[Operation]) -> list[Symbolic]:
+    if b.is_known(index):
+        return b.call(branches[b.integer(index) if 0 <= b.integer(index) < len(branches) else -1], operands)
+    state = _State(operands)
+    builders = [b.nested(Block()) for _ in branches]
+    outcomes = [state.run(inner, branch, state.initial) for inner, branch in zip(builders, branches)]
+    merged = list(outcomes[0])
+    varying = [at for at, values in enumerate(zip(*outcomes, strict=True)) if _differ(values)]
+    # Of several lists, one that has items tells the others their shape.
+    models = [max((outcome[at] for outcome in outcomes), key=lambda x: bool(getattr(x, "items", 1))) for at in varying]
+    for inner, outcome in zip(builders, outcomes):
+        inner.create("stablehlo.return", [_tensor_in(inner, outcome[at], model) for at, model in zip(varying, models)])
+    if varying:
+        types = [value.type for value in builders[0].block.terminator.operands]
+        results = b.emit("case", [index], types, [Region([inner.block]) for inner in builders])
+        for at, result in zip(varying, results):
+            merged[at] = _holding(merged[at], result)
+    return state.leave(b, merged)
+
+
+@RULES.op("While", "StatelessWhile")
+def _while(b: Lowering, *operands: Symbolic, cond: Operation, body: Operation) -> list[Symbolic]:
+    state = _State(operands)
+    starts = _truth(b, state.run(b, cond, state.initial)[0])
+    if b.is_known(starts) and not b.array(starts):
+        return state.leave(b, state.initial)
+    try:
+        return state.leave(b, _rolled(b, state, cond, body))
+    except DataDependent:
+        if not b.is_known(starts) or (unrolled := _unrolled(b, state, cond, body)) is None:
+            raise
+        return state.leave(b, unrolled)
+
+
+def _rolled(b: Lowering, state: _State, condition: Operation, body: Operation) -> list[Symbolic]:
+    """Only what changes is carried, so that the rest stays known. The body is run until that set stops growing."""
+    carried: dict[int, Value] = {}
+
+    def with_carried(tensors: Sequence[Value]) -> list[Symbolic]:
+        chosen = dict(zip(carried, tensors))
+        return [_holding(value, chosen[at]) if at in chosen else value for at, value in enumerate(state.initial)]
+
+    def attempt(function: Operation) -> tuple[Lowering, list[Symbolic], list[Symbolic]]:
+        inner = b.nested(Block(tensor.type for tensor in carried.values()))
+        before = with_carried(inner.block.arguments)
+        try:
+            return inner, before, state.run(inner, function, before)
+        except DataDependent:
+            _discard(inner.block)
+            raise
+
+    while True:
+        step, before, after = attempt(body)
+        changed = [at for at, pair in enumerate(zip(before, after, strict=True)) if at not in carried and _differ(pair)]
+        if not changed:
+            break
+        _discard(step.block)
+        carried |= {at: _tensor_in(b, state.initial[at], after[at]) for at in changed}
+    step.create("stablehlo.return", [_tensor_in(step, after[at], before[at]) for at in carried])
+
+    test, before, after = attempt(condition)
+    if any(map(_differ, zip(before[len(before) - len(state.variables) :], after[1:]))):
+        raise b.error("assigns a variable in the condition of a loop, which is not supported")
+    test.create("stablehlo.return", [_truth(test, after[0])])
+    types = [tensor.type for tensor in carried.values()]
+    return with_carried(b.emit("while", carried.values(), types, [Region([test.block]), Region([step.block])]))
+
+
+def _discard(block: Block) -> None:
+    for op in reversed(block):
+        op.erase()
+
+
+def _unrolled(b: Lowering, state: _State, condition: Operation, body: Operation) -> list[Symbolic] | None:
+    """None if the number of iterations depends on the data."""
+    values = state.initial
+    for _ in range(limits.UNROLLED_ITERATIONS + 1):
+        goes_on = _truth(b, state.run(b, condition, values)[0])
+        if not b.is_known(goes_on):
+            return None
+        if not b.array(goes_on):
+            return values
+        values = state.run(b, body, values)
+    raise b.error(f"is a loop whose shapes change, and runs more than {limits.UNROLLED_ITERATIONS} times")

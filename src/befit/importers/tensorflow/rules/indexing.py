@@ -1,0 +1,240 @@
+"""Gathers and scatters.
+
+TensorFlow on a CPU raises an error for an index out of range. Here that happens if the index is known when compiling.
+Otherwise a gather gives NaN, or 0 where there is no NaN, and a scatter drops the update.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
+from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.importers.tensorflow.interpreter import Lowering
+from befit.importers.tensorflow.rules.elementwise import lowered, raised
+from befit.importers.tensorflow.rules.reductions import identity_of
+from befit.importers.tensorflow.table import Rules
+from befit.ir import I1, I32, I64, FloatType, IntegerAttr, TensorType, Type, Value
+from befit.ir.dtypes import Array, dtype_of
+
+RULES = Rules()
+
+COMBINERS: dict[str, Body | None] = {
+    "Update": None,
+    "Add": Hlo.add,
+    "Sub": Hlo.subtract,
+    "Min": lowered,
+    "Max": raised,
+}
+
+
+def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
+    """NumPy's `take`, for indices that are in range. The first `batch_dims` dimensions pair up."""
+    taken = len(indices.shape) - batch_dims
+    if x.shape[axis] == 0:
+        return b.full((*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :]), 0, x.element)
+    numbers = GatherDimensions(
+        offset_dims=(*range(batch_dims, axis), *range(axis + taken, len(x.shape) - 1 + taken)),
+        collapsed_slice_dims=(axis,),
+        operand_batching_dims=tuple(range(batch_dims)),
+        start_indices_batching_dims=tuple(range(batch_dims)),
+        start_index_map=(axis,),
+        index_vector_dim=len(indices.shape),
+    )
+    sizes = [min(size, 1) if at < batch_dims or at == axis else size for at, size in enumerate(x.shape)]
+    return b.gather(x, indices, numbers, sizes)
+
+
+def _checked(
+    b: Lowering,
+    gathered: Value,
+    indices: Value,
+    bounds: Sequence[int],
+    dimensions: Sequence[int],
+    lenient: bool = False,
+) -> Value:
+    """The last dimension of `indices` pairs with `bounds`, and its others are the result's `dimensions`."""
+    if b.is_known(indices):
+        if ((b.array(indices) >= 0) & (b.array(indices) < np.array(bounds))).all():
+            return gathered
+        if not (lenient or b.is_conditional):
+            raise b.error(f"has an index that is out of range for the sizes {list(bounds)}")
+    if dtype_of(indices.element).itemsize < 4:
+        indices = b.convert(indices, I32)
+    valid = b.and_(b.compare("GE", indices, 0), b.compare("LT", indices, b.constant(bounds, indices.element)))
+    if len(bounds) == 1:
+        valid = b.reshape(valid, valid.shape[:-1])
+    else:
+        (valid,) = b.reduce([valid], [True], [len(valid.shape) - 1], Hlo.and_)
+    fill = math.nan if isinstance(gathered.element, FloatType) and not lenient else 0
+    return b.select(b.broadcast_in_dim(valid, gathered.shape, dimensions), gathered, fill)
+
+
+@RULES.op("GatherV2", "Gather")
+def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: int = 0) -> Value:
+    axis, rank = b.axis(axis, len(x.shape)), len(indices.shape)
+    batch_dims += rank if batch_dims < 0 else 0
+    dimensions = [*range(batch_dims), *range(axis, axis + rank - batch_dims)]
+    gathered = take(b, x, indices, axis, batch_dims)
+    return _checked(b, gathered, b.reshape(indices, (*indices.shape, 1)), [x.shape[axis]], dimensions)
+
+
+@RULES.op("GatherNd")
+def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
+    *batch, depth = indices.shape
+    if 0 in batch:
+        return b.full((*batch, *x.shape[depth:]), 0, x.element)
+    numbers = GatherDimensions(
+        offset_dims=tuple(range(len(batch), len(batch) + len(x.shape) - depth)),
+        collapsed_slice_dims=tuple(range(depth)),
+        start_index_map=tuple(range(depth)),
+        index_vector_dim=len(batch),
+    )
+    gathered = b.gather(x, indices, numbers, (*[1] * depth, *x.shape[depth:]))
+    return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)), lenient=bad_indices_policy == "IGNORE")
+
+
+def scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, combine: Body | None) -> Value:
+    """Without `combine`, an update replaces what is there."""
+    if len(indices.shape) == 1 and updates.shape != x.shape[indices.shape[0] :]:
+        indices = b.reshape(indices, (*indices.shape, 1))
+    *batch, depth = indices.shape
+    numbers = ScatterDimensions(
+        update_window_dims=tuple(range(len(batch), len(updates.shape))),
+        inserted_window_dims=tuple(range(depth)),
+        scatter_dims_to_operand_dims=tuple(range(depth)),
+        index_vector_dim=len(batch),
+    )
+    return b.scatter([x], indices, [updates], numbers, combine or (lambda _, old, new: new))[0]
+
+
+@RULES.family({f"TensorScatter{name}": combine for name, combine in COMBINERS.items()})
+def _tensor_scatter(combine: Body | None, b: Lowering, x: Value, indices: Value, updates: Value) -> Value:
+    return scatter_slices(b, x, indices, updates, combine)
+
+
+@RULES.op("ScatterNd")
+def _scatter_into_zeros(b: Lowering, indices: Value, updates: Value, shape: list[int]) -> Value:
+    combine = Hlo.or_ if updates.element is I1 else Hlo.add
+    return scatter_slices(b, b.full(shape, 0, updates.element), indices, updates, combine)
+
+
+@RULES.family({f"UnsortedSegment{name}": name for name in ("Sum", "Prod", "Min", "Max")})
+def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) -> Value:
+    """An empty segment of a minimum or a maximum gives the last finite number."""
+    dtype = dtype_of(data.element)
+    combine: Body
+    if kind in ("Min", "Max"):
+        combine = Hlo.minimum if kind == "Min" else Hlo.maximum
+        initial = identity_of(combine, data.element)
+        if isinstance(data.element, FloatType):
+            initial = float(np.nextafter(dtype.type(initial), dtype.type(0)))
+    else:
+        combine, initial = (Hlo.add, 0) if kind == "Sum" else (Hlo.multiply, 1)
+    start = b.full((count, *data.shape[len(segments.shape) :]), initial, data.element)
+    return scatter_slices(b, start, b.reshape(segments, (*segments.shape, 1)), data, combine)
+
+
+@RULES.family({"SegmentSum": "Sum", "SegmentProd": "Prod"})
+def _sorted_segments(kind: str, b: Lowering, data: Value, segments: Value) -> Value:
+    return _segments(kind, b, data, segments, max(b.integers(segments), default=-1) + 1)
+
+
+@RULES.op("Bincount")
+def _flat_bincount(b: Lowering, values: Value, size: int, weights: Value) -> Value:
+    return _bincount(b, b.reshape(values, [values.tensor.size]), size, weights)
+
+
+@RULES.op("DenseBincount")
+def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_output: bool = False) -> Value:
+    """A matrix is counted row by row."""
+    shape = values.shape or (1,)
+    indices = b.reshape(values, (*shape, 1))
+    if len(shape) == 2:
+        indices = b.concatenate([b.iota(indices.shape, 0, indices.element), indices], 2)
+    is_weighted = weights.tensor.size and not binary_output
+    amounts = b.reshape(weights, shape) if is_weighted else b.full(shape, 1, weights.element)
+    counts = b.full((*shape[:-1], size), 0, weights.element)
+    return scatter_slices(b, counts, indices, amounts, None if binary_output else Hlo.add)
+
+
+@RULES.op("OneHot")
+def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, axis: int = -1) -> Value:
+    axis = b.axis(axis, len(indices.shape) + 1)
+    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
+    if dtype_of(indices.element).itemsize < 4:
+        indices = b.convert(indices, I32)
+    spread = b.broadcast_in_dim(indices, shape, [at for at in range(len(shape)) if at != axis])
+    return b.select(b.compare("EQ", spread, b.iota(shape, axis, indices.element)), on, off)
+
+
+@RULES.family({"LowerBound": False, "UpperBound": True})
+def _search_sorted(is_upper: bool, b: Lowering, rows: Value, values: Value, *, out_type: Type = I32) -> Value:
+    """The steps of C++'s `lower_bound` and `upper_bound`. Among NaNs, other steps would end in other places."""
+    size = rows.shape[1]
+    low, high = (b.full(values.shape, end, out_type) for end in (0, size))
+    for _ in range(size.bit_length()):
+        middle = b.add(low, b.apply("shift_right_logical", b.subtract(high, low), 1))
+        probe = take(b, rows, middle, 1, 1)
+        is_before = b.apply("not", b.compare("LT", values, probe)) if is_upper else b.compare("LT", probe, values)
+        low, high = b.select(is_before, b.minimum(b.add(middle, 1), high), low), b.select(is_before, high, middle)
+    return low
+
+
+@RULES.op("TopKV2")
+def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
+    """NaN comes last, as it does in TensorFlow for k = 1. For a larger k its place there is an accident of a heap."""
+    if not 0 <= k <= x.shape[-1]:
+        raise b.error(f"asks for the top {k} of {x.shape[-1]}")
+    keys, last = x, len(x.shape) - 1
+    if isinstance(x.element, FloatType):  # chlo.top_k goes by the sign of a zero or a NaN
+        keys = b.select(b.compare("EQ", x, x), b.select(b.compare("EQ", x, 0), 0, x), -math.nan)
+    types = [TensorType((*x.shape[:-1], k), element) for element in (x.element, I32)]
+    values, indices = b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results
+    return [values if keys is x else take(b, x, indices, last, last), b.convert(indices, index_type)]
+
+
+@RULES.op("InTopKV2")
+def _in_top_k(b: Lowering, scores: Value, targets: Value, k: Value) -> Value:
+    """Ties count in the target's favour. A score that is not finite, or a target out of range, gives false."""
+    own = gather(b, scores, b.reshape(targets, (*targets.shape, 1)), 1, batch_dims=1)
+    ahead = b.sum(b.convert(b.compare("GT", scores, own), k.element), [1])
+    finite = b.and_(b.apply("is_finite", scores), b.apply("is_finite", own))
+    return b.and_(b.compare("LT", ahead, k), b.reduce([finite], [True], [1], Hlo.and_)[0])
+
+
+@RULES.op("ReverseSequence")
+def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
+    order = [batch_dim, seq_dim, *(at for at in range(len(x.shape)) if at not in (batch_dim, seq_dim))]
+    x = b.transpose(x, order)
+    steps, ends = b.iota(x.shape[:2], 1, lengths.element), b.reshape(lengths, (x.shape[0], 1))
+    sources = b.select(b.compare("LT", steps, ends), b.subtract(b.subtract(ends, 1), steps), steps)
+    return b.transpose(take(b, x, sources, 1, 1), np.argsort(order).tolist())
+
+
+@RULES.op("InvertPermutation")
+def _invert_permutation(b: Lowering, x: Value) -> Value:
+    return scatter_slices(b, x, b.reshape(x, (*x.shape, 1)), b.iota(x.shape, 0, x.element), None)
+
+
+@RULES.op("DynamicStitch")
+def _stitch(b: Lowering, *operands: Value) -> Value:
+    """The first half of the operands says where the rows of the second half go. A later row wins."""
+    places, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
+    row = parts[0].shape[len(places[0].shape) :]
+    rows = b.concatenate([b.reshape(part, (place.tensor.size, *row)) for place, part in zip(places, parts)], 0)
+    sources = {target: source for source, target in enumerate(at for place in places for at in b.integers(place))}
+    return take(b, rows, b.constant([sources.get(at, 0) for at in range(max(sources, default=-1) + 1)], I32), 0)
+
+
+@RULES.op("ListDiff")
+def _list_difference(b: Lowering, x: Array, y: Array, *, out_idx: Type = I32) -> list[Value]:
+    kept = np.flatnonzero(~np.isin(x, y))
+    return [b.constant(x[kept]), b.constant(kept, out_idx)]
+
+
+@RULES.op("Where")
+def _true_positions(b: Lowering, mask: Array) -> Value:
+    """`tf.repeat` and `tf.boolean_mask` write this, often for a mask that follows from shapes alone."""
+    return b.constant(np.argwhere(mask), I64)

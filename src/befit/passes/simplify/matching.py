@@ -1,0 +1,79 @@
+"""Small questions that rewrite rules ask about values."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from befit.errors import Error
+from befit.ir import DenseElementsAttr, Operation, TensorType, Type, Value
+from befit.ir.dtypes import Array, dtype_of, element_of
+
+
+@functools.lru_cache(maxsize=4096)
+def is_ordinary(type: Type) -> bool:
+    """Whether this is the type of a NumPy array."""
+    if not isinstance(type, TensorType) or not type.is_static or type.encoding is not None:
+        return False
+    try:
+        return element_of(dtype_of(type.element)) is type.element
+    except Error:
+        return False
+
+
+def if_same_type(op: Operation, value: Value) -> Value | None:
+    """The value, if it has the very type of the op's result. A compatible type would change the types of users."""
+    return value if value.type is op.result.type else None
+
+
+def made_by(value: Value, *names: str) -> Operation | None:
+    op = value.owner
+    return op if isinstance(op, Operation) and op.name in names else None
+
+
+def constant_of(value: Value) -> DenseElementsAttr | None:
+    op = made_by(value, "stablehlo.constant")
+    if op and isinstance(constant := op.attributes["value"], DenseElementsAttr):
+        return constant if constant.type is value.type and is_ordinary(value.type) else None
+    return None
+
+
+def splat_of(value: Value) -> Array | None:
+    """The one element of a constant whose elements are all the same."""
+    constant = constant_of(value)
+    if not constant or not constant.is_splat:
+        return None
+    return np.frombuffer(constant.data, dtype_of(value.element)).reshape(())
+
+
+def is_generated(value: Value) -> bool:
+    """Whether a value is a splat, a broadcast or an iota, which are cheaper to compute again than to store."""
+    return splat_of(value) is not None or made_by(value, "stablehlo.broadcast_in_dim", "stablehlo.iota") is not None
+
+
+def wide_dims(shape: Sequence[int]) -> list[int]:
+    """The dimensions whose size is not 1."""
+    return [dim for dim, size in enumerate(shape) if size != 1]
+
+
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def inverse(permutation: Sequence[int]) -> list[int]:
+    return sorted(range(len(permutation)), key=permutation.__getitem__)
+
+
+def is_contiguous(part: Sequence[int], whole: Sequence[int]) -> bool:
+    """Whether a box of this size is one run of a row-major tensor, wherever it starts."""
+    first = next(iter(wide_dims(part)), len(part))
+    return tuple(part[first + 1 :]) == tuple(whole[first + 1 :])
+
+
+def is_outside_loop(value: Value, user: Operation) -> bool:
+    """Whether a loop lies between the value and its user, so that work on the value is paid for only once."""
+    op: Operation | None = user
+    while op and op.parent is not value.block:
+        if (op := op.parent_op) and op.name == "stablehlo.while":
+            return True
+    return False
