@@ -12,8 +12,6 @@ import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-import platformdirs
-
 from befit import limits
 from befit.errors import Error
 from befit.files import Chunk, write_file
@@ -33,19 +31,26 @@ class Entry:
     """The place of whatever these parts determine, for this very version of befit."""
 
     def __init__(self, suffix: str, *parts: Chunk) -> None:
+        self._suffix, self._parts = suffix, parts
+
+    @functools.cached_property
+    def path(self) -> Path:
+        """Worked out on first use, so that a cache that is off costs nothing."""
+        import platformdirs
+
         key = hashlib.sha256(_own_version())
-        for part in parts:
+        for part in self._parts:
             key.update(hashlib.sha256(part).digest())
-        self.path = platformdirs.user_cache_path("befit") / f"{key.hexdigest()}{suffix}"
+        return platformdirs.user_cache_path("befit") / f"{key.hexdigest()}{self._suffix}"
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):
             os.utime(self.path)
 
     def write(self, chunks: Sequence[Chunk]) -> None:
-        size, folder = sum(map(len, chunks)), self.path.parent
         if not is_enabled():
             return
+        size, folder = sum(map(len, chunks)), self.path.parent
         with contextlib.suppress(OSError, Error):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(self.path, chunks)

@@ -1,4 +1,4 @@
-import sys
+import threading
 
 import pytest
 
@@ -19,20 +19,47 @@ def chain(length):
 
 
 @pytest.fixture
-def texts(monkeypatch):
-    monkeypatch.setattr(workers, "_TEXT_FOR_A_WORKER", 1)
-    monkeypatch.setattr(workers, "usable_cpus", lambda: 2)
-    return [chain(length) for length in (3, 40, 7)]
+def threads(monkeypatch):
+    """Those on which units were compiled."""
+    seen = set()
+
+    def noted(text, target):
+        seen.add(threading.current_thread())
+        return compile_object(text, target)
+
+    monkeypatch.setattr(workers, "compile_object", noted)
+    monkeypatch.setattr(workers, "usable_cpus", lambda: 4)
+    return seen
 
 
-def test_a_worker_makes_the_same_bytes(texts):
-    waiting, objects = workers.deque(texts), {}
-    with workers._worker(waiting, Target.host(), objects):
-        pass
-    assert objects == {text: compile_object(text, Target.host()) for text in texts}
+def assert_all_compiled(count):
+    texts = [chain(10 * length) for length in range(count)]
+    assert workers.compile_objects(iter(texts), Target.host()) == [compile_object(x, Target.host()) for x in texts]
 
 
-@pytest.mark.parametrize("python", [sys.executable, "/bin/false", "/no/such/python", ""])
-def test_all_is_compiled_whatever_becomes_of_the_workers(texts, python, monkeypatch):
-    monkeypatch.setattr(sys, "executable", python)
-    assert workers.compile_objects(texts, Target.host()) == [compile_object(text, Target.host()) for text in texts]
+def test_threads_make_the_same_bytes(threads):
+    assert_all_compiled(24)
+    assert len(threads) > 1 and threading.current_thread() not in threads
+
+
+def test_all_is_compiled_when_no_thread_starts(threads, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert_all_compiled(3)
+    assert threads == {threading.current_thread()}
+
+
+def test_llvm_gets_no_thread_with_a_small_stack(threads):
+    before = threading.stack_size(1 << 16)
+    try:
+        assert_all_compiled(3)
+    finally:
+        assert threading.stack_size(before) == 1 << 16
+    assert threads == {threading.current_thread()}
+
+
+def test_a_failure_on_a_thread_reaches_the_caller():
+    with pytest.raises(RuntimeError, match="parsing error"):
+        workers.compile_objects([chain(3), "nonsense"], Target.host())

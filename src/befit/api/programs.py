@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from befit.api.compiler import load_compiler
 from befit.errors import Error
 from befit.files import Chunk, PathLike
 from befit.formats.bef.reader import BefFile, is_bef
@@ -35,6 +36,7 @@ def compile(
     time for a model with open dimensions, such as `[{"b": 1}, {"b": 32}]`. `exact` leaves out the rewrites that trade
     rounding for speed: fused multiply-adds outside sums, befit's own `erfc` for JAX's, and Winograd convolutions.
     """
+    load_compiler()
     from befit.compiler.builds import Options, compile_model
     from befit.importers.jax_export import is_exported, originals
 
@@ -115,6 +117,7 @@ def rebuild(file: ModelFile, scope: Scope) -> Build:
     cache = BuildCache.of_scope(file, scope)
     if build := cache.get():
         return build
+    load_compiler()
     from befit.compiler import builds
 
     file.check()  # damaged weights must not be folded into code that others will use

@@ -37,6 +37,9 @@ def command(
     befit compile model.jaxexport -o model.bef --cpu x86-64-v3 --cpu x86-64-v4 --shapes b=1 --shapes b=32
     befit compile model.jaxexport --stop-after tensor
     """
+    from befit.api.compiler import load_compiler
+
+    load_compiler()
     from befit.compiler.builds import Options, compile_model, module_after
     from befit.formats.bef.layout import encode_text
     from befit.formats.text import print_module

@@ -2,6 +2,7 @@
 
 import os
 
+from befit.api.compiler import load_compiler
 from befit.api.programs import program_of
 from befit.cli.progress import progress
 from befit.cli.streams import source_of
@@ -22,6 +23,7 @@ def open_storage(name: str) -> Storage:
         source = bytes(map_file(source))  # a pipe can be read only once
     if not os.path.isdir(name) and is_bef(source if isinstance(source, bytes) else map_file(source)):
         return Storage.of([source], name) if isinstance(source, bytes) else Storage.open(source)
+    load_compiler()
     from befit.compiler.builds import Options, compile_model
 
     with progress(name) as on_start:

@@ -1,5 +1,8 @@
 """From LLVM IR to an object file."""
 
+import ctypes
+from typing import Any
+
 import llvmlite.binding as llvm
 
 from befit.codegen.target import Target
@@ -20,7 +23,15 @@ def compile_object(text: str, target: Target, as_written: bool = False) -> bytes
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()  # the wheel's LLVM aborts the process on invalid IR
         _optimize(module, machine, as_written)
-        return bytes(machine.emit_object(module))
+        return _emit(module, machine)
+
+
+def _unlocked(name: str) -> Any:
+    """A function of llvmlite's library, without the one lock that llvmlite holds around all of them.
+
+    LLVM needs no lock between threads that each have a context and a target machine of their own.
+    """
+    return getattr(llvm.ffi.lib, f"LLVMPY_{name}")._cfn
 
 
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_written: bool) -> None:
@@ -31,7 +42,18 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_written: b
         if as_written:
             manager.add_sroa_pass()
             manager.add_simplify_cfg_pass()
-        manager.run(module, builder)
+        _unlocked("RunNewModulePassManager")(manager, module, builder)
         # The manager's own `close` frees nothing in llvmlite 0.50. The misspelling is llvmlite's.
         llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)
         manager.detach()
+
+
+def _emit(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> bytes:
+    library = llvm.ffi.lib
+    with llvm.ffi.OutputString() as error:
+        if not (buffer := _unlocked("TargetMachineEmitToMemory")(machine, module, True, error)):
+            raise RuntimeError(str(error))
+    try:
+        return ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+    finally:
+        library.LLVMPY_DisposeMemoryBuffer(buffer)

@@ -1,5 +1,6 @@
 """From a module at the end of the stream phase to object code."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from befit.codegen import kernels
@@ -29,28 +30,29 @@ class NativeCode:
 
 
 def generate(module: Operation, target: Target, timers: Timers | None = None) -> NativeCode:
-    units, symbols = emit_units(module, target, timers)
-    return NativeCode(compile_objects([unit.text() for unit in units], target), symbols)
-
-
-def emit_units(module: Operation, target: Target, timers: Timers | None = None) -> tuple[list[Unit], dict[str, str]]:
-    """Units that can be compiled independently, and the symbol of each entry.
-
-    The first holds the control flow, with the kernels that are to be inlined into it.
-    """
     main, linkage, entries = Unit(), Linkage(Symbols(module), timers), {}
     for function in func.functions(module):
         if stream.PLAN in function.attributes:
             emit_function(main, target, function, linkage)
         if flow.ENTRY in function.attributes:
             entries[func.name_of(function)] = emit_entry(main, function, linkage)
+    return NativeCode(compile_objects(_units(main, target, linkage), target), entries)
+
+
+def _units(main: Unit, target: Target, linkage: Linkage) -> Iterator[str]:
+    """Texts that can be compiled independently, each as soon as it is written.
+
+    The first holds the control flow, with the kernels that are to be inlined into it.
+    """
     inlined = _inlined_kernels(linkage)
     large = [kernel for kernel in linkage.kernels if kernel not in inlined]
-    others = [Unit() for _ in large[::_KERNELS_TO_A_UNIT][:_KERNEL_UNITS]]
-    homes = {kernel: others[number % len(others)] for number, kernel in enumerate(large)}
-    for kernel, symbol in linkage.kernels.items():
-        kernels.emit_kernel(homes.get(kernel, main), target, kernel, symbol, kernel in homes)
-    return [main, *others], entries
+    count = min(len(large[::_KERNELS_TO_A_UNIT]), _KERNEL_UNITS)
+    groups = [[kernel for kernel in linkage.kernels if kernel in inlined], *(large[n::count] for n in range(count))]
+    for number, group in enumerate(groups):
+        unit = Unit() if number else main
+        for kernel in group:
+            kernels.emit_kernel(unit, target, kernel, linkage.kernels[kernel], unit is not main)
+        yield unit.text()
 
 
 def _inlined_kernels(linkage: Linkage) -> set[Operation]:

@@ -1,78 +1,42 @@
-"""Compiling several units at once. One lock guards all of LLVM within a process, so this takes more processes.
-
-A worker is a fresh interpreter that imports llvmlite and little else. It is not a fork, which is unsafe beside a
-framework's threads, and does not go through `multiprocessing`, which would run the user's main module again.
-"""
+"""Running LLVM on other threads. It releases the GIL, so Python goes on meanwhile."""
 
 import contextlib
-import pickle
-import subprocess
-import sys
+import functools
+import resource
 import threading
-from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 
 from befit.codegen.objects import compile_object
 from befit.codegen.target import Target
+from befit.runtime.convention import STACK_BYTES
 from befit.runtime.cpu import usable_cpus
 
-_TEXT_FOR_A_WORKER = 200_000
-"""LLVM takes about twice as long over this many characters as a worker takes to start."""
-
-_START = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); import befit.codegen.workers as w; w.serve()"
+Job = Callable[[], bytes]
 
 
-def compile_objects(texts: Sequence[str], target: Target) -> list[bytes]:
-    """The bytes do not depend on who compiles what. Whatever a worker fails to deliver is compiled here."""
-    waiting = deque(sorted(texts, key=len))
-    objects: dict[str, bytes] = {}
-    count = min(usable_cpus(), len(texts), sum(map(len, texts)) // _TEXT_FOR_A_WORKER) - 1
-    with contextlib.ExitStack() as workers:
-        for _ in range(count if sys.executable else 0):
-            with contextlib.suppress(OSError, RuntimeError):  # no room for a process, or for a thread
-                workers.enter_context(_worker(waiting, target, objects))
-        for text in _taken_from(waiting):
-            objects[text] = compile_object(text, target)
-    return [objects.get(text) or compile_object(text, target) for text in texts]
-
-
-def _taken_from(waiting: deque[str]) -> Iterator[str]:
-    with contextlib.suppress(IndexError):
-        while True:
-            yield waiting.pop()
-
-
-@contextlib.contextmanager
-def _worker(waiting: deque[str], target: Target, objects: dict[str, bytes]) -> Iterator[None]:
-    pipe = subprocess.PIPE
-    process = subprocess.Popen([sys.executable, "-I", "-c", _START], stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
-
-    def ask(request: object) -> bytes:
-        assert process.stdin and process.stdout
-        pickle.dump(request, process.stdin)
-        process.stdin.flush()
-        answer: bytes = pickle.load(process.stdout)
-        return answer
-
-    def feed() -> None:
-        with contextlib.suppress(OSError, EOFError, MemoryError, pickle.UnpicklingError), process:
-            ask(sys.path)  # the answer says that it is ready, so no unit waits for a start
-            for text in _taken_from(waiting):
-                objects[text] = ask((text, target))
-
-    feeder = threading.Thread(target=feed, daemon=True)
+def compile_objects(texts: Iterable[str], target: Target) -> list[bytes]:
+    """Each text is started as it arrives. The bytes do not depend on which thread compiles it."""
+    pool = ThreadPoolExecutor(usable_cpus())
     try:
-        feeder.start()
-        yield
-        feeder.join()
+        results = [_started(pool, functools.partial(compile_object, text, target)) for text in texts]
+        return [result() for result in results]
     finally:
-        process.kill()
+        pool.shutdown(cancel_futures=True)
 
 
-def serve() -> None:
-    answer = b""
-    with contextlib.suppress(EOFError):
-        while True:
-            pickle.dump(answer, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
-            answer = compile_object(*pickle.load(sys.stdin.buffer))
+def start_early(job: Job) -> None:
+    """For a job that keeps its result. If it fails or never starts here, whoever needs the result runs it again."""
+    pool = ThreadPoolExecutor(1)
+    _started(pool, job)
+    pool.shutdown(wait=False)
+
+
+def _started(pool: ThreadPoolExecutor, job: Job) -> Job:
+    """Gives a function that waits for the result, or the job itself if no thread can take it."""
+    threading.stack_size(stack := threading.stack_size())  # reading the size resets it
+    # LLVM ends the process if it runs out of stack or memory, and only a lone thread can check for memory beforehand.
+    if not 0 < stack < STACK_BYTES and resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY:
+        with contextlib.suppress(RuntimeError):
+            return pool.submit(job).result
+    return job

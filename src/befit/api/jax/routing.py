@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from befit.api.cache import BuildCache
+from befit.api.compiler import load_compiler
 from befit.api.jax import modules, private, settings
 from befit.api.jax.report import Outcome
 from befit.cache import cached_bytes
@@ -94,6 +95,7 @@ def _compile(request: private.Request, content: bytes, exact: bool, outcome: Out
 
 
 def _build(module: Any, name: str, exact: bool) -> Build:
+    load_compiler()
     from befit.compiler.builds import build_alone
     from befit.dialects.vhlo import versions
     from befit.importers.jax_lowered import Lowered

@@ -5,6 +5,8 @@ first copy that it meets. `runtime/support.py` is the Python side.
 """
 
 import functools
+import os
+import threading
 
 from llvmlite.binding import llvm_version_info
 
@@ -13,6 +15,9 @@ from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
 from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, trees, waves
 from befit.codegen.target import Target
+
+_BUILDING = threading.Lock()
+os.register_at_fork(before=_BUILDING.acquire, after_in_parent=_BUILDING.release, after_in_child=_BUILDING.release)
 
 
 def support_text(architecture: str) -> str:
@@ -24,8 +29,14 @@ def support_text(architecture: str) -> str:
     return unit.text()
 
 
-@functools.cache
 def support_object(architecture: str) -> bytes:
+    """Waits for a thread that is already making it."""
+    with _BUILDING:
+        return _support_object(architecture)
+
+
+@functools.cache
+def _support_object(architecture: str) -> bytes:
     def compiled() -> bytes:
         return compile_object(support_text(architecture), Target.baseline(architecture), as_written=True)
 
