@@ -38,7 +38,7 @@ class Entry:
         """Worked out on first use, so that a cache that is off costs nothing."""
         import platformdirs
 
-        key = hashlib.sha256(_own_version())
+        key = hashlib.sha256(own_version())
         for part in self._parts:
             key.update(hashlib.sha256(part).digest())
         return platformdirs.user_cache_path("befit") / f"{key.hexdigest()}{self._suffix}"
@@ -88,7 +88,7 @@ def _trim(folder: Path) -> int:
 
 
 @functools.cache
-def _own_version() -> bytes:
+def own_version() -> bytes:
     """Changes with every release, and with every edit of a working copy. Installers do not all keep files' times."""
     version = hashlib.sha256()
     for source in sorted(Path(__file__).parent.rglob("*.py")):

@@ -35,7 +35,7 @@ def test_other_weights_options_and_versions_never_meet_the_entry(lowerings, monk
     for options in requests * 2:
         befit.compile(source, **options)
     befit.compile(edited)
-    monkeypatch.setattr(cache, "_own_version", lambda: b"another")
+    monkeypatch.setattr(cache, "own_version", lambda: b"another")
     befit.compile(source)
     assert len(lowerings) == len(requests) + 2
 

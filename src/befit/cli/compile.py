@@ -13,7 +13,7 @@ from befit.files import Chunk
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A JAX export, StableHLO in any form, a SavedModel folder, or -.")],
+    model: Annotated[str, typer.Argument(help="A JAX export, StableHLO, a SavedModel folder, a printed phase, or -.")],
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is standard output.")
     ] = None,
@@ -40,9 +40,8 @@ def command(
     from befit.api.compiler import load_compiler
 
     load_compiler()
-    from befit.compiler.builds import Options, compile_model, module_after
+    from befit.compiler.builds import Options, compile_model, text_after
     from befit.formats.bef.layout import encode_text
-    from befit.formats.text import print_module
 
     if output is None and not stop_after:
         raise typer.BadParameter("give the file to write, as in -o model.bef", param_hint="--output")
@@ -57,7 +56,8 @@ def command(
         options = Options(cpu or (), shapes or (), exact, on_start)
         chunks: list[Chunk]
         if stop_after:
-            chunks = [encode_text(print_module(module_after(stop_after, source, options)))]
+            is_for_the_eye = output in (None, "-") and sys.stdout.isatty()
+            chunks = [encode_text(text_after(stop_after, source, options, resumable=not is_for_the_eye))]
         else:
             chunks = compile_model(source, options)
     write_output(output, chunks)

@@ -6,17 +6,18 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
-from befit.compiler import cache
+from befit.compiler import cache, checkpoints
 from befit.compiler.abi import exported_functions
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import Job, key_of
 from befit.compiler.portable import pool_chunks, read_program, share_derived_weights, store_program, take_variables
 from befit.compiler.scopes import declared_record
+from befit.compiler.simplify import recognition
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.dialects import tf
@@ -27,7 +28,9 @@ from befit.formats.collection import collection_paused
 from befit.formats.model.layout import Build, Description, Scope
 from befit.formats.model.reader import ModelFile
 from befit.formats.model.writer import model_chunks
+from befit.formats.text import print_module
 from befit.importers import import_model
+from befit.importers.stablehlo import checkpoint_of
 from befit.ir import DictionaryAttr, Module, StringAttr
 from befit.runtime.signature import Signature
 
@@ -69,19 +72,33 @@ def build_alone(source: Any, exact: bool) -> Build:
 
 def module_after(phase: str, source: Any, options: Options) -> Module:
     """The first build as that phase leaves it."""
-    if phase not in list(Phase):
-        raise Error(f"there is no phase '{phase}': choose from {', '.join(Phase)}")
+    return _stop_after(Phase(phase), source, options)[0].module
+
+
+def text_after(phase: Phase, source: Any, options: Options, resumable: bool = True) -> str:
+    """The same as text. The import phase leaves an ordinary model, which needs nothing more to be compiled."""
+    job, program = _stop_after(phase, source, options)
+    needs_locations = Phase.SIMPLIFY.follows(phase) and bool(recognition.candidates(job.module))
+    text = print_module(job.module, locations=needs_locations)
+    return text + checkpoints.checkpoint_text(job, program) if resumable and phase != Phase.IMPORT else text
+
+
+def _stop_after(phase: Phase, source: Any, options: Options) -> tuple[Job, Module]:
+    """Also gives the imported program, with its weights in the layouts that are known by then."""
     with _compiling():
-        model = _import(source, options)
+        model, resumed = _import(source, options)
+        if resumed and resumed.is_past(phase):
+            raise Error(f"the text was printed after the phase '{resumed.finished}', which is later than '{phase}'")
         if phase == Phase.IMPORT:
-            return model.module
-        scopes, trials = _plan(model, options)
+            return model, model.module
+        scopes, trials = ([], [resumed]) if resumed else _plan(model, options)
         if not (jobs := [_specialised(model, scope) for scope in scopes] + trials):
             raise Error(f"the phase '{phase}' needs fixed shapes: give some")
-        if Phase(phase).follows(Phase.TENSOR):
-            _lay_out_weights(model, jobs)
-            jobs[0].weights = store_program(model.module)[1]
-        return jobs[0].run(Phase(phase)).module
+        with checkpoints.failures_reported() if resumed else nullcontext():
+            if not Phase.TENSOR.follows(phase):
+                _lay_out_weights(model, jobs)
+                jobs[0].weights = store_program(model.module.clone())[1]
+            return jobs[0].run(phase), model.module
 
 
 def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Build:
@@ -110,14 +127,27 @@ def _compiling() -> Iterator[None]:
         yield
 
 
-def _import(source: Any, options: Options) -> Job:
-    target = options.targets()[0]
+def _import(source: Any, options: Options) -> tuple[Job, Job | None]:
+    """The imported model. If the source is a printed phase, also the job that goes on from there."""
+    targets = options.targets()
     options.on_start(Phase.IMPORT)
-    return Job(import_model(source), target, options.exact, options.on_start).run(Phase.IMPORT)
+    job = Job(import_model(source), targets[0], options.exact, options.on_start)
+    if (checkpoint := checkpoint_of(job.module)) is None:
+        return job.run(Phase.IMPORT), None
+    model, resumed = checkpoints.resume(job, checkpoint)
+    if resumed and options.shapes:
+        raise Error("a printed phase has its shapes already: give them where it is printed")
+    if resumed and options.cpus and resumed.is_past(Phase.TENSOR) and targets != [resumed.target]:
+        raise Error(f"the text was printed for the CPU {resumed.target.cpu}, and can be compiled for no other")
+    return model, resumed
 
 
 def _compile(source: Any, options: Options) -> list[Chunk]:
-    model = _import(source, options)
+    model, resumed = _import(source, options)
+    if resumed:
+        with checkpoints.failures_reported():
+            _lay_out_weights(model, [resumed])
+            return _file(model, [resumed], options.targets())
     scopes, trials = _plan(model, options)
     entry = cache.entry_of(model.module, list(map(key_of, options.targets())), scopes, options.exact)
     if entry and (stored := cache.stored_file(entry)):

@@ -67,6 +67,9 @@ class Job:
     def fork(self, **changes: Any) -> Self:
         return replace(self, module=self.module.clone(), **changes)
 
+    def is_past(self, phase: Phase) -> bool:
+        return self.finished is not None and self.finished.follows(phase)
+
     def run(self, last: Phase) -> Self:
         """Go on until the phase `last` has finished."""
         for phase in Phase:

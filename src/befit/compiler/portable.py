@@ -43,6 +43,15 @@ def share_derived_weights(module: Module, lowered: Module) -> None:
         module.body.append(holder)
 
 
+def adopt_weights(lowered: Module, model: Module) -> None:
+    """Make each constant of `lowered` that equals a weight of the model that very weight, as it is in one compile."""
+    weights = Pool(value for op in model.walk() if (value := _large_constant(op, _SMALLEST_WEIGHT)))
+    by_offset = dict(weights.entries)
+    for op in lowered.walk():
+        if (value := _large_constant(op, _SMALLEST_WEIGHT)) and (offset := weights.find(value)) is not None:
+            op.attributes["value"] = DenseElementsAttr(value.type, by_offset[offset].storage)
+
+
 def _large_constant(op: Operation, size: int) -> DenseElementsAttr | None:
     value = op.attributes.get("value") if op.name == "stablehlo.constant" else None
     return value if isinstance(value, DenseElementsAttr) and len(value.data) >= size else None

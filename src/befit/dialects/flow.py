@@ -1,5 +1,8 @@
 """Work that has been cut into kernels. `docs/architecture.md` shows where these ops stand in the pipeline."""
 
+import functools
+
+from befit.dialects import flow_verification as checks
 from befit.dialects.ties import DISPATCH_SYNTAX
 from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
 
@@ -28,30 +31,39 @@ def tied_operands(op: Operation) -> tuple[int, ...]:
     return op.integers("tied_operands")
 
 
+_op = functools.partial(OpDefinition, traits=Trait.PURE)
+
 DIALECT = Dialect(
     "flow",
     [
         OpDefinition(
-            "flow.dispatch", "arguments*", "results*", "kernel tied_operands", traits=Trait.PURE, syntax=DISPATCH_SYNTAX
+            "flow.dispatch",
+            "arguments*",
+            "results*",
+            "kernel tied_operands",
+            traits=Trait.PURE,
+            syntax=DISPATCH_SYNTAX,
+            verify=checks.verify_dispatch,
+            verify_symbols=checks.verify_against_kernel,
         ),
         # The bytes of `source` from `offset` on, read as the result's type. Offsets are in bytes and in bounds.
-        OpDefinition("flow.tensor.slice", "source offset", "result", traits=Trait.PURE),
+        _op("flow.tensor.slice", "source offset", "result", verify=checks.verify_slice),
         # `target` with the bytes from `offset` on replaced by those of `update`.
-        OpDefinition("flow.tensor.update", "target offset update", "result", traits=Trait.PURE),
-        OpDefinition("flow.tensor.empty", "", "result", traits=Trait.PURE),
+        _op("flow.tensor.update", "target offset update", "result", verify=checks.verify_update),
+        _op("flow.tensor.empty", "", "result", verify=checks.verify_empty),
         # a * b + c for each element, rounded once on a CPU that can.
-        OpDefinition("flow.multiply_add", "a b c", "result", traits=Trait.PURE),
+        _op("flow.multiply_add", "a b c", "result", verify=checks.verify_multiply_add),
         # The rest appear inside kernels. A stage computes its operands in one loop nest and stores them.
-        OpDefinition("flow.stage", "values*", "results*", traits=Trait.PURE),
+        _op("flow.stage", "values*", "results*", verify=checks.verify_stage),
         # result[w..., t...] = source[w * strides + t * dilations]: every window, without a copy.
-        OpDefinition("flow.windows", "source", "result", "strides dilations", traits=Trait.PURE),
+        _op("flow.windows", "source", "result", "strides dilations", verify=checks.verify_windows),
         # `target` with `update` laid over it from `starts` on.
-        OpDefinition("flow.insert", "target update", "result", "starts", traits=Trait.PURE),
+        _op("flow.insert", "target update", "result", "starts", verify=checks.verify_insert),
         # result[o..., n] = sum over k... of left[o..., k...] * right[o..., k..., n]; `right` may have size 1 in any o.
-        OpDefinition("flow.product", "left right", "result", traits=Trait.PURE),
+        _op("flow.product", "left right", "result", verify=checks.verify_product),
         # From [image, y, x, channel] to [block, tile, point, point, channel], and back: see winograd.py. `grid` counts
         # the tiles by image, y and x. The last is repeated to fill its block. `low` is the padding before y and x.
-        OpDefinition("flow.winograd_input", "source", "result", "grid low", traits=Trait.PURE),
-        OpDefinition("flow.winograd_output", "sums source kernel", "result", "grid low", traits=Trait.PURE),
+        _op("flow.winograd_input", "source", "result", "grid low", verify=checks.verify_winograd_input),
+        _op("flow.winograd_output", "sums source kernel", "result", "grid low", verify=checks.verify_winograd_output),
     ],
 )

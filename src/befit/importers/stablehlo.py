@@ -1,9 +1,13 @@
 """Importing a plain StableHLO module, and the clean-up that a JAX export shares with it."""
 
+from typing import cast
+
 from befit.dialects import func, registry
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
+from befit.formats.text.metadata import Foreign
+from befit.formats.text.parser import FORMAT
 from befit.importers import tuples
 from befit.importers.jax_scatter import drop_overhanging_windows
 from befit.importers.old_lapack import upgrade_lapack_calls
@@ -14,9 +18,18 @@ from befit.ir.rare_attributes import DenseResourceAttr
 from befit.ir.symbols import claim_name, is_public, symbols_of
 from befit.ir.verifier import verify
 
+CHECKPOINT = ("external_resources", "befit")
+"""The section and the owner of the resources that a printed phase carries: see `compiler/checkpoints.py`."""
+
+
+def checkpoint_of(module: Module) -> dict[str, str] | None:
+    return cast(Foreign, module.metadata.get(FORMAT, {})).get(CHECKPOINT)
+
 
 def import_module(module: Module, name: str) -> Module:
     """Export the public functions under their own names, unless the module already says what it exports."""
+    if checkpoint_of(module) is not None:
+        return module
     normalize(module, name)
     functions = [function for function in func.functions(module) if function.regions[0].blocks]
     if not any(EXPORTED_NAMES in function.attributes or ABI in function.attributes for function in functions):

@@ -18,7 +18,8 @@ from befit.ir.attributes import (
 )
 from befit.ir.builder import Builder
 from befit.ir.core import Block, Module, Operation, Region, Value
-from befit.ir.dialect import Dialect, OpDefinition, Registry, Trait
+from befit.ir.definition import OpDefinition, Trait
+from befit.ir.dialect import Dialect, Registry
 from befit.ir.interning import Attribute, Type
 from befit.ir.locations import UNKNOWN, CallSiteLocation, FileLocation, FusedLocation, Location, NameLocation
 from befit.ir.rare_attributes import Resource

@@ -25,7 +25,7 @@ from typing import NamedTuple
 from befit.ir.attributes import DenseArrayAttr
 from befit.ir.codecs import ANY, Codec
 from befit.ir.core import Operation, Value
-from befit.ir.dialect import OpDefinition
+from befit.ir.definition import OpDefinition
 from befit.ir.interning import Type
 from befit.ir.syntax import Custom, OperationState, Parser, Printer, Use, require
 from befit.ir.types import I32

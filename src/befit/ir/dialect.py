@@ -1,76 +1,14 @@
-"""How a dialect declares its operations. One declaration serves the verifier, the passes and every format."""
+"""Dialects, and the registry of those that are known."""
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
 
-from befit.ir.arity import Arity
 from befit.ir.core import Operation
-from befit.ir.symbols import Symbols
-
-if TYPE_CHECKING:
-    from befit.ir.encoding import Encoding
-    from befit.ir.syntax import DialectSyntax, OpSyntax
-
-
-class Trait(enum.Flag):
-    NONE = 0
-    PURE = enum.auto()
-    """Has no effect of its own; the ops in its regions may have."""
-    TERMINATOR = enum.auto()
-    ISOLATED = enum.auto()
-    """Its regions use no value from outside."""
-    SYMBOL_TABLE = enum.auto()
-    COMMUTATIVE = enum.auto()
-    CONSTANT = enum.auto()
-    ELEMENTWISE = enum.auto()
-    SELF_CONTAINED = enum.auto()
-    """Without regions, it is valid or not by its types and attributes alone, so one check serves all its twins."""
-    GRAPH = enum.auto()
-    """Its one block needs no terminator, and order does not matter there. A symbol table is one too."""
-    CONTROL_FLOW = enum.auto()
-    """Its regions are ordinary code, which may as well use a value from outside as compute it again."""
-
-
-@dataclass(frozen=True)
-class OpDefinition:
-    """`operands`, `results`, `attributes` and `regions` list names: `x` is one, `x?` optional, `x*` any number."""
-
-    name: str
-    operands: str = ""
-    results: str = ""
-    attributes: str = ""
-    """The inherent attributes, which MLIR keeps as properties. Segment sizes are named here too."""
-    regions: str = ""
-    traits: Trait = Trait.NONE
-    syntax: OpSyntax | None = None
-    """The custom form. Without it, the op is read and printed in generic form only."""
-    verify: Callable[[Operation], None] | None = None
-    verify_symbols: Callable[[Operation, Symbols], None] | None = None
-    """Checks the op against the symbols that it names, once all else has been verified."""
-
-    @cached_property
-    def inherent(self) -> dict[str, bool]:
-        """Whether each inherent attribute is required, in the alphabetical order that bytecode stores them in."""
-        return dict(sorted((name.rstrip("?"), not name.endswith("?")) for name in self.attributes.split()))
-
-    @cached_property
-    def arities(self) -> tuple[Arity, Arity, Arity]:
-        """Of the operands, the results and the regions."""
-        return Arity("operand", self.operands), Arity("result", self.results), Arity("region", self.regions)
-
-    def check_form(self, op: Operation) -> None:
-        """Raise unless the op has as many operands, results and regions as declared, and every required attribute."""
-        for arity, items in zip(self.arities, (op.operands, op.results, op.regions)):
-            if len(items) != arity.exact:
-                arity.sizes(op, len(items))
-        for name, is_required in self.inherent.items():
-            if is_required and name not in op.attributes:
-                raise op.error(f"needs the attribute '{name}'")
+from befit.ir.definition import OpDefinition, Trait
+from befit.ir.encoding import Encoding
+from befit.ir.syntax import DialectSyntax
 
 
 @dataclass(frozen=True)

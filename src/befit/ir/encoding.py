@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from befit.errors import Error
 from befit.ir.core import Module
-from befit.ir.dialect import OpDefinition
+from befit.ir.definition import OpDefinition
 from befit.ir.interning import Attribute, Type
 from befit.ir.rare_attributes import Resource
 

@@ -19,7 +19,8 @@ from collections.abc import Hashable, Iterable
 from befit import limits
 from befit.ir.attributes import StringAttr
 from befit.ir.core import Block, Operation, Region, Value
-from befit.ir.dialect import OpDefinition, Registry, Trait
+from befit.ir.definition import OpDefinition, Trait
+from befit.ir.dialect import Registry
 from befit.ir.dominance import walk_dominator_tree
 from befit.ir.encoding import OpaqueProperties
 from befit.ir.symbols import VISIBILITIES, Symbols

@@ -12,6 +12,8 @@ from befit.ir.symbols import is_public
 def verify_exports(module: Module) -> None:
     """Some function is exported, and none is still a TensorFlow graph unless it has open sizes."""
     if not (exported := exported_functions(module)):
+        if any(ABI in function.attributes for function in func.functions(module)):
+            raise Error("the module is past import, and lacks the resources that --stop-after writes to a file")
         raise Error("the model has no public function to compile")
     for function in exported.values():
         if tf.GRAPH in function.attributes and all(map(is_static, func.type_of(function).inputs)):

@@ -24,12 +24,19 @@ _TOLERANCE, _SMALLEST = 2e-5, 1e-36
 
 
 def recognise_functions(module: Module) -> None:
-    blocks = (block for op in module.walk() for region in op.regions for block in region.blocks)
-    for block in list(blocks):
+    for run, name in candidates(module):
+        _replace(run, name)
+
+
+def candidates(module: Module) -> list[tuple[list[Operation], str]]:
+    """The runs of ops whose location names a function, each with the op that may replace it."""
+    found = []
+    for block in (block for op in module.walk() for region in op.regions for block in region.blocks):
         for location, run in _runs(block):
             name = _FUNCTIONS.get(location.name.rpartition("/")[2]) if isinstance(location, NameLocation) else None
             if name and len(run) >= _FEWEST_OPS:
-                _replace(run, name)
+                found.append((run, name))
+    return found
 
 
 def _runs(block: Block) -> list[tuple[Location, list[Operation]]]:
