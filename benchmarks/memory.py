@@ -1,4 +1,4 @@
-"""Measure the memory plan: the arenas of the zoo, what the optimisations remove, and the cost of an update in a loop.
+"""Measure the memory plan: the arenas of models.py, what the optimisations remove, and what an update in a loop costs.
 
     python benchmarks/memory.py [NAME...]
 

@@ -114,8 +114,8 @@ def test_a_plain_bef_program_runs(folder):
 def test_each_phase_prints_text_that_reads_back(folder, phase, rows):
     (folder / "m").write_bytes(layer(rows))
     status, text, _ = befit_command("compile", "m", "--stop-after", phase)
-    marks = {"import": "index_path", "abi": "iree.abi", "tensor": "flow.dispatch", "stream": "stream.launch"}
-    assert status == 0 and (marks | {"simplify": "befit.entry", "host": "befit.launch"}).get(phase, "") in text
+    marks = {"import": "index_path", "abi": "iree.abi", "simplify": "befit.entry", "stream": "stream.launch"}
+    assert status == 0 and (marks | {"host": "befit.launch"}).get(phase, "flow.dispatch") in text
     module = parse(text)
     verify(module, registry())
     assert print_module(module) == text

@@ -8,7 +8,7 @@ from tests.models import befit_command
 PAGE = ROOT / "docs/architecture.md"
 
 
-@pytest.mark.parametrize("phase", ["import", "abi", "tensor", "stream", "host"])
+@pytest.mark.parametrize("phase", ["import", "abi", "simplify", "tensor", "stream", "host"])
 def test_the_excerpt_is_what_the_compiler_prints(phase, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(next(step.code for step in steps_of(PAGE) if step.language == "python"), {})

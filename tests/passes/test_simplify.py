@@ -1,11 +1,15 @@
 """The simplifier under `befit opt`, where it meets what a compile has expanded or refused long before."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 
 import befit
 from befit import reference
 from befit.formats import text
+from tests.models import floats
 
 F, DYNAMIC, COMPLEX = "tensor<2x2xf32>", "tensor<?x2xf32>", "tensor<2x2xcomplex<f32>>"
 QUANTIZED = "tensor<2x2x!quant.uniform<i8:f32, 0.5:3>>"
@@ -66,6 +70,25 @@ def test_a_rule_minds_the_types(type, body, left):
     assert simplified(type, body) == left
 
 
+@pytest.mark.parametrize(
+    ("function", "gone"),
+    [
+        (lambda x, i: lax.pow(x, 2.0), "power"),
+        (lambda x, i: x[np.arange(0, 8, 2)], "gather"),
+        (lambda x, i: jnp.take(x, i[None], axis=0, mode="clip"), "gather"),
+        (lambda x, i: x.at[i].add(1), "scatter"),
+    ],
+)
+def test_befit_opt_has_the_rules_of_a_compile(function, gone):
+    arguments = [floats(8, 5), np.array(3, np.int32)]
+    module = befit.read(jax.jit(function, keep_unused=True).lower(*arguments).as_text().encode())
+    assert f"stablehlo.{gone}" in text.print_module(module)
+    assert f"stablehlo.{gone}" not in text.print_module(befit.run_passes(module, "inline,canonicalize"))
+    np.testing.assert_allclose(
+        reference.run(module, "main", arguments)[0], function(*map(jnp.asarray, arguments)), 1e-6
+    )
+
+
 def test_a_quantized_constant_is_not_the_number_that_it_stores():
     source = f"""func.func @main(%x: {QUANTIZED}) -> {QUANTIZED} {{
       %c = "stablehlo.constant"() {{value = dense<0> : tensor<2x2xi8>}} : () -> {QUANTIZED}
@@ -91,6 +114,17 @@ def test_a_loop_keeps_the_state_that_an_effect_reads(use, carried):
       return %r#0 : T }""".replace("T", "tensor<i32>")
     module = befit.run_passes(text.parse(source.replace("LESS", "LT").replace("USE", use)), "canonicalize")
     assert len(module.body.first.body.first.results) == carried
+
+
+def test_a_branch_loses_the_results_that_are_unused_or_the_same_on_both_sides():
+    source = """func.func @main(%p: tensor<i1>, %x: T) -> (T, T) {
+      %r:3 = "stablehlo.if"(%p) (
+        { %a = stablehlo.sine %x : T %b = stablehlo.abs %x : T stablehlo.return %a, %x, %b : T, T, T },
+        { stablehlo.return %x, %x, %x : T, T, T }) : (tensor<i1>) -> (T, T, T)
+      return %r#1, %r#2 : T, T }""".replace("T", F)
+    main = befit.run_passes(text.parse(source), "canonicalize").body.first
+    assert main.body.terminator.operands == (main.body.arguments[1], main.body.first.result)
+    assert "sine" not in text.print_module(main)
 
 
 def test_an_effect_on_an_empty_tensor_stays():

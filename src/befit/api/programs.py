@@ -82,7 +82,7 @@ def program_of(
     if not is_sealed(storage.view):
         return _plain_program(storage, kernels, thread_count(threads))
     model = Model(ModelFile(storage), rebuild, threads, verify)
-    model.recompile_misfits()
+    model.recompile_incompatible()
     return Program(CompiledProgram(model))
 
 

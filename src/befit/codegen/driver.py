@@ -41,7 +41,7 @@ class Linkage:
 
 
 def emit_entry(unit: Unit, function: Operation, linkage: Linkage) -> str:
-    """Define the symbol that the runtime calls. It spreads the table of buffers over the function's parameters."""
+    """Define the symbol that the runtime calls. It passes each buffer in the table as an argument."""
     body = linkage.function(function)
     code = unit.function(f"enter_{body}", ["ptr", "ptr"], "i32", exported=True)
     context, table = code.arguments

@@ -76,8 +76,9 @@ def module_after(phase: str, source: Any, options: Options) -> Module:
 
 
 def text_after(phase: Phase, source: Any, options: Options, resumable: bool = True) -> str:
-    """The same as text. The import phase leaves an ordinary model, which needs nothing more to be compiled."""
+    """`module_after` as text that can be compiled. Past import, that takes a checkpoint, unless not `resumable`."""
     job, program = _stop_after(phase, source, options)
+    # Locations are clutter, unless the simplify phase is still to recognise a function by them.
     needs_locations = Phase.SIMPLIFY.follows(phase) and bool(recognition.candidates(job.module))
     text = print_module(job.module, locations=needs_locations)
     return text + checkpoints.checkpoint_text(job, program) if resumable and phase != Phase.IMPORT else text
@@ -97,6 +98,7 @@ def _stop_after(phase: Phase, source: Any, options: Options) -> tuple[Job, Modul
         with checkpoints.failures_reported() if resumed else nullcontext():
             if not Phase.TENSOR.follows(phase):
                 _lay_out_weights(model, jobs)
+            if phase.follows(Phase.TENSOR):
                 jobs[0].weights = store_program(model.module.clone())[1]
             return jobs[0].run(phase), model.module
 

@@ -16,7 +16,7 @@ MOST_WEIGHT_BYTES = limits.CACHE_BYTES // 8
 
 
 def entry_of(model: Module, *options: object) -> Entry | None:
-    """The model counts as it was imported, so one key serves every kind of source."""
+    """The key is made from the imported module, so it is the same whatever format the model came in."""
     constants = (x for op in model.walk() for x in op.attributes.values() if isinstance(x, DenseElementsAttr))
     if not is_enabled() or sum(len(constant.data) for constant in constants) > MOST_WEIGHT_BYTES:
         return None

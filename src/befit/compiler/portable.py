@@ -19,7 +19,7 @@ _SMALLEST_SHARED = 16 << 10
 
 
 def take_variables(module: Module) -> dict[str, Variable]:
-    """The globals lose their values, which change with every save."""
+    """Move the initial values out of the globals. The file keeps them apart, since each save may change them."""
     variables = {}
     for op in module.body:
         if op.name == "util.global":
@@ -44,7 +44,7 @@ def share_derived_weights(module: Module, lowered: Module) -> None:
 
 
 def adopt_weights(lowered: Module, model: Module) -> None:
-    """Make each constant of `lowered` that equals a weight of the model that very weight, as it is in one compile."""
+    """Let constants that were read from text share the storage of equal weights, so that the file stores them once."""
     weights = Pool(value for op in model.walk() if (value := _large_constant(op, _SMALLEST_WEIGHT)))
     by_offset = dict(weights.entries)
     for op in lowered.walk():

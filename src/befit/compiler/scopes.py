@@ -1,4 +1,4 @@
-"""Which functions of a model a build holds, and at which shapes."""
+"""A scope says which functions of a model one build holds, and at which shapes."""
 
 import json
 

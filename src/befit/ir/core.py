@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 from befit.errors import Error
@@ -170,7 +171,7 @@ class Operation:
             for op in pending[-1]:
                 yield op
                 if op.regions and (op.parent or op is self):
-                    pending.append(inner for region in op.regions for block in region.blocks for inner in block)
+                    pending.append(chain.from_iterable(block for region in op.regions for block in region.blocks))
                     break
             else:
                 pending.pop()

@@ -29,7 +29,7 @@ class Trait(enum.Flag):
     CONSTANT = enum.auto()
     ELEMENTWISE = enum.auto()
     SELF_CONTAINED = enum.auto()
-    """Without regions, it is valid or not by its types and attributes alone, so one check serves all its twins."""
+    """Without regions, it is valid or not by its types and attributes alone, so equal ops are checked only once."""
     GRAPH = enum.auto()
     """Its one block needs no terminator, and order does not matter there. A symbol table is one too."""
     CONTROL_FLOW = enum.auto()

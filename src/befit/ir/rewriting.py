@@ -88,8 +88,9 @@ class Rules(Generic[B]):
         """Try each rule on one op. After a match, gives the ops that deserve another look, in program order."""
         block, previous, following = op.parent, op.previous, op.next
         assert block
-        if any(operand.owner is op for operand in op.operands):  # a cycle, in a graph region, which rules would chase
-            return None
+        for result in op.results:
+            if op in result.users:  # a cycle, in a graph region, which rules would chase
+                return None
         ahead = builder.ahead_of(op)
         for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
             replacement = self._attempt(rule, ahead, op)

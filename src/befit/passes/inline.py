@@ -44,7 +44,7 @@ def inline(
             continue
         sizes = _measure(calls, keep_recursion)
         callees = {call: callee for chosen in calls.values() for call, callee in chosen.items()}
-        spent = set() if may_hide_references(module) else _spent(callees, mentions)
+        spent = set() if may_hide_references(module) else _unreferenced(callees, mentions)
         if sum(size for op, size in sizes.items() if op not in spent and calls[op]) > limits.INLINED_OPS:
             raise table.error(f"would have more than {limits.INLINED_OPS} operations after inlining")
         for op, chosen in calls.items():
@@ -112,7 +112,9 @@ def _measure(calls: _Calls, keep_recursion: bool) -> dict[Operation, int]:
     return sizes
 
 
-def _spent(callees: dict[Operation, Operation], mentions: list[tuple[Operation, SymbolRefAttr]]) -> set[Operation]:
+def _unreferenced(
+    callees: dict[Operation, Operation], mentions: list[tuple[Operation, SymbolRefAttr]]
+) -> set[Operation]:
     """The private functions that nothing will name any more."""
     named = {name for op, reference in mentions if op not in callees for name in (reference.root, *reference.nested)}
     private = (callee for callee in callees.values() if callee.string("sym_visibility", "public") == "private")

@@ -45,7 +45,7 @@ def _expressed(type: Type) -> Type:
 def on_expressed_values(rule: Rule, op: Operation, *operands: Array) -> list[Array]:
     """The specification's `dequantize_op_quantize`."""
     stand_ins = Block(_expressed(value.type) for value in op.operands).arguments
-    twin = Operation(op.name, stand_ins, [_expressed(value.type) for value in op.results], op.attributes)
-    results = rule(twin, *(_dequantize(x, value.element) for x, value in zip(operands, op.operands)))
+    float_op = Operation(op.name, stand_ins, [_expressed(value.type) for value in op.results], op.attributes)
+    results = rule(float_op, *(_dequantize(x, value.element) for x, value in zip(operands, op.operands)))
     listed = results if isinstance(results, list) else [results]
     return [_quantize(np.asarray(x), value.element) for x, value in zip(listed, op.results)]

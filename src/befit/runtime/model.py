@@ -26,14 +26,14 @@ from befit.runtime.variables import Variables
 from befit.shortage import shortage_reported
 
 Rebuild = Callable[[ModelFile, Scope], Build]
-"""Compiles a file's lasting part for this machine. The runtime is handed one, since it imports no compiler."""
+"""Compiles a file's portable part for this machine. The runtime is handed one, since it imports no compiler."""
 
 
 class RecompileWarning(UserWarning):
     """A file has no code that can run here, so it is compiled again."""
 
 
-def misfit(key: Key) -> str | None:
+def incompatibility(key: Key) -> str | None:
     """Why code with this key cannot run here, if it cannot."""
     if key.abi != ABI:
         return "was compiled by another version of befit"
@@ -72,13 +72,13 @@ class Model:
         self.variables = Variables(file.variables if variables is None else variables)
         self.check = functools.partial(file.check, verify, threads)
         self._environment = Environment(file.weights, threads, self.check, SpareArena())
-        fitting = [build for build in file.builds if not misfit(build.key)]
+        fitting = [build for build in file.builds if not incompatibility(build.key)]
         self._builds = {build.scope: build for build in sorted(fitting, key=lambda build: len(build.key.features))}
         self._linked: collections.OrderedDict[Any, dict[str, Entry]] = collections.OrderedDict()
         self._linking = ProcessLock()
         self._preparing: weakref.WeakValueDictionary[Scope, ProcessLock] = weakref.WeakValueDictionary()
 
-    def recompile_misfits(self) -> None:
+    def recompile_incompatible(self) -> None:
         """Replace now what the file has only for other machines, so that no call has to."""
         for build in self.file.builds:
             if build.scope not in self._builds:
@@ -113,7 +113,7 @@ class Model:
             return entries
 
     def _compile(self, scope: Scope) -> Build:
-        if self.file.builds and not self._builds and (reason := misfit(self.file.builds[0].key)):
+        if self.file.builds and not self._builds and (reason := incompatibility(self.file.builds[0].key)):
             warnings.warn(f"{self.file.name} {reason}: compiling it for this machine", RecompileWarning, stacklevel=4)
         return self._rebuild(self.file, scope)
 

@@ -1,4 +1,4 @@
-"""JAX's loops and the smaller models of the zoo, through the whole compiler."""
+"""JAX's loops and the smaller ones of benchmarks/models.py, through the whole compiler."""
 
 import runpy
 from functools import partial

@@ -200,12 +200,12 @@ def test_callees_share_the_arena_and_update_in_place(program):
 
 
 def test_constants_are_found_in_the_weights_or_pooled_once(program):
-    lasting, derived = np.arange(64, dtype=np.int32), np.arange(64, 128, dtype=np.int32)
+    stored, derived = np.arange(64, dtype=np.int32), np.arange(64, 128, dtype=np.int32)
 
     def body(writer, x):
-        return program.mix(writer, [x, *(writer.constant(c, I32) for c in (lasting, derived, derived))], [64])
+        return program.mix(writer, [x, *(writer.constant(c, I32) for c in (stored, derived, derived))], [64])
 
-    lowered = lower(program, [64], body, weights=Pool([DenseElementsAttr.of(lasting.reshape(8, 8))]))
+    lowered = lower(program, [64], body, weights=Pool([DenseElementsAttr.of(stored.reshape(8, 8))]))
     assert [constant for _, constant in derived_pool(lowered.module).entries] == [DenseElementsAttr.of(derived)]
 
 

@@ -18,7 +18,7 @@ from befit.ir import Operation, SymbolRefAttr
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import symbols_of
 from befit.ir.verifier import verify
-from befit.runtime.model import misfit
+from befit.runtime.model import incompatibility
 from befit.runtime.signature import Signature, dtype_named
 
 
@@ -138,7 +138,7 @@ def _target(build: Build, name: str) -> Target:
         build.key.cpu,
         build.key.architecture,
         build.key.features,
-        misfit(build.key) is None,
+        incompatibility(build.key) is None,
         sum(map(len, build.objects)),
         sum(memoryview(chunk).nbytes for chunk in build.constants),
         [_entry(Signature(name, build.signatures[name]), modules) for name, modules in _launched(host)],

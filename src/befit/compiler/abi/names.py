@@ -8,7 +8,7 @@ from befit.ir.symbols import claim_name, rename_symbols, symbols_of, unused_name
 
 
 def settle_variable_names(module: Module) -> None:
-    """A file and its builds know a variable by its name, so one that is in the way is renamed before they part."""
+    """Rename variables whose names a wrapper or the kernels will need, before the file and its builds record them."""
     symbols, needed = symbols_of(module), {*exported_functions(module), KERNELS}
     taken = {*symbols, *needed}
     clashing = [name for name, op in symbols.items() if name in needed and op.name == "util.global"]
@@ -16,7 +16,7 @@ def settle_variable_names(module: Module) -> None:
 
 
 def free_name_of_kernels(module: Module) -> None:
-    """Expects wrappers. The host phase gives one its name back."""
+    """Rename a symbol that is called `kernels`. If it is a wrapper, the host phase restores its public name."""
     symbols = symbols_of(module)
     if (holder := symbols.get(KERNELS)) is not None:
         if ABI in holder.attributes:

@@ -88,7 +88,7 @@ def _callees(function: Operation) -> list[str]:
 
 
 def _called_from(entries: list[str], calls: dict[str, list[str]]) -> list[str]:
-    """Each before its callers."""
+    """The functions that the entries call, directly or not, with each callee before its callers."""
     reached: dict[str, list[str]] = {}
     pending = [callee for entry in entries for callee in calls[entry]]
     while pending:

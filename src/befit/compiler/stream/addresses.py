@@ -40,7 +40,7 @@ def assign_addresses(assignment: Assignment, callees: Mapping[str, Function]) ->
 
 
 def _lifetimes(assignment: Assignment) -> dict[Storage, tuple[int, int]]:
-    """From first to last use in whole commands. A ring's memory is needed for as long as any of it is."""
+    """From first to last use, rounded out to whole commands. Buffers that swap addresses share one lifetime."""
     lifetimes: dict[Storage, tuple[int, int]] = {}
     for storage in assignment.storages():
         if storage not in lifetimes:

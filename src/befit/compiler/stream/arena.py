@@ -44,7 +44,7 @@ def pack(requests: Sequence[Request]) -> Packing:
 
 
 def _repair(requests: Sequence[Request], packing: Packing, order: list[int], goal: float) -> Packing:
-    """What sticks out above the goal came too late. Move it to earlier places in the order, chosen by seeded chance."""
+    """Pack again, with the buffers that end above the goal moved to random earlier places in the order."""
     best, chance = packing, random.Random(0)
     for _ in range(min(_MOST_REPAIRS, _REPAIR_BUDGET // len(requests))):
         is_high = [offset + request.size > goal for offset, request in zip(packing.offsets, requests)]
@@ -74,10 +74,10 @@ def _first_fit(requests: Sequence[Request], order: Sequence[int]) -> Packing:
     offsets = [0] * len(requests)
     for rank, number in enumerate(order):
         size, first, last = requests[number]
-        rivals = np.flatnonzero((firsts[:rank] <= last) & (lasts[:rank] >= first))
-        if len(rivals):
-            rivals = rivals[starts[rivals].argsort(kind="stable")]
-            floors = np.concatenate(([0], np.maximum.accumulate(starts[rivals] + sizes[rivals])))
-            fits = np.append(starts[rivals] - floors[:-1] >= size, True)
+        overlapping = np.flatnonzero((firsts[:rank] <= last) & (lasts[:rank] >= first))
+        if len(overlapping):
+            overlapping = overlapping[starts[overlapping].argsort(kind="stable")]
+            floors = np.concatenate(([0], np.maximum.accumulate(starts[overlapping] + sizes[overlapping])))
+            fits = np.append(starts[overlapping] - floors[:-1] >= size, True)
             starts[rank] = offsets[number] = int(floors[fits.argmax()])
     return Packing(int((starts + sizes).max(initial=0)), offsets)

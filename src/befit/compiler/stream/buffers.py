@@ -169,7 +169,7 @@ class _Bufferizer:
             self.buffers[op.result], self.sizes[view] = view, size
 
     def _uniform(self, value: Value, splat: DenseElementsAttr | None) -> None:
-        """Made outside every loop, whose op is not in the function yet, and dropped again if nothing reads it."""
+        """Fill a buffer with a splat once, ahead of all loops. It is dropped again if nothing reads it."""
         inner, self.builder = self.builder, Builder(self.function.op.body, location=self.builder.location)
         buffer = self.buffers[value] = self._allocate(_bytes(value))
         self._fill(self._whole(buffer, Access.WRITE), splat)

@@ -28,7 +28,7 @@ def elide_copies(assignment: Assignment, may_tie: Callable[[int, int], bool]) ->
 
 
 def _reuse_storage(assignment: Assignment, spare_views: bool) -> None:
-    """With `spare_views`, leave alone a target that a loop does no more than point at other things."""
+    """Merge or swap the ends of copies. `spare_views` skips read-only loop state, which can become a view later."""
     moves = [copy for copy in assignment.copies() if copy.is_move]
     for move in sorted(moves, key=lambda move: -move.loop_depth):
         source, target = assignment.ends_of(move)
@@ -76,7 +76,7 @@ def _make_views(assignment: Assignment) -> None:
 
 
 def _owners(storages: list[Storage]) -> list[Storage]:
-    """These, with each view replaced by what it points into."""
+    """The storages that own the memory of these: each view is replaced by what it points into."""
     seen = dict.fromkeys(storages)
     while storages:
         for storage in storages.pop().viewed:
@@ -87,7 +87,7 @@ def _owners(storages: list[Storage]) -> list[Storage]:
 
 
 def _shrink_rings(assignment: Assignment) -> None:
-    """All of a ring's memory is held for as long as any is, so one spare buffer had better serve loop after loop."""
+    """Merge the members of a ring (buffers that swap addresses) that are never live together, to save memory."""
     for ring in {id(storage.ring): storage.ring for storage in assignment.storages()}.values():
         kept: list[Storage] = []
         for member in sorted((member for member in ring if member.live), key=lambda member: member.live.starts[0]):
@@ -121,7 +121,7 @@ def _compute_into_outputs(assignment: Assignment) -> None:
 
 
 def _tie_inputs(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> None:
-    """An input that is copied into an output, and then dies, is for the caller to copy, who may not need to."""
+    """Where an input's last use is a copy to an output, tie the two. The caller then copies, if it must at all."""
     function = assignment.function
     inputs = {buffer: index for index, buffer in function.inputs.items()}
     outputs = {buffer: index for index, buffer in function.outputs.items()}

@@ -78,7 +78,7 @@ def _bounds(range: Range, storage: Storage) -> tuple[int, int]:
 
 
 def _is_free(touches: list[_Touch], start: int, stop: int, first: int, copied: int, last: int) -> bool:
-    """Whether these bytes go untouched from `first` until they are `copied` to, and unwritten from then to `last`."""
+    """Whether no command touches these bytes between the times `first` and `copied`, or writes them up to `last`."""
     low, high = bisect_left(touches, (first,)), bisect_left(touches, (last + 1,))
     return high - low <= _MOST_TOUCHES and not any(
         touch.start < stop and start < touch.stop and (touch.time < copied or (touch.writes and touch.time > copied))

@@ -14,7 +14,7 @@ RULES: Rules[Hlo] = Rules()
 
 @RULES.on("stablehlo.add", "stablehlo.subtract")
 def fuse_multiply_add(hlo: Hlo, op: Operation) -> Value | None:
-    """Only a product that nothing else sees. Of two products neither is fused, so `a * b - b * a` is 0."""
+    """Only a product that has no other user is fused. Of two products neither is fused, so `a * b - b * a` is 0."""
     products = [(side, product) for side, x in enumerate(op.operands) if (product := made_by(x, "stablehlo.multiply"))]
     if len(products) != 1 or op.result.element not in (F32, F64):
         return None

@@ -65,7 +65,7 @@ class _Downgrade:
         if form is None:
             raise self._lacks(op, "the op", history[0].since)
         self._check_shape(op, form, newest)
-        values = fields.spread(op, newest.fields)
+        values = fields.flatten(op, newest.fields)
         defaults = fields.defaults_of(op.name, op, values)
         for name in newest.fields:
             if name not in form.fields and values.pop(name, defaults[name]) is not defaults[name]:

@@ -166,7 +166,7 @@ def gather(source: str, op: Operation, fields: Fields) -> Fields:
     return attributes
 
 
-def spread(op: Operation, names: tuple[str, ...]) -> Fields:
+def flatten(op: Operation, names: tuple[str, ...]) -> Fields:
     """The op's attributes with the structures that `names` has fields for taken apart. Defaults are not added."""
     fields = dict(op.attributes)
     for name, kind in _STRUCTURES.get(op.name, {}).items():

@@ -1,4 +1,4 @@
-"""Every version of every VHLO op. A version has all of its attributes, with structures spread out and no defaults."""
+"""Every version of every VHLO op. A version has all of its attributes, with structures flattened and no defaults."""
 
 from dataclasses import dataclass
 

@@ -1,11 +1,11 @@
 """The parts of a model file, and the seal at its end.
 
 sections 0-10  the host program of the first build, as in any BEF file
-11 PROGRAM     the model as VHLO, without its weights                      lasts
-12 BUILDS      host programs, object code and derived constants           can be made again
-13 VARIABLES   their values                                                lasts
+11 PROGRAM     the model as VHLO, without its weights                      portable
+12 BUILDS      host programs, object code and derived constants           can be rebuilt
+13 VARIABLES   their values                                                portable
 14 MANIFEST    JSON: signatures, and where each part lies in its section
-15 WEIGHTS                                                                 lasts
+15 WEIGHTS                                                                 portable
 16 SEAL        the last 48 bytes, whose layout no format version will change
 """
 

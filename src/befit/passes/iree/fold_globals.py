@@ -48,13 +48,13 @@ def fuse_globals(module: Operation) -> None:
 
 
 def _owns_memory(program: Program, name: str) -> bool:
-    """Two buffers are not one because they begin with the same bytes."""
+    """Whether the global is a buffer. Two of those must stay apart, even if their initial bytes are equal."""
     op = program.globals[name]
     return "initial_value" in op.attributes and is_resource(op.get("type", TypeAttr).value)
 
 
 def _private(program: Program) -> list[str]:
-    """The globals whose every access is in sight."""
+    """The globals that are accessed only by direct loads and stores in this module."""
     return [name for name, op in program.globals.items() if not is_public(op) and not program.uses[name].is_indirect]
 
 

@@ -29,7 +29,7 @@ class Uses:
 
 
 class Program:
-    """A snapshot: make a new one after calls, accesses or symbols change. A nested module is a world of its own."""
+    """A snapshot: make a new one after calls, accesses or symbols change. Nested modules are left out."""
 
     def __init__(self, module: Operation) -> None:
         self.module = module

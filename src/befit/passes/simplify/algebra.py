@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from befit.dialects.common import scalar_type
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import F32, F64, FloatType, IntegerType, Operation, TensorType, Value
+from befit.ir import F32, F64, FloatType, IntegerType, Operation, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import if_same_type, made_by, splat_of
 
@@ -43,8 +44,8 @@ def drop_neutral_operand(hlo: Hlo, op: Operation) -> Value | None:
 
 @RULES.on(*(f"stablehlo.{name}" for name in _ABSORBING))
 def keep_absorbing_operand(hlo: Hlo, op: Operation) -> Value | None:
-    for operand in op.operands:
-        if _is(operand, _ABSORBING[op.name.removeprefix("stablehlo.")]) and isinstance(operand.element, IntegerType):
+    for operand in op.operands if isinstance(scalar_type(op.result.type), IntegerType) else ():
+        if _is(operand, _ABSORBING[op.name.removeprefix("stablehlo.")]):
             return if_same_type(op, operand)
     return None
 
@@ -57,8 +58,8 @@ def combine_with_itself(hlo: Hlo, op: Operation) -> Value | None:
 @RULES.on("stablehlo.negate", "stablehlo.not", "stablehlo.bitcast_convert")
 def cancel_inverse(hlo: Hlo, op: Operation) -> Value | None:
     """A quantized negation saturates, and so has no inverse."""
-    inner, type = made_by(op.operands[0], op.name), op.result.type
-    is_real = isinstance(type, TensorType) and isinstance(type.element, IntegerType | FloatType)
+    inner = made_by(op.operands[0], op.name)
+    is_real = isinstance(scalar_type(op.result.type), IntegerType | FloatType)
     return if_same_type(op, inner.operands[0]) if inner and (is_real or op.name.endswith("convert")) else None
 
 

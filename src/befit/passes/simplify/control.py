@@ -24,7 +24,7 @@ def take_known_branch(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
 
 @_BRANCH_RULES.on("stablehlo.case", "stablehlo.if")
 def drop_idle_branch_results(hlo: Hlo, op: Operation) -> list[Value] | None:
-    """Those that are unused, and those that every branch takes from the same value outside."""
+    """Drop the results that are unused, and those for which every branch returns the same outer value."""
     ends = [region.blocks[0].terminator for region in op.regions]
     choices = list(zip(*(end.operands for end in ends)))
     kept = [
@@ -88,7 +88,7 @@ def _rebuilt(hlo: Hlo, op: Operation, operands: list[Value], kept: list[int], ot
 
 
 def hoist_invariants(function: Operation) -> None:
-    """Move out of each loop what is the same in every iteration. That is safe for all that cannot fail or hang."""
+    """Move loop-invariant ops ahead of their loop, unless they might hang or have an effect."""
     for loop in reversed([op for op in function.walk() if op.name == "stablehlo.while"]):
         assert loop.parent
         for block in (region.blocks[0] for region in loop.regions):

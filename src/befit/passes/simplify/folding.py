@@ -58,7 +58,7 @@ def _is_worth_folding(op: Operation, constants: list[DenseElementsAttr]) -> bool
 
 
 def _fold_splats(hlo: Hlo, op: Operation, constants: list[DenseElementsAttr]) -> Value:
-    """One element stands for all, however large the tensor is."""
+    """An op on splats gives a splat, so only one element is computed, however large the tensor is."""
     element = constants[0].data
     if op.name in ELEMENTWISE:
         scalars = [(each.type.element, bytes(each.data)) for each in constants]

@@ -61,7 +61,7 @@ def _is_surely_inside(indices: Value, greatest: list[int]) -> bool:
 
 @STATIC_RULES.on("stablehlo.scatter")
 def scatter_one_window(hlo: Hlo, op: Operation) -> Value | None:
-    """`x.at[i].set(v)` and its kin become a read, an update in place, and a test that `i` is in range."""
+    """`x.at[i].set(v)` and updates like it become a read, an update in place, and a test that `i` is in range."""
     numbers = op.get("scatter_dimension_numbers", ScatterDimensions)
     dims, combine = numbers.scatter_dims_to_operand_dims, op.body
     if len(op.results) != 1 or not _is_one_index_vector(op.operands[1], numbers.index_vector_dim):

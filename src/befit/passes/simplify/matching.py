@@ -32,9 +32,10 @@ def made_by(value: Value, *names: str) -> Operation | None:
 
 
 def constant_of(value: Value) -> DenseElementsAttr | None:
-    op = made_by(value, "stablehlo.constant")
-    if op and isinstance(constant := op.attributes["value"], DenseElementsAttr):
-        return constant if constant.type is value.type and is_ordinary(value.type) else None
+    """None for a quantized constant too, whose numbers are not the ones that it stores."""
+    op = value.owner
+    if isinstance(op, Operation) and op.name == "stablehlo.constant" and is_ordinary(value.type):
+        return constant if isinstance(constant := op.attributes["value"], DenseElementsAttr) else None
     return None
 
 

@@ -101,7 +101,7 @@ def _depthwise(b: Lowering, x: Value, filter: Value, *, window: _Window) -> Valu
 
 @RULES.op("Conv2DBackpropInput", "Conv3DBackpropInputV2")
 def _transposed(b: Lowering, shape: list[int], filter: Value, y: Value, *, window: _Window) -> Value:
-    """The adjoint of the convolution that takes an image of `shape` to `y`: spread `y` out, and flip the filter."""
+    """The adjoint of the convolution that takes an image of `shape` to `y`: dilate `y`, and flip the filter."""
     layout = _Layout.of(len(y.shape), window.data_format)
     if len(shape) != len(y.shape):  # only the spatial sizes were given
         shape = [dict(zip(layout.spatial, shape)).get(axis, filter.shape[-2]) for axis in range(len(y.shape))]
@@ -110,10 +110,10 @@ def _transposed(b: Lowering, shape: list[int], filter: Value, y: Value, *, windo
     steps, rates = layout.pick(window.strides), layout.pick(window.dilations)
     spans = _spans(filter.shape[:-2], rates)
     forward = _padding(window.padding, window.explicit_paddings, layout.spatial, shape, spans, steps)
-    spread = _spans(layout.pick(y.shape), steps)
+    dilated = _spans(layout.pick(y.shape), steps)
     pads = [
         (span - 1 - before, size + before - extent)
-        for span, (before, _), size, extent in zip(spans, forward, layout.pick(shape), spread)
+        for span, (before, _), size, extent in zip(spans, forward, layout.pick(shape), dilated)
     ]
     flipped = b.reverse(filter, range(len(spans)))
     return b.convolution(y, flipped, layout.numbers(is_transposed=True), None, pads, steps, rates)

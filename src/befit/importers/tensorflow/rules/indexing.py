@@ -165,8 +165,8 @@ def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, 
     shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
     if dtype_of(indices.element).itemsize < 4:
         indices = b.convert(indices, I32)
-    spread = b.broadcast_in_dim(indices, shape, [at for at in range(len(shape)) if at != axis])
-    return b.select(b.compare("EQ", spread, b.iota(shape, axis, indices.element)), on, off)
+    repeated = b.broadcast_in_dim(indices, shape, [at for at in range(len(shape)) if at != axis])
+    return b.select(b.compare("EQ", repeated, b.iota(shape, axis, indices.element)), on, off)
 
 
 @RULES.family({"LowerBound": False, "UpperBound": True})

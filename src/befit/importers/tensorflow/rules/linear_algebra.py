@@ -41,8 +41,8 @@ def _set_diagonal(b: Lowering, x: Value, diagonal: Value, k: list[int]) -> Value
     offset, none = _single_diagonal(b, k), [0] * (len(diagonal.shape) - 1)
     before = max(offset, 0)
     by_column = b.pad(diagonal, 0, [*none, before], [*none, x.shape[-1] - before - diagonal.shape[-1]])
-    spread = b.reshape(by_column, (*x.shape[:-2], 1, x.shape[-1]))
-    return b.select(b.compare("EQ", _diagonal_numbers(b, x.shape), offset), spread, x)
+    row = b.reshape(by_column, (*x.shape[:-2], 1, x.shape[-1]))
+    return b.select(b.compare("EQ", _diagonal_numbers(b, x.shape), offset), row, x)
 
 
 @RULES.op("MatrixDiagV3")

@@ -112,12 +112,12 @@ def _batch_norm(
 ) -> list[Value]:
     """tf-keras also writes layer normalisation this way, as training on a reshaped input."""
     axis, wide = _channel_axis(x, data_format), b.convert(x, scale.element)
-    spread = functools.partial(b.broadcast_in_dim, shape=x.shape, dimensions=[axis])
+    broadcast = functools.partial(b.broadcast_in_dim, shape=x.shape, dimensions=[axis])
     centre, variance, statistics = moving_mean, moving_variance, [moving_mean, moving_variance]
     if is_training:
         others = [at for at in range(len(x.shape)) if at != axis]
         centre = mean(b, wide, others)
-        variance = mean(b, b.multiply(deviation := b.subtract(wide, spread(centre)), deviation), others)
+        variance = mean(b, b.multiply(deviation := b.subtract(wide, broadcast(centre)), deviation), others)
         count = x.tensor.size // max(x.shape[axis], 1)
         statistics = [centre, b.multiply(variance, count / max(count - 1, 1))]
         if exponential_avg_factor != 1:
@@ -126,7 +126,7 @@ def _batch_norm(
                 for old, new in zip((moving_mean, moving_variance), statistics)
             ]
     factor = b.multiply(scale, b.apply("rsqrt", b.add(variance, epsilon)))
-    y = b.add(b.multiply(b.subtract(wide, spread(centre)), spread(factor)), spread(offset))
+    y = b.add(b.multiply(b.subtract(wide, broadcast(centre)), broadcast(factor)), broadcast(offset))
     return [b.convert(y, x.element), *statistics]
 
 

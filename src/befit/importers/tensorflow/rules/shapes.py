@@ -112,8 +112,8 @@ def _broadcast(b: Lowering, x: Value, shape: list[int]) -> Value:
 @RULES.op("Tile")
 def _tile(b: Lowering, x: Value, multiples: list[int]) -> Value:
     pairs = list(zip(multiples, x.shape, strict=True))
-    spread = b.broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * len(pairs), 2))
-    return b.reshape(spread, map(math.prod, pairs))
+    repeated = b.broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * len(pairs), 2))
+    return b.reshape(repeated, map(math.prod, pairs))
 
 
 @RULES.op("Pack")
