@@ -1,5 +1,6 @@
 """Ops that JAX does not write, before and after expansion, and what is refused."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -10,7 +11,7 @@ from befit.ir.dtypes import dtype_of
 from befit.ir.symbols import symbols_of
 from befit.passes.expand import expand
 from tests.conformance.engines import expanded, interpreted, native
-from tests.conformance.programs import assert_same, parsed
+from tests.conformance.programs import assert_same, parsed, traced
 
 Q = "!quant.uniform<i8:f32, 0.05:3>"
 SUM = (
@@ -139,6 +140,17 @@ def test_expansion_keeps_the_result(name, engine):
     module = module_of(*BODIES[name])
     arguments = arguments_of(module)
     assert_same(engine(module, arguments), interpreted(module, arguments), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("size", [0, 1, 5, 100])
+@pytest.mark.parametrize("transform", [lambda xp, z: z, lambda xp, z: xp.fft.fft(z) if z.size else z])
+def test_a_complex_tensor_that_is_known_reaches_a_result_or_a_library_op(transform, size):
+    def known(xp):
+        tensors = xp.arange(size, dtype=np.complex64), xp.full(size, 2 - 1j, np.complex64)
+        return [transform(xp, z) for z in tensors]
+
+    module, _ = traced(lambda: known(jnp))
+    assert_same(native(module, []), known(np), tolerance=1e-6)
 
 
 def test_a_composite_becomes_its_decomposition_unless_a_native_op_is_better(checked_rewrites):

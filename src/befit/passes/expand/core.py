@@ -20,12 +20,12 @@ from befit.ir.locations import error_at
 from befit.ir.symbols import is_public
 
 _OTHERS = """
-    bitcast_convert broadcast_in_dim case concatenate constant convolution dot_general dynamic_slice
+    bitcast_convert broadcast_in_dim case concatenate convolution dot_general dynamic_slice
     dynamic_update_slice gather iota pad reduce reduce_window reshape return reverse scatter select_and_scatter slice
     sort transpose while
 """
 _MAY_BE_COMPLEX = frozenset(
-    {"func.call", "func.return"}
+    {"func.call", "func.return", "stablehlo.constant"}  # a constant is what the bitcast of known pairs folds to
     | {f"stablehlo.{name}" for name in ("bitcast_convert", "cholesky", "custom_call", "fft", "triangular_solve")}
 )
 CORE = ELEMENTWISE | _MAY_BE_COMPLEX | {"chlo.top_k"} | {f"stablehlo.{name}" for name in _OTHERS.split()}
