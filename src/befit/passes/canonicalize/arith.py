@@ -28,7 +28,6 @@ from befit.ir import (
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
 from befit.ir.types import ShapedType, width_of
-from befit.passes.canonicalize.constants import equals, integer_of, put_constant_last, scalar_of
 
 RULES: Rules[Builder] = Rules()
 
@@ -72,6 +71,37 @@ def _short(op: Operation) -> str:
     return op.name.removeprefix("arith.")
 
 
+def _constant_of(value: Value) -> Attribute | None:
+    op = value.producer
+    return op.attributes.get("value") if op and op.name in ("arith.constant", "stablehlo.constant") else None
+
+
+def _scalar_of(value: Value) -> IntegerAttr | FloatAttr | None:
+    """The one number that a constant scalar, or every element of a constant tensor or vector, has."""
+    constant = _constant_of(value)
+    if isinstance(constant, DenseElementsAttr) and constant.is_splat:
+        bits, element = int.from_bytes(constant.data, "little"), constant.type.element
+        if isinstance(element, FloatType):
+            return FloatAttr(bits, element)
+        return IntegerAttr.wrapping(bits, element) if isinstance(element, IntegerType | IndexType) else None
+    return constant if isinstance(constant, IntegerAttr | FloatAttr) else None
+
+
+def integer_of(value: Value) -> int | None:
+    scalar = _scalar_of(value)
+    return scalar.value if isinstance(scalar, IntegerAttr) else None
+
+
+def _equals(value: Value, number: float) -> bool:
+    """Whether every element is exactly this number. A zero's sign counts, and for integers -1 is all ones."""
+    scalar = _scalar_of(value)
+    if isinstance(scalar, IntegerAttr):
+        is_held = number != 1 or scalar.type not in (IntegerType(1, "s"), IntegerType(0))
+        return is_held and scalar is IntegerAttr.wrapping(int(number), scalar.type)
+    is_usual = scalar is not None and scalar.type in _FOLDED_FLOATS
+    return scalar is not None and is_usual and scalar is FloatAttr.of(number, scalar.type)
+
+
 def _width(type: Type) -> int:
     return width_of(scalar_type(type))
 
@@ -87,7 +117,7 @@ def _integers(op: Operation, signed: bool) -> list[int] | None:
 
 
 def _floats(op: Operation) -> list[float] | None:
-    scalars = [scalar_of(operand) for operand in op.operands]
+    scalars = [_scalar_of(operand) for operand in op.operands]
     values = [scalar.value for scalar in scalars if isinstance(scalar, FloatAttr) and scalar.type in _FOLDED_FLOATS]
     return values if len(values) == len(scalars) else None
 
@@ -134,7 +164,7 @@ def fold_floats(builder: Builder, op: Operation) -> Value | None:
 
 @RULES.on("arith.negf")
 def fold_negation(builder: Builder, op: Operation) -> Value | None:
-    scalar, inner = scalar_of(op.operands[0]), op.operands[0].producer
+    scalar, inner = _scalar_of(op.operands[0]), op.operands[0].producer
     if isinstance(scalar, FloatAttr) and scalar.type in _FOLDED_FLOATS:
         return _constant(builder, op.result.type, scalar.bits ^ 1 << scalar.type.width - 1)
     return inner.operands[0] if inner and inner.name == op.name else None
@@ -165,15 +195,20 @@ def fold_integer_cast(builder: Builder, op: Operation) -> Value | None:
     return _constant(builder, op.result.type, operands[0]) if operands and is_integer else None
 
 
-RULES.on(*_named(_COMMUTING))(put_constant_last)
+@RULES.on(*_named(_COMMUTING))
+def put_constant_last(builder: Builder, op: Operation) -> Sequence[Value] | None:
+    if not _constant_of(op.operands[0]) or _constant_of(op.operands[1]):
+        return None
+    op.set_operands(op.operands[::-1])
+    return op.results
 
 
 @RULES.on(*_named(*_NEUTRAL))
 def drop_neutral_operand(builder: Builder, op: Operation) -> Value | None:
     (left, right), name = op.operands, _short(op)
-    if name in _ABSORBING and equals(right, _ABSORBING[name]):
+    if name in _ABSORBING and _equals(right, _ABSORBING[name]):
         return right
-    return left if equals(right, _NEUTRAL[name]) and "roundingmode" not in op.attributes else None
+    return left if _equals(right, _NEUTRAL[name]) and "roundingmode" not in op.attributes else None
 
 
 @RULES.on(*_named("andi ori maxsi minsi maxui minui subi xori"))

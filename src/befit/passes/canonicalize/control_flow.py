@@ -7,7 +7,7 @@ from befit.dialects import cf
 from befit.dialects.common import types_of
 from befit.ir import Block, Builder, Operation, Region, Value
 from befit.ir.rewriting import Rules
-from befit.passes.canonicalize.constants import integer_of
+from befit.passes.canonicalize.arith import integer_of
 
 RULES: Rules[Builder] = Rules()
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from befit.dialects.common import types_of
-from befit.dialects.stablehlo.branches import taken_branch
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import I32, I64, UI32, DenseElementsAttr, Operation, Value
+from befit.ir import I32, I64, UI32, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.control import take_known_branch
 
 RULES: Rules[Hlo] = Rules()
 
@@ -21,13 +21,8 @@ def _if(hlo: Hlo, op: Operation) -> Sequence[Value]:
     return hlo.create("stablehlo.case", [index], types, regions=[on_false, on_true]).results
 
 
-@RULES.on("stablehlo.case")
-def _known_branch(hlo: Hlo, op: Operation) -> list[Value] | None:
-    """The other branches may hold what cannot run, such as another platform's calls."""
-    source = op.operands[0].producer
-    if not source or source.name != "stablehlo.constant":
-        return None
-    return hlo.inline(taken_branch(op, int(source.get("value", DenseElementsAttr).array)), [])
+# Here already, since the other branches may hold what cannot run, such as another platform's calls.
+RULES.on("stablehlo.case")(take_known_branch)
 
 
 @RULES.on("stablehlo.map")
