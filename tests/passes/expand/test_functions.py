@@ -123,6 +123,12 @@ def test_complex_extremes(name):
     assert_within(4, actual.imag, expected.imag)
 
 
+def test_complex_expm1_of_an_angle_that_is_not_finite_is_nan():
+    z = np.array([complex(x, y) for x in (-np.inf, 0, 3, np.inf) for y in (np.inf, -np.inf, np.nan)])
+    for result in both("exponential_minus_one", z):
+        assert np.isnan(result.real).all() and np.isnan(result.imag).all()
+
+
 def test_complex_division_does_not_overflow():
     z, w = np.array([1e300 + 1e300j, 1, 1 + 1j]), np.array([1e300 - 1e300j, complex(np.inf, np.inf), 0])
     assert both("divide", z, w)[0].tolist() == [1j, 0, complex(np.inf, np.inf)]

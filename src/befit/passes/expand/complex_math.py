@@ -99,16 +99,21 @@ def _scaled(size: Term, factor: Term) -> Term:
     return where(factor.equals(0), where(size < 0, -factor, factor), size * factor)
 
 
-def exp(z: Complex) -> Complex:
+def _from_polar(z: Complex) -> Complex:
+    """The number of size `exp(z.re)` at the angle `z.im`."""
     is_large = z.re > 700
     size = real.exp(where(is_large, z.re / 2, z.re))
     again = where(is_large, size, 1)
-    result = Complex(size * real.cos(z.im) * again, _scaled(again, _scaled(size, real.sin(z.im))))
-    return choose(z.re.equals(-math.inf) & ~is_finite(z.im), z.full(0), result)
+    return Complex(size * real.cos(z.im) * again, _scaled(again, _scaled(size, real.sin(z.im))))
+
+
+def exp(z: Complex) -> Complex:
+    return choose(z.re.equals(-math.inf) & ~is_finite(z.im), z.full(0), _from_polar(z))
 
 
 def expm1(z: Complex) -> Complex:
-    half, whole = real.sin(z.im / 2), exp(z)
+    """C has none. As in NumPy and XLA, an angle that is not finite always gives NaN."""
+    half, whole = real.sin(z.im / 2), _from_polar(z)
     return Complex(where(abs(z.re) < 1, real.expm1(z.re) * real.cos(z.im) - 2 * half * half, whole.re - 1), whole.im)
 
 
