@@ -1,12 +1,13 @@
-"""How compile time grows with a model's depth, and how it compares with XLA's on library code.
+"""How compile time grows with a model's depth, and how it compares with XLA's on library code and on many small arrays.
 
     python benchmarks/compile_time.py [NAME...]
 
-Each model is compiled at one depth and at ten times that depth, and the figure is CPU time, that of child processes
-included. Each library program is compiled from its StableHLO by both, and the figure is the better of two wall times.
+Each model is compiled at one depth and at ten times that depth, and the figure is CPU time.
+Each other program is compiled from its StableHLO by both, and the figure is the better of two wall times.
 The exit status is 1 if a deeper model takes over twelve times as long, or befit over twice as long as XLA.
 """
 
+import functools
 import os
 import runpy
 import sys
@@ -106,12 +107,23 @@ DEPTHS = {long_chain: 1000, shuffles: 20}
 DEPTHS |= {mlp: 40, mlp_gradient: 30, transformer: 6, elementwise: 200, scalars: 200, updates: 100, loops: 20}
 
 
+def update_of_many(kinds):
+    """One step of gradient descent on a dict of 1,000 small arrays, which have up to so many shapes."""
+    w, sizes = Weights(), np.random.default_rng(0)
+    shapes = [sizes.integers(1, 17, sizes.integers(1, 4)) for _ in range(kinds)]
+    trees = [{f"p{n}": w.normal(*shapes[n % kinds]) for n in range(1000)} for _ in range(2)]
+    return functools.partial(jax.tree.map, lambda value, slope: value - 0.1 * slope), trees
+
+
+BESIDE_XLA = LIBRARY_MODELS | {"many_arrays": lambda: update_of_many(10), "many_shapes": lambda: update_of_many(1000)}
+
+
 def seconds_to_compile(model, *depths):
     exports = {}
     for depth in set(depths):
         function, x = model(depth)
         exports[depth] = jax.export.export(jax.jit(function))(np.asarray(x)).serialize()
-    return [seconds_of(befit.compile, exports[depth], clock=lambda: sum(os.times()[:4])) for depth in depths]
+    return [seconds_of(befit.compile, exports[depth], clock=time.process_time) for depth in depths]
 
 
 def seconds_of(work, *arguments, clock=time.perf_counter):
@@ -121,7 +133,7 @@ def seconds_of(work, *arguments, clock=time.perf_counter):
 
 
 def ratio_to_xla(name):
-    function, arguments = LIBRARY_MODELS[name]()
+    function, arguments = BESIDE_XLA[name]()
     export, rounds = jax.export.export(jax.jit(function))(*arguments).serialize(), []
     for _ in range(ROUNDS):
         jax.clear_caches()
@@ -144,7 +156,7 @@ def main(names):
             print(
                 f"{model.__name__:13} depth {depth:3}: {shallow:5.2f} s, ten times: {deep:5.2f} s, {growths[-1]:4.1f}x"
             )
-    ratios = [ratio_to_xla(name) for name in LIBRARY_MODELS if name in names or not names]
+    ratios = [ratio_to_xla(name) for name in BESIDE_XLA if name in names or not names]
     return max(growths, default=0) > MOST_GROWTH or max(ratios, default=0) > MOST_OVER_XLA
 
 

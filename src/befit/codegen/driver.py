@@ -21,6 +21,9 @@ from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
 from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
 
+_MOST_PARAMETERS = 64
+"""An entry loads further buffers from the table at each use. LLVM's time grows with the square of the parameters."""
+
 
 class Linkage:
     """Names functions and kernels as they are first mentioned."""
@@ -45,9 +48,13 @@ def emit_entry(unit: Unit, function: Operation, linkage: Linkage) -> str:
     body = linkage.function(function)
     code = unit.function(f"enter_{body}", ["ptr", "ptr"], "i32", exported=True)
     context, table = code.arguments
-    buffers = [table.offset(index, "ptr").load("ptr", align=8) for index in range(len(function.body.arguments))]
-    code.finish(code.call(body, [context, *buffers], "i32"))
+    buffers = [_buffer(table, argument) for argument in function.body.arguments[:_MOST_PARAMETERS]]
+    code.finish(code.call(body, [context, *buffers, table], "i32"))
     return code.name
+
+
+def _buffer(table: Register, argument: Value) -> Register:
+    return table.offset(argument.index, "ptr").load("ptr", align=8)
 
 
 def emit_function(unit: Unit, target: Target, function: Operation, linkage: Linkage) -> None:
@@ -55,7 +62,9 @@ def emit_function(unit: Unit, target: Target, function: Operation, linkage: Link
     parameters = [vector_type(*_layout(argument.type)) for argument in arguments]
     if flow.ENTRY in function.attributes:
         # Arguments may overlap one another, but `noalias` promises nothing about memory that is only read.
-        parameters = [f"ptr noalias align {ALIGNMENT if index < len(Buffer) else 1}" for index in range(len(arguments))]
+        arguments = arguments[:_MOST_PARAMETERS]
+        parameters = [f"ptr noalias align {ALIGNMENT if each.index < len(Buffer) else 1}" for each in arguments]
+        parameters.append("ptr noalias")  # the table
     slots = ["ptr noalias"] * len(results)
     code = unit.function(linkage.function(function), ["ptr", *parameters, *slots], "i32", attributes="noinline")
     driver = _Driver(code, target, linkage)
@@ -77,12 +86,22 @@ def _load(address: Register, type: TensorType) -> Register:
     return arithmetic.from_memory(address.load(arithmetic.memory_scalar(type.element), type.size), type.element)
 
 
+class _Values(dict[Value, Register]):
+    """The registers of a function's values. The only ones missing are buffers that an entry left in its table."""
+
+    def __init__(self, code: Function) -> None:
+        self._table = code.arguments[-1]
+
+    def __missing__(self, argument: Value) -> Register:
+        return _buffer(self._table, argument)
+
+
 class _Driver:
     def __init__(self, code: Function, target: Target, linkage: Linkage) -> None:
         self.code, self.target, self.linkage = code, target, linkage
         self.context = code.arguments[0]
         self.cancelled = self.context.offset(Context.CANCELLED, "ptr").load("ptr", align=8)
-        self.values: dict[Value, Register] = {}
+        self.values = _Values(code)
         self.loop_depth = 0
         self.slots: list[Register] = []
         """Those of the op being emitted."""
@@ -91,7 +110,9 @@ class _Driver:
         """Emit a block. Gives the operands of its terminator."""
         self.values.update(zip(block.arguments, arguments))
         for op in block:
-            if op is not block.last:
+            if op.name in stream.COMMANDS:
+                self.values.update(zip(op.results, self._command(op)))
+            elif op is not block.last:
                 self.values.update(zip(op.results, self._emit(op, [self.values[value] for value in op.operands])))
             while self.slots:  # so that a long function's slots share the stack
                 self._mark_lifetime("end", self.slots.pop())
@@ -127,8 +148,6 @@ class _Driver:
                 slot = self._spill(op.operands[0])
                 self._store(op.operands[2], slot.offset(operands[1]))
                 return [_load(slot, op.result.tensor)]
-            case name if name in stream.COMMANDS:
-                return self._command(op)
         return emit_register_op(code, op, operands, self.target)
 
     def _command(self, op: Operation) -> Sequence[Register]:

@@ -5,7 +5,7 @@ They come from evaluating polynomials at m + 1 points and at infinity (Cook and 
 """
 
 import functools
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,7 @@ TAPS = 3
 POINTS = {2: (0, 1, -1), 4: (0, 0.625, -0.625, 1.5, -1.5)}
 
 
-@dataclass(frozen=True)
-class Matrices:
+class Matrices(NamedTuple):
     input: Array
     kernel: Array
     output: Array

@@ -1,6 +1,6 @@
 """Importing the module that `jax.jit` would give to XLA. Unlike an export, it may call back into Python."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from befit.dialects import flow, func
 from befit.dialects.stablehlo import host_calls
@@ -15,8 +15,7 @@ _CALLBACKS = ("xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_cal
 _DONATIONS = {"tf.aliasing_output", "jax.buffer_donor"}
 
 
-@dataclass(frozen=True)
-class Lowered:
+class Lowered(NamedTuple):
     name: str
     artifact: bytes
     """The module as VHLO."""

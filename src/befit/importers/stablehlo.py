@@ -6,8 +6,7 @@ from befit.dialects import func, registry
 from befit.dialects.encodings.elements import dense_from_resource
 from befit.dialects.iree_input import ABI, EXPORTED_NAMES, INDEX_PATH
 from befit.errors import Error
-from befit.formats.text.metadata import Foreign
-from befit.formats.text.parser import FORMAT
+from befit.formats.text.metadata import FORMAT, Foreign
 from befit.importers import tuples
 from befit.importers.jax_scatter import drop_overhanging_windows
 from befit.importers.old_lapack import upgrade_lapack_calls

@@ -1,8 +1,7 @@
 """The ways in which a `Format` can spell one attribute."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from befit.ir.attributes import UNIT, DenseArrayAttr, IntegerAttr, StringAttr, SymbolRefAttr, TypeAttr
 from befit.ir.interning import Attribute, Type
@@ -10,8 +9,7 @@ from befit.ir.syntax import Parser, Printer
 from befit.ir.types import I32, I64
 
 
-@dataclass(frozen=True)
-class Codec:
+class Codec(NamedTuple):
     read: Callable[[Parser], Attribute]
     write: Callable[[Printer, Any], str]
     fits: Callable[[Attribute], bool]
@@ -22,7 +20,7 @@ class Codec:
     """What the op holds when the text leaves the attribute out."""
 
     def defaulting_to(self, default: Attribute) -> "Codec":
-        return replace(self, default=default)
+        return self._replace(default=default)
 
 
 def bracketed(values: Sequence[object]) -> str:

@@ -54,7 +54,12 @@ class Value:
     def replace_uses(self, new: Value, but: Operation | None = None) -> None:
         for user in list(self.users):
             if user is not but:
-                user.set_operands([new if operand is self else operand for operand in user.operands])
+                operands, at = list(user.operands), -1
+                for _ in range(operands.count(self)):  # these searches run in C, which matters for a long return
+                    operands[at := operands.index(self, at + 1)] = new
+                user.operands = tuple(operands)
+                del self.users[user]
+                new.users[user] = None
 
     def __repr__(self) -> str:
         source = self.owner.name if isinstance(self.owner, Operation) else "argument"

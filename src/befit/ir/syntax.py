@@ -4,7 +4,7 @@ Most ops need only a `befit.ir.assembly.Format`; this module serves the hooks th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from befit.errors import Error
 from befit.ir.core import Operation, Value
@@ -15,8 +15,7 @@ from befit.ir.text import Argument, Parser, Printer, Use
 __all__ = ["Argument", "Custom", "DialectSyntax", "OpSyntax", "OperationState", "Parser", "Printer", "Use", "require"]
 
 
-@dataclass(frozen=True)
-class Custom:
+class Custom(NamedTuple):
     """An `OpSyntax`, or a part of a `Format`, from two functions."""
 
     reader: Callable[[Parser, OperationState], None]

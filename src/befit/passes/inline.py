@@ -10,7 +10,7 @@ from befit import dialects, limits
 from befit.dialects import func
 from befit.ir import Block, Builder, CallSiteLocation, Operation, Registry, SymbolRefAttr, Trait, Value
 from befit.ir.symbols import Symbols
-from befit.passes.references import References, may_hide_references
+from befit.passes.references import may_hide_references, references_of
 
 Decision = Callable[[Operation, Operation], bool]
 """Gets a call and its callee, both as they were before any inlining."""
@@ -35,8 +35,7 @@ def inline(
     `keep_recursion` left as it is. A callee of several blocks is inlined only directly into another function.
     """
     registry = registry or dialects.registry()
-    references = References()
-    mentions = [(op, reference) for op in module.walk() for reference in references.of(op)]
+    mentions = [(op, reference) for op in module.walk() for reference in references_of(op)]
     count = 0
     for table in [op for op in module.walk() if op is module or registry.has(op, Trait.SYMBOL_TABLE)]:
         calls = _choose(table, registry, should_inline or unless_marked)

@@ -1,10 +1,13 @@
 """Finds the symbols that ops mention, wherever in their attributes."""
 
 import re
+import weakref
 
 from befit.ir import Attribute, DenseArrayAttr, DialectAttr, Location, Module, Operation, SymbolRefAttr
 
 _SPELLED = re.compile(r'@(?:"([^"]*)"|([\w$.]+))')
+_known: weakref.WeakKeyDictionary[Attribute, tuple[SymbolRefAttr, ...]] = weakref.WeakKeyDictionary()
+"""Attributes never change, so one search serves every pass."""
 
 
 def may_hide_references(root: Operation) -> bool:
@@ -12,23 +15,20 @@ def may_hide_references(root: Operation) -> bool:
     return isinstance(root, Module) and bool(root.metadata.get("opaque"))
 
 
-class References:
-    def __init__(self) -> None:
-        self._known: dict[Attribute, tuple[SymbolRefAttr, ...]] = {}
+def references_of(op: Operation) -> list[SymbolRefAttr]:
+    """The symbols that the op names itwithout its regions."""
+    return [found for attribute in (*op.attributes.values(), op.properties) for found in _inside(attribute)]
 
-    def of(self, op: Operation) -> list[SymbolRefAttr]:
-        """Those of the op itself, without its regions."""
-        return [found for attribute in (*op.attributes.values(), op.properties) for found in self._inside(attribute)]
 
-    def _inside(self, item: object) -> tuple[SymbolRefAttr, ...]:
-        if isinstance(item, SymbolRefAttr):
-            return (item,)
-        if isinstance(item, tuple):
-            return tuple(dict.fromkeys(found for part in item for found in self._inside(part)))
-        if not isinstance(item, Attribute) or isinstance(item, Location | DenseArrayAttr):
-            return ()
-        if isinstance(item, DialectAttr):
-            return tuple(SymbolRefAttr(quoted or bare) for quoted, bare in _SPELLED.findall(item.body))
-        if item not in self._known:
-            self._known[item] = self._inside(tuple(item.fields().values()))
-        return self._known[item]
+def _inside(item: object) -> tuple[SymbolRefAttr, ...]:
+    if isinstance(item, SymbolRefAttr):
+        return (item,)
+    if isinstance(item, tuple):
+        return tuple(dict.fromkeys(found for part in item for found in _inside(part)))
+    if not isinstance(item, Attribute) or isinstance(item, Location | DenseArrayAttr):
+        return ()
+    if isinstance(item, DialectAttr):
+        return tuple(SymbolRefAttr(quoted or bare) for quoted, bare in _SPELLED.findall(item.body))
+    if item not in _known:
+        _known[item] = _inside(tuple(item.fields().values()))
+    return _known[item]

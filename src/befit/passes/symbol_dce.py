@@ -3,7 +3,7 @@
 from befit import dialects
 from befit.ir import Operation, Registry, SymbolRefAttr, Trait
 from befit.ir.symbols import Symbols, is_public
-from befit.passes.references import References, may_hide_references
+from befit.passes.references import may_hide_references, references_of
 
 
 def symbol_dce(module: Operation, registry: Registry | None = None) -> int:
@@ -11,14 +11,14 @@ def symbol_dce(module: Operation, registry: Registry | None = None) -> int:
     if may_hide_references(module):
         return 0
     registry = registry or dialects.registry()
-    references, tables = References(), {module: Symbols(module)}
+    tables = {module: Symbols(module)}
     unproven: dict[Operation, None] = {}
     pending: list[tuple[Operation, tuple[Operation, ...]]] = [(module, (module,))]
     scopes: dict[Operation, tuple[Operation, ...]] = {}
     wanted: set[Operation] = set()
     while pending:
         op, enclosing = pending.pop()
-        for reference in references.of(op):
+        for reference in references_of(op):
             for symbol in _named_by(reference, enclosing, tables):
                 wanted.add(symbol)
                 if symbol in unproven:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import json
 import keyword
@@ -89,6 +90,7 @@ def _unused(name: str, taken: list[str | None]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
+@functools.cache
 def dtype_named(element: str) -> np.dtype[Any]:
     """The dtype of an element type as MLIR spells it."""
     name = _ELEMENTS.get(element, "")

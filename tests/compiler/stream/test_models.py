@@ -102,3 +102,15 @@ def test_an_arena_that_cannot_be_had_is_an_error_with_its_size():
     program, _ = compile_and_plan(huge, [x])
     with pytest.raises(befit.Error, match=r"cannot allocate the [\d,]{19} bytes"):
         program(x)
+
+
+def test_an_entry_finds_hundreds_of_buffers_in_loops_and_branches():
+    def step(arrays):
+        doubled = jax.lax.fori_loop(0, 3, lambda _, xs: [x + y for x, y in zip(xs, arrays[-3:])], arrays[-3:])
+        chosen = jax.lax.cond(arrays[1][0] > 0, lambda: arrays[-4] * 2, lambda: arrays[-4])
+        return [x - 1 for x in arrays], doubled, chosen, arrays[100], arrays[101]
+
+    arrays = [np.arange(1, [2, 8, 41][number % 3], dtype=np.int32) + number for number in range(150)]
+    got = befit.compile(jax.export.export(jax.jit(step))(arrays))(arrays)
+    for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(jax.jit(step)(arrays)), strict=True):
+        np.testing.assert_array_equal(ours, theirs)

@@ -94,7 +94,8 @@ def test_weights_of_many_blocks_are_checked_by_several_threads(monkeypatch, tmp_
 def test_a_newer_format_says_which_befit_it_needs(monkeypatch, path):
     monkeypatch.setattr(writer, "FORMAT_VERSION", 99)
     monkeypatch.setattr(writer, "FIRST_RELEASE", "7.2.0")
-    befit.load(path).save(path)
+    file = ModelFile(storage.Storage.open(path))
+    path.write_bytes(b"".join(writer.model_chunks(file.description, file.program, file.builds, {}, [file.weights])))
     with pytest.raises(befit.Error, match=r"format version 99, which needs befit 7\.2\.0"):
         befit.load(path)
 

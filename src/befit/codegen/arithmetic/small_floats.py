@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ from befit.ir import BF16, F16, Type
 from befit.ir.dtypes import dtype_of, float_info
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """A format's fields, and the codes that it gives to special values."""
 
     mantissa_bits: int

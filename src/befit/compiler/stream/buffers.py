@@ -105,7 +105,6 @@ class _Bufferizer:
         for index, argument in enumerate(block.arguments):
             if is_entry or _in_memory(argument.type):
                 function.inputs[index] = self._parameter(_bytes(argument))
-                self._define(argument, function.inputs[index])
         for index, value in enumerate(returned):
             if is_entry or _in_memory(value.type):
                 function.outputs[index] = self._parameter(_bytes(value))
@@ -114,9 +113,9 @@ class _Bufferizer:
             self.registers |= {
                 value: function.op.body.add_argument(value.type) for value in _registers(block.arguments)
             }
-        self._convert_block(block)
+        self._convert_body(block)
         for index, output in function.outputs.items():
-            if not _is_empty(returned[index].type):
+            if _in_memory(returned[index].type):
                 self._put(returned[index], output, self.index(0))
         func.return_(self.builder, [] if is_entry else self._in_registers(returned))
         func.retype(function.op)
@@ -125,34 +124,48 @@ class _Bufferizer:
                 next(iter(buffer.users)).erase()
         return function
 
-    def _convert_block(self, block: Block) -> None:
+    def _convert_body(self, block: Block) -> None:
+        """Load each small argument at its first use, and store each small result at once, so few registers are live."""
+        unread = {block.arguments[index]: buffer for index, buffer in self.function.inputs.items()}
+        unwritten: dict[Value, list[Value]] = {}
+        for index, output in self.function.outputs.items():
+            unwritten.setdefault(block.terminator.operands[index], []).append(output)
         for op in block:
-            self.builder.location = op.location
-            if op is block.last:
-                return
-            match op.name:
-                case "stablehlo.while":
-                    self._loop(op)
-                case "stablehlo.case":
-                    self._branch(op)
-                case "func.call":
-                    self._call(op)
-                case "flow.dispatch":
-                    self._dispatch(op)
-                case _ if all(_is_empty(result.type) for result in op.results):
-                    pass
-                case "stablehlo.constant":
-                    self._constant(op)
-                case _ if len(_registers(op.operands + op.results)) == len(op.operands + op.results):
-                    self.builder.insert(op.clone(self.registers))
-                case "flow.tensor.empty":
-                    self._uniform(op.result, None)
-                case "flow.tensor.slice":
-                    self._slice(op)
-                case "flow.tensor.update":
-                    self._update(op)
-                case _:
-                    raise op.error("works on tensors in memory, but is in no kernel")
+            for value in op.inputs():
+                if value in unread:
+                    self._define(value, unread.pop(value))
+            self._convert_op(op)
+            for value in _registers(op.operands if op is block.last else op.results):
+                for output in unwritten.pop(value, ()):
+                    self._put(value, output, self.index(0))
+
+    def _convert_op(self, op: Operation) -> None:
+        self.builder.location = op.location
+        match op.name:
+            case _ if op.next is None:  # the terminator
+                pass
+            case "stablehlo.while":
+                self._loop(op)
+            case "stablehlo.case":
+                self._branch(op)
+            case "func.call":
+                self._call(op)
+            case "flow.dispatch":
+                self._dispatch(op)
+            case _ if all(_is_empty(result.type) for result in op.results):
+                pass
+            case "stablehlo.constant":
+                self._constant(op)
+            case _ if len(_registers(op.operands + op.results)) == len(op.operands + op.results):
+                self.builder.insert(op.clone(self.registers))
+            case "flow.tensor.empty":
+                self._uniform(op.result, None)
+            case "flow.tensor.slice":
+                self._slice(op)
+            case "flow.tensor.update":
+                self._update(op)
+            case _:
+                raise op.error("works on tensors in memory, but is in no kernel")
 
     def _constant(self, op: Operation) -> None:
         constant = op.get("value", DenseElementsAttr)
@@ -287,7 +300,8 @@ class _Bufferizer:
         self.registers.update(zip(_registers(source.arguments), block.arguments))
         self.buffers.update(zip(_memory(source.arguments), buffers))
         self.builder = Builder(block, location=self.builder.location)
-        self._convert_block(source)
+        for op in source:
+            self._convert_op(op)
         return block
 
     def _parameter(self, size: int) -> Value:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import weakref
-import zlib
 from collections.abc import Iterable
 
-import numpy as np
-
+from befit.files import Chunk
+from befit.formats.model.contents import Contents
 from befit.ir import ArrayAttr, DenseElementsAttr, Operation
 from befit.ir.dtypes import tensor_bytes
 from befit.runtime.convention import ALIGNMENT
-
-_checksums: weakref.WeakKeyDictionary[DenseElementsAttr, int] = weakref.WeakKeyDictionary()
 
 
 def aligned(size: int) -> int:
@@ -27,16 +23,14 @@ class Pool:
         """The offset of each distinct constant, in rising order."""
         self.size = 0
         self._offsets: dict[DenseElementsAttr, int] = {}
-        self._by_content: dict[tuple[int, int], list[DenseElementsAttr]] = {}
+        self._by_content = Contents()
         for constant in constants:
             self.add(constant)
 
     def find(self, constant: DenseElementsAttr) -> int | None:
         """The offset of these bytes, if the pool has them."""
-        if constant not in self._offsets and self.entries:
-            for known in self._by_content.get(_content_key(constant), ()):
-                if np.array_equal(np.frombuffer(known.data, np.uint8), np.frombuffer(constant.data, np.uint8)):
-                    self._offsets[constant] = self._offsets[known]
+        if constant not in self._offsets and (offset := self._by_content.find(_content(constant))) is not None:
+            self._offsets[constant] = offset
         return self._offsets.get(constant)
 
     def add(self, constant: DenseElementsAttr) -> int:
@@ -44,14 +38,13 @@ class Pool:
             offset = self._offsets[constant] = aligned(self.size)
             self.size = offset + tensor_bytes(constant.type)
             self.entries.append((offset, constant))
-            self._by_content.setdefault(_content_key(constant), []).append(constant)
+            self._by_content.add(_content(constant), offset)
         return offset
 
 
-def _content_key(constant: DenseElementsAttr) -> tuple[int, int]:
-    if constant not in _checksums:
-        _checksums[constant] = zlib.crc32(constant.data)
-    return tensor_bytes(constant.type), _checksums[constant]
+def _content(constant: DenseElementsAttr) -> list[Chunk]:
+    """A splat's data is one element, so the size counts too."""
+    return [tensor_bytes(constant.type).to_bytes(8), constant.data]
 
 
 def record_pool(module: Operation, pool: Pool) -> None:

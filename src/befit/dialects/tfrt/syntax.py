@@ -1,7 +1,7 @@
 """The custom forms of the control ops. A region's arguments go by the names of the operands that they receive."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from befit.dialects.common import Verified, require_valid
 from befit.dialects.tfrt.scalars import CHAIN
@@ -11,8 +11,7 @@ from befit.ir.syntax import Argument, Custom, OperationState, Parser, Printer, U
 _ITERATIONS = "parallel_iterations"
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """`%condition @f @g (%a, %b) {attributes} : (i32, i32) -> i32`, for any number of functions."""
 
     selector: Type | None = None

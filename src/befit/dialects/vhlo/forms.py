@@ -1,13 +1,12 @@
 """Every version of every VHLO op. A version has all of its attributes, with structures flattened and no defaults."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from befit.dialects.stablehlo.attributes import DOT_EXTRAS
 from befit.dialects.vhlo.versions import OLDEST, Opset
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     name: str
     source: str
     """The op that it stands for."""

@@ -11,7 +11,7 @@ from typing import cast
 
 from befit.formats import text
 from befit.formats.bytecode.tables import NamedResource, Tables
-from befit.formats.text.parser import FORMAT
+from befit.formats.text.metadata import FORMAT
 from befit.ir import Module, StringAttr
 from befit.ir.rare_attributes import Resource
 

@@ -5,7 +5,6 @@ Only their framing is read here. `entries.py` decodes an attribute or a type whe
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from befit.errors import Error
@@ -26,8 +25,7 @@ Entry = tuple[str, int, int, bool]
 """An attribute or a type: its dialect, where it starts and ends in the file, and whether it is binary."""
 
 
-@dataclass(frozen=True)
-class NamedResource:
+class NamedResource(NamedTuple):
     """`owner` is a dialect, or for an external resource the name of its group."""
 
     owner: str

@@ -41,11 +41,11 @@ class ModelFile:
         self._seal = bytes(storage.view[-_SEAL_BYTES:])
         if not is_sealed(self._seal):
             raise self._damaged("its end is missing")
-        self._weights_start, self._weights_end, release, version, _ = SEAL.unpack_from(self._seal)
+        self._weights_start, self._weights_end, release, self._version, _ = SEAL.unpack_from(self._seal)
         self._check_seal()
-        if version > FORMAT_VERSION:
+        if self._version > FORMAT_VERSION:
             needed = release.rstrip(b"\0").decode(errors="replace")
-            raise Error(f"{self.name} has format version {version}, which needs befit {needed} or later")
+            raise Error(f"{self.name} has format version {self._version}, which needs befit {needed} or later")
         self.bef = BefFile(storage.view, self.name)
         try:
             self._read_parts(json.loads(bytes(self.bef.sections[Part.MANIFEST])))
@@ -139,6 +139,9 @@ class ModelFile:
         """The file with other values of its variables."""
         from befit.formats.model.writer import model_chunks  # which a program that only runs never needs
 
+        if not variables and self._version == FORMAT_VERSION:
+            yield from self.storage.pieces(0, len(self.storage.view))
+            return
         parts = self.description, self.program, self.builds, variables, [self.weights], self.weight_checksums
         for chunk in model_chunks(*parts):
             yield from self.storage.pieces(self._weights_start, self._weights_end) if chunk is self.weights else [chunk]

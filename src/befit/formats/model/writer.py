@@ -1,6 +1,5 @@
 """Writing a model file. The same contents always give the same bytes."""
 
-import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,6 +7,7 @@ from typing import Any
 
 from befit.files import Chunk
 from befit.formats.bef.layout import Section, frame
+from befit.formats.model.contents import Contents
 from befit.formats.model.layout import (
     ALIGNMENT,
     CHECKSUM,
@@ -83,18 +83,16 @@ class _Blobs:
     def __init__(self) -> None:
         self.chunks: list[Chunk] = []
         self._size = 0
-        self._places: dict[bytes, tuple[int, int]] = {}
+        self._offsets = Contents()
 
     def add(self, chunks: Sequence[Chunk]) -> tuple[int, int]:
-        digest = hashlib.sha256()
-        for chunk in chunks:
-            digest.update(chunk)
-        if (key := digest.digest()) not in self._places:
-            gap, size = bytes(-self._size % ALIGNMENT), _size(chunks)
-            self._places[key] = self._size + len(gap), size
+        size = _size(chunks)
+        if (offset := self._offsets.find(chunks)) is None:
+            gap = bytes(-self._size % ALIGNMENT)
+            self._offsets.add(chunks, offset := self._size + len(gap))
             self.chunks += (gap, *chunks)
-            self._size += len(gap) + size
-        return self._places[key]
+            self._size = offset + size
+        return offset, size
 
 
 def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:

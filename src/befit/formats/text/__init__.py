@@ -1,18 +1,21 @@
 """MLIR's text: the whole generic form, and the custom forms of the dialects in a registry."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from befit import dialects
 from befit.errors import Error
 from befit.float_mode import standard_float_mode
 from befit.formats.collection import collection_paused
-from befit.formats.text.attribute_parser import AttributeParser
 from befit.formats.text.attribute_printer import AttributePrinter
-from befit.formats.text.parser import OperationParser
 from befit.formats.text.printer import OperationPrinter
 from befit.ir import Attribute, Module, Operation, Registry, Type
+
+if TYPE_CHECKING:  # the parsers are imported on first use, since most compiles read no text
+    from befit.formats.text.attribute_parser import AttributeParser
 
 __all__ = ["parse", "parse_attribute", "parse_type", "print_attribute", "print_excerpts", "print_module", "print_type"]
 
@@ -23,6 +26,8 @@ def parse(
     text: str | bytes | memoryview, name: str = "<text>", registry: Registry | None = None, first_line: int = 1
 ) -> Module:
     """The module that a text holds, not yet verified. `name` and `first_line` go into locations and errors."""
+    from befit.formats.text.parser import OperationParser
+
     text = text if isinstance(text, str) else str(text, "utf-8", "surrogateescape")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     with _bulk_work(name):
@@ -57,11 +62,11 @@ def print_excerpts(
 
 
 def parse_attribute(text: str, registry: Registry | None = None) -> Attribute:
-    return _parse_alone(text, registry, AttributeParser.attribute)
+    return _parse_alone(text, registry, lambda parser: parser.attribute())
 
 
 def parse_type(text: str, registry: Registry | None = None) -> Type:
-    return _parse_alone(text, registry, AttributeParser.type)
+    return _parse_alone(text, registry, lambda parser: parser.type())
 
 
 def print_attribute(attribute: Attribute, registry: Registry | None = None) -> str:
@@ -73,6 +78,8 @@ def print_type(type: Type, registry: Registry | None = None) -> str:
 
 
 def _parse_alone(text: str, registry: Registry | None, read: Callable[[AttributeParser], T]) -> T:
+    from befit.formats.text.attribute_parser import AttributeParser
+
     parser = AttributeParser(text, "<text>", registry or dialects.registry())
     item = read(parser)
     if not parser.at_end():

@@ -6,7 +6,7 @@ brackets are checked by comparing them with those that the type's shape would gi
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,8 +42,7 @@ _LISTED_ELEMENTS = 100
 """MLIR prints more elements than this in hexadecimal."""
 
 
-@dataclass
-class Literal:
+class Literal(NamedTuple):
     items: list[str]
     outline: str
     """The brackets and commas, with a mark for each item."""

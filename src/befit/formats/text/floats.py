@@ -3,15 +3,13 @@
 import functools
 import math
 import struct
-from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from befit.ir import F32, F64, FloatType
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     exponent_bits: int
     fraction_bits: int
     bias: int

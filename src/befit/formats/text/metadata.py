@@ -1,12 +1,20 @@
 """The `{-# ... #-}` section at the end of a file, which holds resources."""
 
-from collections.abc import Iterable, Mapping
+from __future__ import annotations
 
-from befit.formats.text.attribute_parser import AttributeParser
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
 from befit.formats.text.attribute_printer import keyword_or_string
 from befit.formats.text.elements import read_hexadecimal
 from befit.formats.text.scanner import STRING, token
 from befit.ir.rare_attributes import Resource
+
+if TYPE_CHECKING:
+    from befit.formats.text.attribute_parser import AttributeParser
+
+FORMAT = "text"
+"""The key of this format in `Module.metadata`."""
 
 Foreign = dict[tuple[str, str], dict[str, str]]
 """Resources that no builtin attribute names: for each section and owner, the spelling under each key."""

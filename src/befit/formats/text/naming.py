@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 
 from befit.ir import Block, Operation, Region, Registry, Value
 
+IMPLIED_DIALECTS = ("builtin", "func")
+"""Their ops may go without the dialect's name."""
+
 _NOT_IN_NAMES = re.compile(r"[^\w$.-]+", re.ASCII)
 
 

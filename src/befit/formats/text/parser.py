@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from befit import limits
 from befit.formats.text.attribute_parser import AttributeParser
-from befit.formats.text.metadata import Foreign, read_metadata
+from befit.formats.text.metadata import FORMAT, Foreign, read_metadata
+from befit.formats.text.naming import IMPLIED_DIALECTS
 from befit.formats.text.scanner import SPACE, SUFFIX, WORD, token
 from befit.formats.text.values import Names
 from befit.ir import (
@@ -29,12 +30,6 @@ from befit.ir import (
 )
 from befit.ir.arity import upgrade_segments
 from befit.ir.syntax import Argument, OperationState, Use
-
-FORMAT = "text"
-"""The key of this format in `Module.metadata`."""
-
-IMPLIED_DIALECTS = ("builtin", "func")
-"""Their ops may go without the dialect's name."""
 
 _USE = rf"%{SUFFIX}(?:#\d++)?"
 _OPERAND = token(f"({_USE})")

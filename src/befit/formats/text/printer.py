@@ -6,9 +6,8 @@ from typing import NamedTuple, cast
 from befit.errors import Error
 from befit.formats.text.aliases import Aliases, Item
 from befit.formats.text.attribute_printer import AttributePrinter
-from befit.formats.text.metadata import Foreign, spell_metadata
-from befit.formats.text.naming import Naming
-from befit.formats.text.parser import FORMAT, IMPLIED_DIALECTS
+from befit.formats.text.metadata import FORMAT, Foreign, spell_metadata
+from befit.formats.text.naming import IMPLIED_DIALECTS, Naming
 from befit.ir import Attribute, Block, DictionaryAttr, Module, Operation, Region, Registry, Value
 from befit.ir.core import BlockArgument
 from befit.ir.encoding import OpaqueProperties

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from befit import limits
 from befit.errors import Error
 from befit.ir import Type
 
 
-@dataclass(frozen=True)
-class Aval:
+class Aval(NamedTuple):
     """An array as the module has it: a random key is its words, in one more dimension."""
 
     dims: tuple[int | str, ...]
@@ -21,8 +19,7 @@ class Aval:
     """The algorithm, if the array holds random keys."""
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(NamedTuple):
     kind: str
     """The tag in an `iree.abi` record, or "leaf" or "none"."""
     children: tuple[Tree, ...] = ()
@@ -33,8 +30,7 @@ class Tree:
     """The record of a custom node's static fields."""
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(NamedTuple):
     module: memoryview
     convention: int
     platforms: list[str]

@@ -14,7 +14,7 @@ from befit.ir.symbols import Symbols, is_public
 _NODES_NAMED = 3
 
 
-def lower_tensorflow(module: Module, argument_types: Mapping[str, Sequence[Type]] | None = None) -> None:
+def lower_graphs(module: Module, argument_types: Mapping[str, Sequence[Type]] | None) -> None:
     """Lower each public graph whose argument types are static, as declared or as given here under its symbol.
 
     The others stay graphs, with what they call. A function that cannot be lowered is dropped with a warning, and its

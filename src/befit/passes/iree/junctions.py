@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import cast
+from typing import NamedTuple, cast
 
 from befit.dialects import func
 from befit.dialects.ties import UNTIED
@@ -32,8 +32,7 @@ _BRANCHES = ("cf.br", "cf.cond_br", "cf.switch")
 _NO_ATTRIBUTES = DictionaryAttr(())
 
 
-@dataclass(frozen=True)
-class Sender:
+class Sender(NamedTuple):
     """The operands of an op after the first `skipped`, or for a conditional branch those that go to one successor."""
 
     op: Operation
@@ -66,8 +65,7 @@ class Sender:
         return [first, *self.op.integers("case_operand_segments")] if self.op.name == "cf.switch" else [first, rest]
 
 
-@dataclass(frozen=True)
-class Receiver:
+class Receiver(NamedTuple):
     """The results of an op, or the arguments of a block after the first `skipped`."""
 
     owner: Operation | Block

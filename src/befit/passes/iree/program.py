@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from befit.dialects import registry
 from befit.ir import Operation, SymbolRefAttr, Trait
 from befit.ir.symbols import is_public, rename_references
-from befit.passes.references import References, may_hide_references
+from befit.passes.references import may_hide_references, references_of
 
 _FUNCTIONS = ("func.func", "util.func")
 _CALLS = ("func.call", "util.call")
@@ -38,13 +38,12 @@ class Program:
         self.initializers = [op for op in module.body if op.name == "util.initializer"]
         self.bodies = [op for op in (*self.initializers, *self.functions.values()) if op.regions[0].blocks]
         self.uses = {name: Uses() for name in self.functions | self.globals}
-        self._references = References()
         for op in (module, *(inner for top in module.body for inner in _within(top))):
             self._note(op)
 
     def _note(self, op: Operation) -> None:
         direct = op.attributes.get("callee" if op.name in _CALLS else "global" if is_access(op) else "")
-        for reference in self._references.of(op):
+        for reference in references_of(op):
             if (uses := self.uses.get((reference.root, *reference.nested)[-1])) is None:
                 continue
             if reference is direct and not reference.nested:
@@ -75,7 +74,7 @@ class Program:
         reached, pending = set(self.initializers), list(self.initializers)
         while pending:
             for op in pending.pop().walk():
-                names = (reference.root for reference in self._references.of(op))
+                names = (reference.root for reference in references_of(op))
                 callees = {self.functions[name] for name in names if name in self.functions}
                 pending += callees - reached
                 reached |= callees

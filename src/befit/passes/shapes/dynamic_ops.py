@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from befit.dialects.stablehlo.builder import Hlo, padding_attribute
 from befit.dialects.stablehlo.custom_calls import (
@@ -20,8 +20,7 @@ from befit.ir.locations import error_at
 _COUNTING_OPERANDS = (SHAPE_OPERANDS, "operand_layouts", "result_layouts")
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """An op whose operands have static types, and what is known of their values."""
 
     hlo: Hlo
