@@ -58,7 +58,7 @@ def compile_model(source: Any, options: Options) -> list[Chunk]:
     """The pieces of the model's file."""
     with _compiling():
         chunks = _compile(source, options)
-    _free_copies_of_weights(sum(map(len, chunks)))
+        _free_copies_of_weights(sum(map(len, chunks)))
     return chunks
 
 
@@ -66,7 +66,7 @@ def build_alone(source: Any, exact: bool) -> Build:
     """For a model of fixed shapes that runs on this machine and is never saved. The build holds the weights too."""
     with _compiling():
         build = Job(import_model(source), Target.host(), exact).build()
-    _free_copies_of_weights(sum(map(len, build.constants)))
+        _free_copies_of_weights(sum(map(len, build.constants)))
     return build
 
 
@@ -107,7 +107,7 @@ def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Buil
     """For this machine. The new code reads the file's weights where they lie."""
     with _compiling():
         build = _rebuild(file, scope, timers)
-    _free_copies_of_weights(len(file.weights))
+        _free_copies_of_weights(len(file.weights))
     return build
 
 
@@ -120,7 +120,7 @@ def _rebuild(file: ModelFile, scope: Scope, timers: Timers | None) -> Build:
 def _free_copies_of_weights(size: int) -> None:
     """IR has cycles, and a process that only makes calls may never give the collector a reason to run."""
     if size > _WORTH_COLLECTING:
-        gc.collect()
+        gc.collect(0)  # nothing has been collected since the compile began, so all that it made is still young
 
 
 @contextmanager

@@ -28,6 +28,9 @@ _USERS_LOOPS = ("scan", "while", "custom_linear_solve")
 
 _handlers: list[Handler] = []
 _registering = threading.Lock()
+os.register_at_fork(
+    before=_registering.acquire, after_in_parent=_registering.release, after_in_child=_registering.release
+)
 
 
 def install() -> None:
@@ -96,22 +99,36 @@ def _compile(request: private.Request, content: bytes, exact: bool, outcome: Out
 
 def _build(module: Any, name: str, exact: bool) -> Build:
     load_compiler()
+    from befit.codegen.workers import start_early
     from befit.compiler.builds import build_alone
     from befit.dialects.vhlo import versions
     from befit.importers.jax_lowered import Lowered
 
+    if not _handlers:
+        start_early(_handler_code)
     return build_alone(Lowered(name, modules.as_artifact(module, versions.spell(versions.NEWEST))), exact)
 
 
-def _handler(build: Build) -> Handler:
+def _handler_code() -> bytes:
+    """Waits for a thread that is already making it."""
+    with _registering:
+        return _made_handler_code()
+
+
+@functools.cache
+def _made_handler_code() -> bytes:
     def compiled() -> bytes:
         from befit.codegen.support.xla import handler_object
 
         return handler_object(cpu.architecture())
 
+    return cached_bytes(f"XLA's handler for {cpu.architecture()}", compiled)
+
+
+def _handler(build: Build) -> Handler:
     with _registering:
         if not _handlers:
-            handler = Handler(cached_bytes(f"XLA's handler for {cpu.architecture()}", compiled), build.support)
+            handler = Handler(_made_handler_code(), build.support)
             jax.ffi.register_ffi_target(modules.TARGET, jax.ffi.pycapsule(handler.address), platform="cpu")
             _handlers.append(handler)
     return _handlers[0]

@@ -18,7 +18,7 @@ from befit.ir.symbols import Symbols, claim_name, symbols_of
 _WORTH_A_STREAM = 50_000
 """In cycles: about what it takes to wake a thread."""
 _MOST_SPEEDUP = 2
-"""Kernels have one thread while loops run side by side. A loop that threads would speed up more is left to them."""
+"""Kernels may get no second thread while loops run side by side. A loop that threads speed up more is left to them."""
 
 _CONTROL = frozenset({"stablehlo.while", "stablehlo.case", "func.call"})
 _FREE = frozenset({"stablehlo.constant", "flow.tensor.empty", "flow.tensor.slice"})
