@@ -21,6 +21,9 @@ _KERNELS_TO_A_UNIT = 3
 _INLINED_DISPATCHES = 256
 """LLVM's time grows with the square of the number of loops that are inlined into one function."""
 
+_CHARGE_OUTSIDE_LOOPS = 8
+"""A dispatch that runs only once gains little from inlining, so it counts as this many."""
+
 
 @dataclass(frozen=True)
 class NativeCode:
@@ -59,7 +62,8 @@ def _inlined_kernels(linkage: Linkage) -> set[Operation]:
     """The tiny ones, as far as the budget goes. Those in the deepest loops come first."""
     inlined, budget = set(), _INLINED_DISPATCHES
     for kernel, depths in sorted(linkage.loop_depths.items(), key=lambda item: -max(item[1])):
-        if len(depths) <= budget and kernels.is_tiny(kernel):
+        charge = sum(1 if depth else _CHARGE_OUTSIDE_LOOPS for depth in depths)
+        if charge <= budget and kernels.is_tiny(kernel):
             inlined.add(kernel)
-            budget -= len(depths)
+            budget -= charge
     return inlined

@@ -3,8 +3,19 @@
 import re
 import weakref
 
-from befit.ir import Attribute, DenseArrayAttr, DialectAttr, Location, Module, Operation, SymbolRefAttr
+from befit.ir import (
+    Attribute,
+    DenseArrayAttr,
+    DialectAttr,
+    IntegerAttr,
+    Location,
+    Module,
+    Operation,
+    StringAttr,
+    SymbolRefAttr,
+)
 
+_LEAVES = Location, DenseArrayAttr, StringAttr, IntegerAttr
 _SPELLED = re.compile(r'@(?:"([^"]*)"|([\w$.]+))')
 _known: weakref.WeakKeyDictionary[Attribute, tuple[SymbolRefAttr, ...]] = weakref.WeakKeyDictionary()
 """Attributes never change, so one search serves every pass."""
@@ -25,7 +36,7 @@ def _inside(item: object) -> tuple[SymbolRefAttr, ...]:
         return (item,)
     if isinstance(item, tuple):
         return tuple(dict.fromkeys(found for part in item for found in _inside(part)))
-    if not isinstance(item, Attribute) or isinstance(item, Location | DenseArrayAttr):
+    if not isinstance(item, Attribute) or isinstance(item, _LEAVES):
         return ()
     if isinstance(item, DialectAttr):
         return tuple(SymbolRefAttr(quoted or bare) for quoted, bare in _SPELLED.findall(item.body))
