@@ -89,6 +89,19 @@ def _log_plus_one(x: Array) -> Array:
     return np.asarray(np.where(np.abs(x) < 0.5, near_zero, np.log(complex_of(1 + x.real, x.imag))))
 
 
+def _tanh(x: Array) -> Array:
+    """Of an imaginary infinity, C99 and XLA give NaN in both parts. Later C, and so NumPy, keeps the real zero."""
+    is_lost = np.isfinite(x.real) & ~np.isfinite(x.imag)
+    return np.asarray(np.where(is_lost, complex(np.nan, np.nan), np.tanh(x)) if x.dtype.kind == "c" else np.tanh(x))
+
+
+def _tan(x: Array) -> Array:
+    if x.dtype.kind != "c":
+        return np.asarray(np.tan(x))
+    turned = _tanh(complex_of(-x.imag, x.real))
+    return complex_of(turned.imag, -turned.real)
+
+
 def _atan2(y: Array, x: Array) -> Array:
     return np.asarray(-1j * np.log((x + 1j * y) / np.sqrt(x * x + y * y)) if x.dtype.kind == "c" else np.arctan2(y, x))
 
@@ -200,8 +213,8 @@ RULES |= in_dialect(
         "sine": widened(np.sin),
         "sqrt": _exact(np.sqrt),
         "subtract": _exact(np.subtract),
-        "tan": widened(np.tan),
-        "tanh": widened(np.tanh),
+        "tan": widened(_tan),
+        "tanh": widened(_tanh),
         "xor": widened(np.bitwise_xor),
     },
 )

@@ -128,7 +128,7 @@ LANEWISE = in_dialect(
         "polygamma": widened(_polygamma),
         "sinh": widened(np.sinh),
         "square": widened(np.square),
-        "tan": widened(np.tan),
+        "tan": elementwise.RULES["stablehlo.tan"],
         "zeta": widened(_zeta),
     },
 )

@@ -58,6 +58,9 @@ def test_complex_function_at_the_edges_gives_what_c_gives(name, dtype):
     actual = both(f"chlo.{name}" if name[0] == "a" else name, z)[0]
     with np.errstate(all="ignore"):
         expected = getattr(np, name)(z)
+    if name in ("tan", "tanh"):  # C99, which XLA follows, has NaN where later C keeps a zero
+        angle, growth = (z.real, z.imag) if name == "tan" else (z.imag, z.real)
+        expected[(growth == 0) & ~np.isfinite(angle)] = complex(np.nan, np.nan)
     for got, want in ((actual.real, expected.real), (actual.imag, expected.imag)):
         is_open = np.isnan(z)  # C leaves the sign open there
         np.testing.assert_allclose(*(np.where(is_open, abs(x), x) for x in (got, want)), rtol=1e-6, atol=1e-37)
@@ -126,6 +129,13 @@ def test_complex_extremes(name):
 def test_complex_expm1_of_an_angle_that_is_not_finite_is_nan():
     z = np.array([complex(x, y) for x in (-np.inf, 0, 3, np.inf) for y in (np.inf, -np.inf, np.nan)])
     for result in both("exponential_minus_one", z):
+        assert np.isnan(result.real).all() and np.isnan(result.imag).all()
+
+
+@pytest.mark.parametrize(("name", "turn"), [("tanh", 1), ("tan", -1), ("chlo.tan", -1)])
+def test_complex_tangent_of_an_angle_that_is_not_finite_is_nan(name, turn):
+    z = np.array([complex(*(x, y)[::turn]) for x in (0.0, -0.0, 3, 30) for y in (np.inf, -np.inf, np.nan)])
+    for result in both(name, z):
         assert np.isnan(result.real).all() and np.isnan(result.imag).all()
 
 

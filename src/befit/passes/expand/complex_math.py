@@ -171,7 +171,7 @@ def tanh(z: Complex) -> Complex:
     ripple = where(is_inf(z.re), copysign(z.im.full(0), z.im), 4 * slope / secant2 * real.exp(-2 * abs(z.re)))
     far = Complex(copysign(z.re.full(1), z.re), ripple)
     result = choose(is_inf(z.re) | ((abs(z.re) > 22) & is_finite(z.im)), far, near)
-    return Complex(where(z.re.equals(0), z.re, result.re), where(z.im.equals(0), z.im, result.im))
+    return Complex(result.re, where(z.im.equals(0), z.im, result.im))
 
 
 def logistic(z: Complex) -> Complex:
