@@ -8,6 +8,7 @@ Where the two differ, eager JAX decides. befit's own reference could not: it see
 import argparse
 import multiprocessing
 import os
+import signal
 import sys
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
@@ -21,6 +22,8 @@ from tests.fuzz.programs import program
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
 USUAL_TOLERANCE = 1e-4
+CPU_SECONDS = 30
+LONGEST_FOR_XLA = 150  # it can take hours over a long chain of shuffles, so eager JAX judges those
 QUICK_XLA = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
@@ -46,13 +49,22 @@ def verdict(seed, cpu=None, crashes=0):
         def agrees_with(expected):
             return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))
 
-        if crashes == 0 and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
+        is_long = len(traced.jaxpr.eqns) > LONGEST_FOR_XLA
+        if crashes == 0 and not is_long and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
             return "agree"
         if crashes < 2:
             expected = jax.core.eval_jaxpr(traced.jaxpr.jaxpr, traced.jaxpr.consts, *arguments)
         else:
             expected = reference.run(import_model(lowered.as_text().encode()), "main", arguments)
-        return "befit is wrong" if not agrees_with(expected) else "XLA crashed" if crashes else "XLA is wrong"
+        if not agrees_with(expected):
+            return "befit is wrong"
+        return "XLA crashed" if crashes else "agree" if is_long else "XLA is wrong"
+
+
+def limited_verdict(*arguments):
+    """A compiler that does not finish ends the process, as one that crashes does."""
+    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    return verdict(*arguments)
 
 
 def verdicts(seeds, cpu):
@@ -61,7 +73,7 @@ def verdicts(seeds, cpu):
     for seed in seeds:
         for crashes in range(3):
             try:
-                outcome = pool.submit(verdict, seed, cpu, crashes).result()
+                outcome = pool.submit(limited_verdict, seed, cpu, crashes).result()
                 break
             except BrokenProcessPool:
                 outcome, pool = "befit crashed", new_pool()

@@ -25,6 +25,7 @@ ROUNDS_OTHERWISE = {
     "reductions.split_long_reduction", "reductions.reduce_over_windows", "layouts.reduce_before_transposing",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
+    "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve",
 }  # fmt: skip
 """`docs/accuracy.md` tells users of these. Every other rule must keep every bit, also of NaN, infinities and zeros."""
 
@@ -100,6 +101,8 @@ def _check(name, old, previous, op, replacement):
     is_exact = name not in ROUNDS_OTHERWISE
     for is_extreme in (False, True) if is_exact else (False,):
         trial = _Trial(op, run, is_extreme, any(inner.name == "stablehlo.while" for inner in old.copy().walk()))
+        if name == "sparse._compressed_rows_product":
+            trial.make_up_compressed_rows(*old.inputs)
         expected = trial.results(old.copy(), dict(zip(old.stand_ins, map(trial.value, old.inputs))))
         for new in created:  # in order, since a long formula would be too deep to ask for from its end
             for result in new.results:
@@ -158,6 +161,14 @@ class _Trial(Interpreter):
             if self._run(condition, operands, scope)[0]:
                 operands = self._run(body, operands, scope)
         return operands
+
+    def make_up_compressed_rows(self, entries, starts, columns, dense):
+        """Rows that follow one another, and columns that exist: the op means nothing on others."""
+        ends = np.sort(self.rng.integers(0, entries.shape[0] + 1, starts.shape[0] - 1))
+        places = self.rng.integers(0, max(dense.shape[0], 1), columns.shape)
+        self.known |= {
+            x: array.astype(storage_dtype(x.element)) for x, array in ((starts, np.r_[0, ends]), (columns, places))
+        }
 
     def _made_up(self, type):
         _require_small(type)

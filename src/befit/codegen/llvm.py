@@ -15,6 +15,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from befit.kernels.indices import Division, Index
+
 _BITS = {"float": 32, "double": 64, "half": 16, "ptr": 64}
 _SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
 _FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
@@ -349,11 +351,28 @@ class Function:
     def undefined(self, scalar: str, lanes: int = 1) -> Register:
         return Register(self, "poison", scalar, lanes)
 
-    def index(self, value: int | Register) -> Register:
-        return value if isinstance(value, Register) else self.constant("i64", value)
+    def index(self, value: int | Register | Index) -> Register:
+        if not isinstance(value, Index):
+            return value if isinstance(value, Register) else self.constant("i64", value)
+        total = None
+        for atom, factor in value.terms:
+            if isinstance(atom, Division):
+                term = self.index(atom.dividend).binary("urem" if atom.is_remainder else "udiv", atom.divisor)
+            else:
+                term = atom.register
+            term = term if factor == 1 else term.binary("mul nsw", factor)
+            total = term if total is None else total.binary("add nsw", term)
+        offsets = self.constants("i64", value.offsets)
+        return offsets if total is None else total.binary("add nsw", offsets) if any(value.offsets) else total
 
     def address_of(self, symbol: str) -> Register:
         return Register(self, f"@{symbol}", "ptr")
+
+    def function_in(self, unit: Unit, symbol: str) -> Register:
+        """The address of a function that this unit or another defines."""
+        parameters = ", ".join(argument.type for argument in unit.functions[symbol].arguments)
+        self.unit.declarations.setdefault(symbol, f"declare hidden void @{symbol}({parameters})")
+        return self.address_of(symbol)
 
     def unify(self, *operands: Operand, lanes: int = 1) -> list[Register]:
         """The operands as registers of one type. At least one must be a register already."""

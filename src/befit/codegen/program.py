@@ -10,6 +10,7 @@ from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.codegen.workers import compile_objects
 from befit.dialects import flow, func, stream
+from befit.dialects.schedules import INLINE
 from befit.ir import Operation
 from befit.ir.symbols import Symbols
 
@@ -45,17 +46,20 @@ def generate(module: Operation, target: Target, timers: Timers | None = None) ->
 def _units(main: Unit, target: Target, linkage: Linkage) -> Iterator[str]:
     """Texts that can be compiled independently, each as soon as it is written.
 
-    The first holds the control flow, with the kernels that are to be inlined into it.
+    The first holds the control flow, with the kernels that are to be inlined into it. The last holds the
+    microkernels, which the products of all the others share.
     """
-    inlined = _inlined_kernels(linkage)
+    inlined, microkernels = _inlined_kernels(linkage), Unit()
     large = [kernel for kernel in linkage.kernels if kernel not in inlined]
     count = min(len(large[::_KERNELS_TO_A_UNIT]), _KERNEL_UNITS)
     groups = [[kernel for kernel in linkage.kernels if kernel in inlined], *(large[n::count] for n in range(count))]
     for number, group in enumerate(groups):
         unit = Unit() if number else main
         for kernel in group:
-            kernels.emit_kernel(unit, target, kernel, linkage.kernels[kernel], unit is not main)
+            kernels.emit_kernel(unit, microkernels, target, kernel, linkage.kernels[kernel], unit is not main)
         yield unit.text()
+    if microkernels.functions:
+        yield microkernels.text()
 
 
 def _inlined_kernels(linkage: Linkage) -> set[Operation]:
@@ -63,7 +67,7 @@ def _inlined_kernels(linkage: Linkage) -> set[Operation]:
     inlined, budget = set(), _INLINED_DISPATCHES
     for kernel, depths in sorted(linkage.loop_depths.items(), key=lambda item: -max(item[1])):
         charge = sum(1 if depth else _CHARGE_OUTSIDE_LOOPS for depth in depths)
-        if charge <= budget and kernels.is_tiny(kernel):
+        if charge <= budget and INLINE in kernel.attributes:
             inlined.add(kernel)
             budget -= charge
     return inlined

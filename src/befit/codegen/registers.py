@@ -1,7 +1,6 @@
 """Ops on tensors that are small enough to live in registers, as straight-line code.
 
-A tensor is one row-major vector. An op that only moves elements is run by NumPy on an array of lane numbers, and what
-comes out is the mask of one shuffle.
+A tensor is one row-major vector. An op that only moves elements is one shuffle.
 """
 
 import functools
@@ -28,6 +27,7 @@ from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.elements import bit_width
 from befit.ir import F32, DenseElementsAttr, Operation, Value
 from befit.ir.dtypes import Array, dtype_of
+from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, element_numbers
 
 _Row = list[Register]
 """One register for each input of a reduction."""
@@ -45,12 +45,6 @@ def emit_register_op(code: Function, op: Operation, operands: Sequence[Register]
             return [constant(code, positions.astype(dtype_of(op.result.element)))]
         case "bitcast_convert":
             return [_bitcast(op, operands[0])]
-        case "concatenate":
-            starts = np.cumsum([0, *(operand.lanes for operand in operands)])
-            parts = [_lanes_of(value) + start for value, start in zip(op.operands, starts)]
-            return [_pick(concatenate(operands), np.concatenate(parts, op.integer("dimension")))]
-        case "pad":
-            return [operands[0].shuffle(_padded_lanes(op).ravel().tolist(), operands[1])]
         case "dynamic_slice":
             return [_dynamic_slice(op, operands[0], operands[1:])]
         case "dynamic_update_slice":
@@ -59,7 +53,9 @@ def emit_register_op(code: Function, op: Operation, operands: Sequence[Register]
             return _reduce(op, operands, target)
         case "dot_general":
             return [_dot(op, operands, target)]
-    return [_pick(operands[0], _moved_lanes(op))]
+    if op.name != "stablehlo.reshape" and op.name not in AFFINE_VIEWS | OVERLAYS:
+        raise op.error("cannot run in registers")
+    return [_pick(concatenate(operands), element_numbers(op))]
 
 
 # Moving elements
@@ -75,36 +71,6 @@ def _lanes_in(shape: Sequence[int]) -> Array:
 
 def _pick(register: Register, lanes: Array) -> Register:
     return register.shuffle(np.ravel(lanes).tolist())
-
-
-def _moved_lanes(op: Operation) -> Array:
-    lanes = _lanes_of(op.operands[0])
-    match op.name.removeprefix("stablehlo."):
-        case "reshape":
-            return lanes
-        case "transpose":
-            return lanes.transpose(op.integers("permutation"))
-        case "reverse":
-            return np.flip(lanes, op.integers("dimensions"))
-        case "slice":
-            return lanes[tuple(map(slice, *map(op.integers, ("start_indices", "limit_indices", "strides"))))]
-        case "broadcast_in_dim":
-            kept, shape = op.integers("broadcast_dimensions"), op.result.shape
-            added = [axis for axis in range(len(shape)) if axis not in kept]
-            return np.broadcast_to(np.expand_dims(lanes.transpose(np.argsort(kept).tolist()), tuple(added)), shape)
-    raise op.error("cannot run in registers")
-
-
-def _padded_lanes(op: Operation) -> Array:
-    """The lane after the operand's last stands for the padding."""
-    lanes = _lanes_of(op.operands[0])
-    padding = lanes.size
-    for axis, (low, interior) in enumerate(zip(op.integers("edge_padding_low"), op.integers("interior_padding"))):
-        size = lanes.shape[axis]
-        places = (divmod(position - low, interior + 1) for position in range(op.result.shape[axis]))
-        sources = [source if 0 <= source < size and not between else size for source, between in places]
-        lanes = np.insert(lanes, size, padding, axis).take(sources, axis)
-    return lanes
 
 
 def _bitcast(op: Operation, x: Register) -> Register:

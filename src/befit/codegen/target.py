@@ -1,15 +1,15 @@
-"""The CPU that code is made for, and what its vector unit offers."""
+"""Finding the machine to compile for: this one, or one by LLVM's name."""
 
 from __future__ import annotations
 
 import difflib
 import functools
 import sys
-from dataclasses import dataclass
 
 import llvmlite.binding as llvm
 
 from befit.errors import Error
+from befit.machine import Machine
 from befit.runtime import cpu as machine
 from befit.runtime.features import FEATURES
 
@@ -29,13 +29,8 @@ _NAMES = {
 ARCHITECTURES = {name: architecture for architecture, names in _NAMES.items() for name in names.split()}
 
 
-@dataclass(frozen=True)
-class Target:
-    triple: str
-    cpu: str
-    """What the code is tuned for. It adds no instructions."""
-    features: frozenset[str]
-    """The instruction set extensions that the code may use, in LLVM's names."""
+class Target(Machine):
+    """A machine that LLVM can make code for."""
 
     @staticmethod
     @functools.cache
@@ -61,26 +56,6 @@ class Target:
         baseline = Target.baseline(ARCHITECTURES[name])
         cpu = baseline.cpu if name == baseline.architecture else name
         return Target(baseline.triple, cpu, _features_of(cpu, baseline))
-
-    @property
-    def architecture(self) -> str:
-        return self.triple.partition("-")[0]
-
-    @property
-    def is_x86(self) -> bool:
-        return self.architecture == "x86_64"
-
-    @property
-    def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
-
-    @property
-    def vector_registers(self) -> int:
-        return 32 if "avx512f" in self.features or not self.is_x86 else 16
-
-    @property
-    def has_fma(self) -> bool:
-        return "fma" in self.features or not self.is_x86
 
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()

@@ -8,6 +8,7 @@ class Phase(enum.StrEnum):
     ABI = "abi"
     SIMPLIFY = "simplify"
     TENSOR = "tensor"
+    SCHEDULE = "schedule"
     STREAM = "stream"
     HOST = "host"
 

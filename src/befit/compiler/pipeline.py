@@ -4,6 +4,7 @@
     abi       shapes are fixed, and index paths become a public wrapper over nested lists
     simplify  expand into core ops, inline, fold and simplify
     tensor    choose layouts, pack weights, fuse into dispatches
+    schedule  each kernel's loops, tiles, vectors, scratch memory and parallel units, as attributes
     stream    tensors become byte ranges: constant pools, planned arenas, updates in place; long loops that
               do not need each other become entries of their own
     host      a tfrt program whose kernels launch compiled modules, on streams
@@ -29,6 +30,8 @@ from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.host.compiled_modules import merge_compiled_modules
 from befit.compiler.phases import Phase
 from befit.compiler.portable import pool_chunks
+from befit.compiler.schedule.kernels import schedule_kernels
+from befit.compiler.schedule.verifier import verify_schedules
 from befit.compiler.simplify import simplify_program, verify_simplified
 from befit.compiler.stream import Pool, derived_pool, lower_to_stream
 from befit.compiler.stream.report import plan_of
@@ -118,7 +121,7 @@ def fix_shapes(module: Module, scope: Scope) -> None:
 
 def _stream(job: Job) -> None:
     if not job.timers:  # a profile times one dispatch at a time
-        split_into_waves(job.module)
+        split_into_waves(job.module, job.target)
     lower_to_stream(job.module, job.weights)
 
 
@@ -137,7 +140,8 @@ PHASES = {
     Phase.IMPORT: Step(_import, verify_exports),
     Phase.ABI: Step(_abi, verify_wrappers),
     Phase.SIMPLIFY: Step(lambda job: simplify_program(job.module, job.exact), verify_simplified),
-    Phase.TENSOR: Step(lambda job: lower_to_dispatches(job.module, job.exact), verify_dispatches),
+    Phase.TENSOR: Step(lambda job: lower_to_dispatches(job.module, job.target, job.exact), verify_dispatches),
+    Phase.SCHEDULE: Step(lambda job: schedule_kernels(job.module, job.target), verify_schedules),
     Phase.STREAM: Step(_stream, verify_stream),
     Phase.HOST: Step(_host, verify_host),
 }

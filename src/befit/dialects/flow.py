@@ -1,8 +1,10 @@
 """Work that has been cut into kernels. `docs/architecture.md` shows where these ops stand in the pipeline."""
 
 import functools
+import math
 
 from befit.dialects import flow_verification as checks
+from befit.dialects.schedules import ScheduleSyntax
 from befit.dialects.ties import DISPATCH_SYNTAX
 from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
 
@@ -17,6 +19,9 @@ ENTRY = "befit.entry"
 DONATED = "befit.donated"
 """On an entry: the arguments that its caller gives up. The stream phase may tie results to them."""
 
+ROWS = "rows"
+"""Cut into so many equal runs, each run of a kernel's stage needs only that run of the stages before it."""
+
 ANCHORS = frozenset({"flow.product", "flow.winograd_input", "flow.winograd_output", "stablehlo.dynamic_update_slice"})
 """The ops that bring loops of their own to a stage."""
 
@@ -24,6 +29,11 @@ ANCHORS = frozenset({"flow.product", "flow.winograd_input", "flow.winograd_outpu
 def in_registers(type: Type) -> bool:
     """Whether values of this type live in vector registers rather than in memory."""
     return isinstance(type, TensorType) and type.size <= REGISTER_ELEMENTS and not isinstance(type.element, ComplexType)
+
+
+def product_depth(product: Operation) -> int:
+    """The number of terms in each sum of a `flow.product`."""
+    return math.prod(product.operands[0].shape[len(product.result.shape) - 1 :])
 
 
 def tied_operands(op: Operation) -> tuple[int, ...]:
@@ -66,4 +76,5 @@ DIALECT = Dialect(
         _op("flow.winograd_input", "source", "result", "grid low", verify=checks.verify_winograd_input),
         _op("flow.winograd_output", "sums source kernel", "result", "grid low", verify=checks.verify_winograd_output),
     ],
+    ScheduleSyntax(),
 )

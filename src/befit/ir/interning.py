@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 
 class _Reference(weakref.ref[Any]):
@@ -88,6 +88,9 @@ class Interned(metaclass=_Declaration):
     def fields(self) -> dict[str, Any]:
         names: tuple[str, ...] = self.__match_args__
         return {name: getattr(self, name) for name in names}
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.fields() | changes)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), tuple(self.fields().values())

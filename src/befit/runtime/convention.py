@@ -23,7 +23,10 @@ ABI = 5
 ALIGNMENT = 64
 
 TASK_STACK_BYTES = 1 << 19
-"""The most stack that one kernel takes for scratch memory."""
+"""About the most stack that a kernel takes for scratch memory, unless a person has scheduled it."""
+
+SCRATCH_ON_STACK_BYTES = 1 << 16
+"""So much of a library kernel's scratch memory lies on the stack, and the rest in its workspace."""
 
 STACK_BYTES = 4 << 20
 """The stack that compiled code may count on, in any thread, with all that it calls."""

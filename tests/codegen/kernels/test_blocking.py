@@ -6,19 +6,18 @@ import pytest
 from jax import lax
 
 import befit
-from befit.codegen.kernels import products
-from befit.codegen.kernels.products import blocking, prefetch
+from befit.compiler.schedule import products
 from befit.compiler.tensor import winograd
+from befit.machine import Machine
 from tests.conformance.programs import assert_same
 from tests.models import exported, floats
 
 
 @pytest.fixture(autouse=True)
 def tiny_cache(monkeypatch):
-    for module in (products, blocking, prefetch):
-        monkeypatch.setattr(module, "BLOCK_BYTES", 2048)
-    for name, value in {"_BLOCK_SIDE": 40, "_SUMS_BYTES": 16 << 10, "_STAGED_DEPTH": 12}.items():
-        monkeypatch.setattr(blocking, name, value)
+    monkeypatch.setattr(Machine, "working_set_bytes", 6400)
+    for name, value in {"_STAGED_DEPTH": 12, "_LONGEST_SUM": 24, "_SHORTEST_FOR_A_CALL": 30}.items():
+        monkeypatch.setattr(products, name, value)
     monkeypatch.setattr(winograd, "_MOST_TILES", 13)
 
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from befit.codegen.kernels.indices import ZERO, Division, Index, Irregular, Position, ravel, strides_of, unravel
-from befit.codegen.kernels.nests import Box, fits_tiles
+from befit.kernels.indices import Division, Index, Irregular, Position, ravel, strides_of, unravel
+from befit.kernels.stages import tiles_are_boxes
 
 
 def lanes_of(index, values):
@@ -56,7 +56,17 @@ def test_lanes_stay_contiguous_through_a_reshape_that_they_do_not_straddle():
 
 
 @pytest.mark.parametrize(
-    ("tiles", "sizes"), [(1, (4, 6, 10)), (2, (2, 6, 10)), (12, (1, 2, 10)), (48, (1, 1, 5)), (3, None), (16, None)]
+    ("outer", "size", "holds"),
+    [
+        (1, 4, True),
+        (1, 2, True),
+        (4, 6, True),
+        (8, 3, True),
+        (24, 5, True),
+        (1, 24, False),
+        (1, 3, False),
+        (2, 4, False),
+    ],
 )
-def test_tiles_are_boxes_only_where_they_divide_evenly(tiles, sizes):
-    assert (Box.tile((4, 6, 10), tiles, ZERO).sizes if fits_tiles((4, 6, 10), tiles) else None) == sizes
+def test_tiles_are_boxes_only_where_a_slab_lies_along_one_dimension(outer, size, holds):
+    assert tiles_are_boxes((4, 6, 10), outer, size) == holds

@@ -6,14 +6,15 @@ import numpy as np
 
 from befit import reference
 from befit.codegen.kernels import emit_kernel
-from befit.codegen.kernels.library import is_library_op, library_ties, library_workspace
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
 from befit.codegen.target import Target
+from befit.compiler.schedule.kernels import schedule_kernel
 from befit.dialects import func
 from befit.dialects.stablehlo.builder import Hlo
-from befit.ir import I8, DenseArrayAttr, Module, TensorType
+from befit.ir import DenseArrayAttr, Module
 from befit.ir.dtypes import dtype_of, tensor_bytes, type_of
+from befit.kernels.library import is_library_op, library_ties
 from befit.runtime import lapack
 from befit.runtime.convention import Context
 from befit.runtime.linker import Library
@@ -34,19 +35,16 @@ def kernel_of(build, *arrays):
     hlo = Hlo(kernel.body)
     build(hlo, *kernel.body.arguments)
     op = kernel.body.last
-    results, ties = list(op.results), library_ties(op)
-    if size := library_workspace(op):
-        results += hlo.create("flow.tensor.empty", (), [TensorType((size,), I8)]).results
-        ties.append(-1)
-    func.return_(hlo, results)
+    func.return_(hlo, op.results)
     func.retype(kernel)
-    kernel.attributes["tied_operands"] = DenseArrayAttr.of(ties)
+    kernel.attributes["tied_operands"] = DenseArrayAttr.of(library_ties(op))
+    schedule_kernel(kernel, Target.host())
     return kernel
 
 
 def object_of(kernel, target):
     unit = Unit()
-    emit_kernel(unit, target, kernel, "kernel", exported=True)
+    emit_kernel(unit, unit, target, kernel, "kernel", exported=True)
     return compile_object(unit.text(), target)
 
 

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import befit
-from befit.codegen.kernels.library import is_library_op
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Block, TensorType
 from befit.ir.dtypes import element_of
+from befit.kernels.library import is_library_op
 from tests.codegen.arithmetic.lanes import assert_identical
 from tests.codegen.library.kernels import run
 from tests.models import exported

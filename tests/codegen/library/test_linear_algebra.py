@@ -174,7 +174,7 @@ def test_singular_values(m, n, dtype, mode, routine):
 )
 def test_a_malformed_call_is_refused(build, message):
     with pytest.raises(Error, match=message):
-        kernel_of(build, np.zeros((BATCH, 4, 4)))
+        object_of(kernel_of(build, np.zeros((BATCH, 4, 4))), Target.host())
 
 
 @pytest.mark.parametrize(("n", "needs_scipy"), [(30, False), (100, True)])

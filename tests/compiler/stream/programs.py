@@ -13,6 +13,7 @@ from befit.compiler.stream import Pool, derived_pool, lower_to_stream
 from befit.compiler.stream.report import plan_of
 from befit.compiler.stream.verifier import verify_stream
 from befit.dialects import flow, func
+from befit.dialects.schedules import INLINE
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I32, I64, UNIT, DenseArrayAttr, Module, StringAttr, SymbolRefAttr, TensorType
 from befit.ir.dtypes import dtype_of, tensor_bytes
@@ -46,6 +47,8 @@ class Program:
             name = self._names[key] = f"mix{len(self._names)}"
             kernel = self.kernels.body.append(func.create(name, inputs, results, private=True))
             kernel.attributes["tied_operands"] = DenseArrayAttr.of(tied)
+            if len(inputs) < 2:
+                kernel.attributes[INLINE] = UNIT
         return SymbolRefAttr(flow.KERNELS, (self._names[key],))
 
     def mix(self, writer, operands, sizes=(), tied=()):
@@ -108,7 +111,7 @@ def run_kernel(kernel, operands):
     return results
 
 
-def emit_kernel(unit, target, kernel, symbol, exported):
+def emit_kernel(unit, shared, target, kernel, symbol, exported):
     signature, ties = func.type_of(kernel), flow.tied_operands(kernel)
     code = unit.function(symbol, ["ptr"] * (1 + len(signature.inputs) + len(ties)), exported=exported)
     pointers = code.arguments[1:]
@@ -165,7 +168,7 @@ class Lowered:
         return self._results(buffers, list(machine.memories.values()))
 
     def execute(self, *arguments, cancelled=False):
-        with mock.patch.multiple(kernels, emit_kernel=emit_kernel, is_tiny=lambda k: len(k.body.arguments) < 2):
+        with mock.patch.object(kernels, "emit_kernel", emit_kernel):
             native = generate(self.module, Target.host())
         library, before = Library(native.objects), self._buffers(arguments)
         after = list(map(_aligned_copy, before))

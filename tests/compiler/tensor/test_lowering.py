@@ -15,7 +15,7 @@ from tests.models import exported, floats
 
 def kernels_of(function, *shapes, exact=False):
     """For each dispatch, its kernel."""
-    module = module_after("tensor", exported(function, *(floats(*shape) for shape in shapes)), Options(exact=exact))
+    module = module_after("schedule", exported(function, *(floats(*shape) for shape in shapes)), Options(exact=exact))
     return [Symbols(module).callee(op, "kernel") for op in module.walk() if op.name == "flow.dispatch"]
 
 
@@ -48,7 +48,7 @@ def test_a_layer_is_one_kernel_and_equal_layers_share_it():
 )
 def test_work_by_rows_is_one_pass_over_memory(function):
     (kernel,) = kernels_of(function, (8, 96, 64))
-    assert kernel.integer("tiles") >= 8
+    assert kernel.attributes["schedule"].count >= 8
 
 
 def test_a_small_loop_needs_no_kernel():

@@ -91,7 +91,7 @@ class Comparison:
 
     def diagnosis(self) -> str:
         """Interprets the program as it was cut into dispatches, and runs each natively on the same operands."""
-        lowered = module_after("tensor", self._module, Options())
+        lowered = module_after("schedule", self._module, Options())
         (entry,) = (function for function in func.functions(lowered) if flow.ENTRY in function.attributes)
         native, runs = functools.cache(NativeKernel), collections.Counter[Operation]()
 

@@ -37,7 +37,7 @@ def _buffer(type: TensorType, contents: Array | None = None) -> Array:
 class NativeKernel:
     def __init__(self, kernel: Operation) -> None:
         unit, target = Unit(), Target.host()
-        emit_kernel(unit, target, kernel, "kernel", exported=True)
+        emit_kernel(unit, unit, target, kernel, "kernel", exported=True)
         self._kernel, self._library = kernel, Library([compile_object(unit.text(), target)])
         self._context = np.zeros(len(Context), np.uint64)
         self._context[Context.PARALLEL_FOR] = ctypes.cast(_PARALLEL_FOR, ctypes.c_void_p).value or 0

@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from befit.codegen.kernels.cost import product_depth
 from befit.dialects import flow, func
+from befit.dialects.flow import product_depth
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import FloatType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import element_bytes, tensor_bytes

@@ -1,71 +1,60 @@
-"""From a kernel, a function of fused StableHLO ops, to an LLVM function."""
+"""From a kernel, a function of fused StableHLO ops with a schedule, to an LLVM function."""
 
 from befit.codegen.kernels.frame import Frame
-from befit.codegen.kernels.indices import ZERO, Index
-from befit.codegen.kernels.library import emit_library_op, is_tiny_library_op
-from befit.codegen.kernels.maps import emit_map, emit_update_in_place
+from befit.codegen.kernels.maps import emit_map
 from befit.codegen.kernels.memory import Memory
-from befit.codegen.kernels.nests import Box
 from befit.codegen.kernels.products import Product
-from befit.codegen.kernels.stages import Stage
-from befit.codegen.kernels.winograd import emit_winograd_input, emit_winograd_output
 from befit.codegen.llvm import Unit
 from befit.codegen.target import Target
 from befit.dialects.flow import tied_operands
+from befit.dialects.schedules import INLINE, SCHEDULE, Tiling
 from befit.ir import Operation
-from befit.ir.dtypes import tensor_bytes
-
-_TINY_CYCLES = 48
-
-
-def _stages(kernel: Operation) -> list[Stage]:
-    return [Stage.of(op) for op in kernel.body if op.name == "flow.stage"]
+from befit.ir.dtypes import element_bytes
+from befit.kernels.indices import Index
+from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
 
 
-def is_tiny(kernel: Operation) -> bool:
-    """Whether a call would cost as much as the work, so that the kernel is inlined into its callers."""
-    if stages := _stages(kernel):
-        return sum(stage.cycles for stage in stages) <= _TINY_CYCLES
-    return kernel.body.first is not None and is_tiny_library_op(kernel.body.first)
-
-
-def emit_kernel(unit: Unit, target: Target, kernel: Operation, symbol: str, exported: bool) -> None:
-    """Define `void symbol(ptr context, ptr operand..., ptr result...)`."""
-    operands, results, ties = kernel.body.arguments, kernel.body.terminator.operands, tied_operands(kernel)
-    is_shared = [operand.index in ties for operand in operands] + [tie >= 0 for tie in ties]
-    parameters = ["ptr", *("ptr" if shared else "ptr noalias" for shared in is_shared)]
-    attributes = "alwaysinline" if is_tiny(kernel) else "noinline"
+def emit_kernel(unit: Unit, shared: Unit, target: Target, kernel: Operation, symbol: str, exported: bool) -> None:
+    """Define `void symbol(ptr context, ptr operand..., ptr result...)` in `unit`, and what it calls in `shared`."""
+    ties = tied_operands(kernel)
+    is_tied = [operand.index in ties for operand in kernel.body.arguments] + [tie >= 0 for tie in ties]
+    parameters = ["ptr", *("ptr" if tied else "ptr noalias" for tied in is_tied)]
+    attributes = "alwaysinline" if INLINE in kernel.attributes else "noinline"
     code = unit.function(symbol, parameters, exported=exported, attributes=attributes)
-    frame = Frame(code, target, [*operands, *results], parameters)
-    if stages := _stages(kernel):
-        _emit_stages(frame, stages, kernel.integer("tiles", 1))
+    frame = Frame(code, target, kernel, parameters, shared)
+    if stages := stages_of(kernel):
+        _emit_stages(frame, stages, kernel.get(SCHEDULE, Tiling, UNTILED))
     else:
-        assert kernel.body.first
-        emit_library_op(frame, kernel.body.first)
+        from befit.codegen.kernels.library import emit_library_op  # large, and most programs need none of it
+
+        emit_library_op(frame, next(iter(kernel.body)))
     code.finish()
 
 
-def _emit_stages(frame: Frame, stages: list[Stage], tiles: int) -> None:
+def _emit_stages(frame: Frame, stages: list[Stage], tiling: Tiling) -> None:
     """All stages run on one tile before any starts the next, so what passes between them never leaves the cache."""
-    with frame.each(tiles, sum(stage.cycles for stage in stages)) as (task, tile):
-        task.in_task |= tiles > 1
+    with frame.each(tiling.count, tiling.grain) as (task, unit):
+        tile = Tile(tiling, unit * tiling.rows)
+        if tiling.size % tiling.rows:
+            (slab, number), last = divmod(unit, tiling.count // tiling.outer), tiling.size - tiling.rows
+            start = Index.symbol(last + 1, task.code.index(number * tiling.rows).intrinsic("umin", last))
+            tile = Tile(tiling, slab * tiling.size + start)
         for stage in stages:
             for result in stage.op.results:
                 if result not in task.memories:
-                    scratch = task.code.stack_bytes(tensor_bytes(result.tensor) // tiles)
-                    task.memories[result] = Memory(scratch, result.element, tile * (result.tensor.size // tiles))
-            _emit_stage(task, stage, tiles, tile if tiles > 1 else ZERO)
+                    first, length = tile.run_of(result)
+                    scratch = task.scratch(result, length * element_bytes(result.element))
+                    task.memories[result] = Memory(scratch, result.element, first)
+            _emit_stage(task, stage, tile)
 
 
-def _emit_stage(frame: Frame, stage: Stage, tiles: int, tile: Index) -> None:
-    anchor = stage.anchor
-    if anchor is None:
-        emit_map(frame, stage, tiles, tile)
-    elif anchor.name == "flow.product":
-        Product(frame, stage, anchor, Box.tile(anchor.result.shape, tiles, tile)).emit(frame)
-    elif anchor.name == "flow.winograd_input":
-        emit_winograd_input(frame, stage, anchor, tile)
-    elif anchor.name == "flow.winograd_output":
-        emit_winograd_output(frame, stage, anchor, tile)
-    else:
-        emit_update_in_place(frame, stage, anchor)
+def _emit_stage(frame: Frame, stage: Stage, tile: Tile) -> None:
+    match anchor := stage.anchor:
+        case Operation(name="flow.product"):
+            Product(stage, anchor, tile).emit(frame)
+        case Operation(name="flow.winograd_input" | "flow.winograd_output"):
+            from befit.codegen.kernels.winograd import emit_winograd
+
+            emit_winograd(frame, stage, anchor, tile.first)
+        case _:
+            emit_map(frame, stage, tile)

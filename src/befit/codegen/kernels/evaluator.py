@@ -17,22 +17,21 @@ from befit.codegen.arithmetic import (
     to_memory,
 )
 from befit.codegen.kernels.frame import Frame
-from befit.codegen.kernels.indices import ZERO, Index, Irregular, Position
-from befit.codegen.kernels.memory import Memory
-from befit.codegen.kernels.reductions import Reduction
-from befit.codegen.kernels.walker import Branch, Walker
+from befit.codegen.kernels.loops import Loops
+from befit.codegen.kernels.reductions import emit_reduction
 from befit.codegen.llvm import Register
 from befit.ir import I32, I64, DenseElementsAttr, Operation, Value
+from befit.kernels.indices import ZERO, Index, Irregular, Position
+from befit.kernels.stages import Stage
+from befit.kernels.walker import Branch, Walker
 
 
 class Evaluator(Walker[Register]):
     """A result has one lane if it is the same in all, else as many as its position."""
 
     def __init__(self, frame: Frame) -> None:
-        super().__init__(frame.memories)
-        self.code, self.target = frame.code, frame.target
+        self.code, self.target, self.memories = frame.code, frame.target, frame.memories
         self._known: dict[tuple[Value, tuple[Index, ...] | None], Register] = {}
-        self._reductions: dict[Operation, Reduction] = {}
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -41,9 +40,17 @@ class Evaluator(Walker[Register]):
         yield
         self._known = outside
 
-    def bind(self, value: Value, register: Register) -> None:
-        """Stand in for `value` until the scope ends, at whatever position it is asked for."""
-        self._known[value, None] = register
+    def store(self, stage: Stage, position: Position) -> None:
+        """Compute and store the elements of all of a stage's results at one position."""
+        values = [self.value(root, position.reshaped(root.shape)) for root in stage.op.operands]
+        for result, value in zip(stage.op.results, values):
+            self.memories[result].store(position.reshaped(result.shape), value)
+
+    def finish(self, stage: Stage, at: list[Index], computed: Register) -> None:
+        """Run a stage's epilogue on some elements of its anchor's result."""
+        with self.scope():
+            self._known[stage.domain, None] = computed
+            self.store(stage, Position(stage.domain.shape, at))
 
     def value(self, value: Value, position: Position) -> Register:
         known = self._known.get((value, None))
@@ -75,11 +82,11 @@ class Evaluator(Walker[Register]):
             return index.base + index.offsets[0] + lane * sum(steps)
         least = int(offsets.min())
         table = self.code.address_of(self.code.unit.table((offsets - least).tobytes()))
-        looked_up = table.offset(lane.emit(self.code), "i64").load("i64")
+        looked_up = table.offset(self.code.index(lane), "i64").load("i64")
         return index.base + least + Index.symbol(int(offsets.max()) - least + 1, looked_up)
 
-    def load(self, memory: Memory, position: Position) -> Register:
-        return memory.load(position)
+    def load(self, value: Value, position: Position) -> Register:
+        return self.memories[value].load(position)
 
     def compute(self, op: Operation, operands: list[Register]) -> Register:
         if op.name == "stablehlo.constant":
@@ -88,16 +95,14 @@ class Evaluator(Walker[Register]):
 
     def iota(self, op: Operation, index: Index) -> Register:
         if op.result.tensor.size >= 2**31:
-            return convert(index.emit(self.code), I64, op.result.element, self.target)
-        narrow = index.base.emit(self.code).resize("i32") + self.code.constants("i32", index.offsets)
+            return convert(self.code.index(index), I64, op.result.element, self.target)
+        narrow = self.code.index(index.base).resize("i32") + self.code.constants("i32", index.offsets)
         return convert(narrow, I32, op.result.element, self.target)
 
     def reduce(self, result: Value, position: Position) -> Register:
         op = result.producer
         assert op
-        if op not in self._reductions:
-            self._reductions[op] = Reduction(op, self.memories, self.target)
-        registers = self._reductions[op].emit(self, position)
+        registers = emit_reduction(op, position, self, Loops(self.code, self.scope), self.target)
         self._known.update({(each, (position.flat,)): register for each, register in zip(op.results, registers)})
         return registers[result.index]
 
@@ -123,7 +128,7 @@ class Evaluator(Walker[Register]):
             return first.shuffle(np.argsort(lower + upper).tolist(), second)
         if index.lanes > 1:
             raise Irregular
-        return self._either(index.emit(self.code) < threshold, position, below, above)
+        return self._either(self.code.index(index) < threshold, position, below, above)
 
     def _either(self, condition: Register, position: Position, *branches: Branch[Register]) -> Register:
         labels, after = [self.code.label() for _ in branches], self.code.label()

@@ -4,81 +4,71 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from befit.codegen.kernels.indices import ZERO, Index
 from befit.codegen.kernels.memory import Memory
-from befit.codegen.llvm import Function, Register
+from befit.codegen.llvm import Function, Register, Unit
 from befit.codegen.target import Target
-from befit.ir import Value
-from befit.runtime.convention import Context
-
-_PARALLEL_CYCLES = 8_000
-"""Below this much work, waking other threads and moving their data costs more than it saves."""
-_TASK_CYCLES = 4_000
-_LONG_TASK_CYCLES = 100_000
-_FEW_TASKS, _MOST_TASKS = 8, 256
-
-
-def task_count(cycles: float) -> int:
-    """How many tasks to cut work into. It depends on no machine, so results do not depend on the threads."""
-    if cycles < _PARALLEL_CYCLES:
-        return 1
-    wanted = max(min(cycles / _TASK_CYCLES, _FEW_TASKS), min(cycles / _LONG_TASK_CYCLES, _MOST_TASKS))
-    return 1 << int(wanted).bit_length() - 1
+from befit.ir import Operation, Value
+from befit.kernels.indices import ZERO, Index
+from befit.runtime.convention import STACK_BYTES, Context
 
 
 @dataclass
 class Frame:
-    """Parameters are the context, then one pointer for each of `tensors`: the kernel's operands, then its results."""
+    """Parameters are the context, then one pointer for each of the kernel's operands and results."""
 
     code: Function
     target: Target
-    tensors: Sequence[Value]
+    kernel: Operation
     parameters: Sequence[str]
-    in_task: bool = False
+    shared: Unit
+    """Where the functions go that all kernels may call."""
     memories: dict[Value, Memory] = field(init=False)
-    """The values that are stored, and so are loaded rather than computed."""
-    _scratch: dict[tuple[str, int], Register] = field(default_factory=dict)
+    """Where the stored values lie."""
+    _scratch: dict[tuple[object, int], Register] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        pointers = self.code.arguments[1:]
-        self.memories = {value: Memory(pointer, value.element) for value, pointer in zip(self.tensors, pointers)}
+        tensors, pointers = (
+            (*self.kernel.body.arguments, *self.kernel.body.terminator.operands),
+            self.code.arguments[1:],
+        )
+        self.memories = {value: Memory(pointer, value.element) for value, pointer in zip(tensors, pointers)}
 
-    def pointer(self, value: Value) -> Register:
-        return self.memories[value].pointer
-
-    def scratch(self, purpose: str, size: int) -> Register:
+    def scratch(self, purpose: object, size: int) -> Register:
         """Stack memory, shared by all who name the same purpose and size."""
         if (purpose, size) not in self._scratch:
             self._scratch[purpose, size] = self.code.stack_bytes(size)
+            if sum(size for _, size in self._scratch) > STACK_BYTES // 2:
+                raise self.kernel.error(f"has a schedule that needs over {STACK_BYTES // 2} bytes of stack")
         return self._scratch[purpose, size]
 
     def context_field(self, name: Context) -> Register:
         return self.code.arguments[0].offset(name.value, "ptr").load("ptr")
 
-    def tasks_for(self, cycles: float) -> int:
-        return 1 if self.in_task else task_count(cycles)
-
     @contextmanager
-    def each(self, count: int, cycles: float) -> Iterator[tuple[Frame, Index]]:
-        """Run the body for every number in range(count), on several threads if `cycles` of work in all are worth it.
+    def ranges(self, count: int, grain: int) -> Iterator[tuple[Frame, Register, Register]]:
+        """Run the body on ranges that cover `count` units, on several threads unless the grain is 0.
 
         The body is written into the frame that is yielded, and can use no register from outside.
         """
-        tasks = min(count, self.tasks_for(cycles))
+        if not grain or count == 1:
+            yield self, self.code.index(0), self.code.index(count)
+            return
+        name = self.code.fresh(f"{self.code.name}.share")
+        code = self.code.unit.function(name, [*self.parameters, "i64", "i64"], attributes="noinline")
+        yield replace(self, code=code), code.arguments[-2], code.arguments[-1]
+        code.finish()
+        self._fork(code, count, grain)
+
+    @contextmanager
+    def each(self, count: int, grain: int) -> Iterator[tuple[Frame, Index]]:
+        """The same, for a body that takes one unit at a time."""
         if count == 1:
             yield self, ZERO
-        elif tasks == 1:
-            with self.code.loop(0, count) as unit:
-                yield self, Index.symbol(count, unit)
         else:
-            name = self.code.fresh(f"{self.code.name}.share")
-            code = self.code.unit.function(name, [*self.parameters, "i64", "i64"], attributes="noinline")
-            with code.loop(code.arguments[-2], code.arguments[-1]) as unit:
-                yield Frame(code, self.target, self.tensors, self.parameters, True), Index.symbol(count, unit)
-            code.finish()
-            self._fork(code, count, min(max(1, int(count * _TASK_CYCLES / cycles)), count // 2))
+            with self.ranges(count, grain) as (task, begin, end), task.code.loop(begin, end) as unit:
+                yield task, Index.symbol(count, unit)
 
     def _fork(self, share: Function, units: int, grain: int) -> None:
         """The pointers travel in a closure. `share` takes them as parameters again, which keeps their `noalias`."""
@@ -95,6 +85,6 @@ class Frame:
         self.code.call(self.context_field(Context.PARALLEL_FOR), arguments, "void")
 
 
-def share(part: Register, count: int, parts: int) -> Register:
+def share(part: Register, count: int | Register, parts: int) -> Register:
     """Where a part begins when `count` things are dealt into nearly equal runs."""
     return (part * count).binary("udiv", parts)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
-from befit.codegen.kernels.indices import ZERO, Index, Position, ravel
 from befit.codegen.llvm import Register, concatenate
 from befit.ir import Type
+from befit.kernels.indices import ZERO, Index, Position
 
 _SPAN_PER_LANE = 4
 """Lanes this close together are cheaper to shuffle out of one wide load than to load apart."""
@@ -22,17 +22,15 @@ class Memory:
     element: Type
     origin: Index = ZERO
     """The offset of the element that `pointer` points at."""
-    strides: tuple[int, ...] | None = None
-    """None is dense and row-major."""
 
     def offset_of(self, position: Position) -> Index:
-        return (position.flat if self.strides is None else ravel(position.indices, self.strides)) - self.origin
+        return position.flat - self.origin
 
     def address(self, offset: Index) -> Register:
         """The address of the first lane."""
         pointer, scalar = self.pointer, memory_scalar(self.element)
         for term in offset.terms:
-            pointer = pointer.offset(Index((term,)).emit(pointer.code), scalar)
+            pointer = pointer.offset(pointer.code.index(Index((term,))), scalar)
         return pointer.offset(offset.offsets[0], scalar)
 
     def load(self, position: Position) -> Register:

@@ -9,14 +9,15 @@ from dataclasses import dataclass
 
 from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame
-from befit.codegen.kernels.indices import ZERO, Index, Position, unravel
+from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
-from befit.codegen.kernels.nests import Axis, Loops
-from befit.codegen.kernels.stages import Stage
 from befit.codegen.llvm import Register
+from befit.dialects.schedules import SCHEDULE, Nest
 from befit.dialects.winograd import TAPS, matrices
 from befit.ir import F32, Operation, Value
 from befit.ir.dtypes import Array
+from befit.kernels.indices import ZERO, Index, Position, unravel
+from befit.kernels.stages import Stage
 
 _LANES = 16
 """One cache line."""
@@ -85,19 +86,18 @@ class _Tile:
         return [self.block, self.number, row, column, self.channel]
 
 
-def _each_tile(
-    frame: Frame, stage: Stage, op: Operation, shape: Sequence[int], block: Index
-) -> Iterator[tuple[Frame, Evaluator, _Tile]]:
-    """`shape` is that of the transformed side. Tiles that only fill the last block are not transformed back."""
-    _, count, points, _, channels = shape
-    grid, side = op.integers("grid"), points - TAPS + 1
-    with frame.each(count, stage.cycles) as (task, number):
-        evaluator, total = Evaluator(task), math.prod(grid)
-        place, axis = (block * count + number).emit(task.code), Axis(0, channels, lanes=min(_LANES, channels))
+def emit_winograd(frame: Frame, stage: Stage, op: Operation, block: Index) -> None:
+    """Tiles that only fill the last block are not transformed back."""
+    is_input, nest, grid = op.name == "flow.winograd_input", stage.op.get(SCHEDULE, Nest), op.integers("grid")
+    _, count, points, _, _ = (op.result if is_input else op.operands[0]).shape
+    side, total = points - TAPS + 1, math.prod(grid)
+    with frame.each(count, nest.grain) as (task, number):
+        evaluator, place = Evaluator(task), task.code.index(block * count + number)
         image, down, across = unravel(Index.symbol(total, place.intrinsic("umin", total - 1)), grid)
-        with task.code.when(place < total) if op.name == "flow.winograd_output" else nullcontext():
-            for (channel,) in Loops(task.code, evaluator.scope).over([axis], [ZERO]):
-                yield task, evaluator, _Tile(block, number, image, down * side, across * side, channel)
+        with nullcontext() if is_input else task.code.when(place < total):
+            for *_, channel in Loops(task.code, evaluator.scope).over(nest.loops[1:], [ZERO] * 5):
+                tile = _Tile(block, number, image, down * side, across * side, channel)
+                (_transform_input if is_input else _transform_output)(task, evaluator, stage, op, tile)
 
 
 def _pixel(evaluator: Evaluator, op: Operation, source: Value, at: list[Index]) -> Register:
@@ -105,15 +105,10 @@ def _pixel(evaluator: Evaluator, op: Operation, source: Value, at: list[Index]) 
     (image, *places, channel), code = at, evaluator.code
     is_inside, clamped = code.constant("i1", 1), []
     for place, low, size in zip(places, op.integers("low"), source.shape[1:3]):
-        index = (place - low).emit(code)
+        index = code.index(place - low)
         is_inside &= index.compare("ult", size)
         clamped.append(Index.symbol(size, index.intrinsic("umin", size - 1)))
     return is_inside.select(evaluator.at(source, [image, *clamped, channel]), 0)
-
-
-def emit_winograd_input(frame: Frame, stage: Stage, op: Operation, block: Index) -> None:
-    for task, evaluator, tile in _each_tile(frame, stage, op, op.result.shape, block):
-        _transform_input(task, evaluator, stage, op, tile)
 
 
 def _transform_input(task: Frame, evaluator: Evaluator, stage: Stage, op: Operation, tile: _Tile) -> None:
@@ -121,16 +116,11 @@ def _transform_input(task: Frame, evaluator: Evaluator, stage: Stage, op: Operat
         return _pixel(evaluator, op, op.operands[0], [tile.image, tile.y + row, tile.x + column, tile.channel])
 
     def store(row: Index, column: Index, value: Register) -> None:
-        stage.finish(evaluator, op.result, tile.point(row, column), value)
+        evaluator.finish(stage, tile.point(row, column), value)
 
     points = op.result.shape[2]
     between = _Square(task, "between", points, tile.channel.lanes)
     _transform(evaluator, matrices(points - TAPS + 1).input, between, load, store)
-
-
-def emit_winograd_output(frame: Frame, stage: Stage, op: Operation, block: Index) -> None:
-    for task, evaluator, tile in _each_tile(frame, stage, op, op.operands[0].shape, block):
-        _transform_output(task, evaluator, stage, op, tile)
 
 
 def _transform_output(task: Frame, evaluator: Evaluator, stage: Stage, op: Operation, tile: _Tile) -> None:
@@ -147,10 +137,10 @@ def _transform_output(task: Frame, evaluator: Evaluator, stage: Stage, op: Opera
 
     @contextmanager
     def each_pixel() -> Iterator[tuple[Index, Index, list[Index]]]:
-        rows = (height - tile.y.emit(code)).intrinsic("smin", side)
-        columns = (width - tile.x.emit(code)).intrinsic("smin", side)
+        rows = (height - code.index(tile.y)).intrinsic("smin", side)
+        columns = (width - code.index(tile.x)).intrinsic("smin", side)
         with _counting(evaluator, side, rows) as row, _counting(evaluator, side, columns) as column:
-            y, x = (tile.y + row).emit(code), (tile.x + column).emit(code)
+            y, x = code.index(tile.y + row), code.index(tile.x + column)
             yield row, column, [tile.image, Index.symbol(height, y), Index.symbol(width, x), tile.channel]
 
     _transform(evaluator, matrices(side).output, _Square(task, "between", points, lanes), load, store)
@@ -159,7 +149,7 @@ def _transform_output(task: Frame, evaluator: Evaluator, stage: Stage, op: Opera
     with code.when(is_spoiled.bitcast(f"i{lanes}").compare("ne", 0), rarely=True), each_pixel() as (row, column, place):
         pixels.store(row, column, _direct_sum(evaluator, op, place))
     with each_pixel() as (row, column, place):
-        stage.finish(evaluator, op.result, place, pixels.load(row, column))
+        evaluator.finish(stage, place, pixels.load(row, column))
 
 
 def _direct_sum(evaluator: Evaluator, op: Operation, at: list[Index]) -> Register:

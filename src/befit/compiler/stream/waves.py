@@ -9,11 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from befit.compiler.stream.costs import Costs, copy_cycles
+from befit.compiler.costs import Costs
+from befit.compiler.costs.loops import LoopCosts
 from befit.dialects import flow, func, stream, tfrt
 from befit.dialects.iree_input import ABI
 from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, StringAttr, Value
+from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols, claim_name, symbols_of
+from befit.machine import Machine
 
 _WORTH_A_STREAM = 50_000
 """In cycles: about what it takes to wake a thread."""
@@ -27,14 +30,15 @@ _FREE = frozenset({"stablehlo.constant", "flow.tensor.empty", "flow.tensor.slice
 _Part = list[Operation]
 
 
-def split_into_waves(module: Operation) -> None:
-    """Expects the end of the tensor phase. Where it pays, a wrapper calls several entries in place of one."""
+def split_into_waves(module: Operation, machine: Machine) -> None:
+    """Expects scheduled kernels. Where it pays, a wrapper calls several entries in place of one."""
     symbols, taken = Symbols(module), set(symbols_of(module))
-    costs, unsplit = Costs(symbols), set[Operation]()
+    costs, unsplit = LoopCosts(symbols), set[Operation]()
     for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
         (call,) = (op for op in wrapper.body if op.name == "func.call")
         entry = symbols.callee(call)
-        if groups := [group for level in _independent_loops(entry.body, costs) if (group := _paying(level, costs))]:
+        levels = _independent_loops(entry.body, costs)
+        if groups := [group for level in levels if (group := _paying(level, costs, machine))]:
             wrapper.attributes[tfrt.COST_THRESHOLD] = IntegerAttr(_WORTH_A_STREAM)
             _call_parts(call, entry, _waves(entry.body, groups), costs, taken)
             unsplit.add(entry)
@@ -46,7 +50,7 @@ def _is_free(value: Value) -> bool:
     return value.producer is not None and value.producer.name in _FREE
 
 
-def _independent_loops(body: Block, costs: Costs) -> Iterator[list[Operation]]:
+def _independent_loops(body: Block, costs: LoopCosts) -> Iterator[list[Operation]]:
     """The long, serial ops, by how many others lie on the longest path to them. None needs one of its own level."""
     estimates = {op: costs.of(op) for op in body if op.name in _CONTROL}
     loops = {op for op, cost in estimates.items() if _WORTH_A_STREAM <= cost.serial <= _MOST_SPEEDUP * cost.threaded}
@@ -59,11 +63,12 @@ def _independent_loops(body: Block, costs: Costs) -> Iterator[list[Operation]]:
     return (levels[depth] for depth in sorted(levels))
 
 
-def _paying(loops: list[Operation], costs: Costs) -> list[Operation]:
+def _paying(loops: list[Operation], costs: LoopCosts, machine: Machine) -> list[Operation]:
     """Side by side, loops take as long as the longest on one thread, and their state may be copied in and out."""
     estimates = {loop: costs.of(loop) for loop in loops}
     ranked = sorted(loops, key=lambda loop: estimates[loop].serial)
-    saved = accumulate(estimates[loop].threaded - copy_cycles(_copied(loop)) for loop in ranked)
+    copies = {loop: Costs(machine).copy(sum(tensor_bytes(x.tensor) for x in _copied(loop))) for loop in loops}
+    saved = accumulate(estimates[loop].threaded - copies[loop] for loop in ranked)
     gains = [total - estimates[longest].serial for total, longest in zip(saved, ranked)]
     return ranked[: gains.index(max(gains)) + 1] if max(gains) >= _WORTH_A_STREAM else []
 
@@ -89,7 +94,7 @@ def _waves(body: Block, groups: list[list[Operation]]) -> list[list[_Part]]:
     return [[[op] for op in ops] if number % 2 else [ops] for number, ops in sorted(members.items())]
 
 
-def _call_parts(call: Operation, entry: Operation, waves: list[list[_Part]], costs: Costs, taken: set[str]) -> None:
+def _call_parts(call: Operation, entry: Operation, waves: list[list[_Part]], costs: LoopCosts, taken: set[str]) -> None:
     parts = [(number, part) for number, wave in enumerate(waves) for part in wave]
     outlines = [_Outline(part, entry) for _, part in parts]
     passed = {value for outline in outlines for value in outline.arguments}

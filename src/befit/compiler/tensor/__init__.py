@@ -1,6 +1,7 @@
 """The tensor phase: from simplified StableHLO to dispatches of fused kernels."""
 
 from befit.compiler.abi import wrapped_functions
+from befit.compiler.costs import Costs
 from befit.compiler.tensor import contraction, convolutions, layouts, products, reductions, shuffles, winograd
 from befit.compiler.tensor.folding import weight_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
@@ -9,14 +10,15 @@ from befit.compiler.tensor.weights import Origins, pack_right_operands
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Module, Operation
 from befit.ir.rewriting import Rules
+from befit.machine import Machine
 from befit.passes.simplify import CORE_RULES, has_no_effect, to_fixed_point
 
 
-def lower_to_dispatches(module: Module, exact: bool = False) -> None:
+def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -> None:
     """`exact` leaves out the rewrites that trade rounding for speed."""
-    origins, kernels = Origins(module), Kernels(module)
+    origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES
-    lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.RULES | direct)
+    lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | direct)
     for function in wrapped_functions(module):
         to_fixed_point(function, CORE_RULES | weight_rules(origins) | lowering)
         pack_right_operands(function, origins)
@@ -24,7 +26,7 @@ def lower_to_dispatches(module: Module, exact: bool = False) -> None:
         if not exact:
             contraction.RULES.apply(function, Hlo, has_no_effect)
         sink_free_values(function)
-        fuse(function.body, kernels)
+        fuse(function.body, kernels, costs)
         _erase_dead_ops(function)
 
 

@@ -6,24 +6,19 @@ one. Once they have sunk through the activations, pools and sums in between, onl
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from befit.codegen.kernels.indices import strides_of
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import Attribute, DenseArrayAttr, DenseElementsAttr, IntegerAttr, Operation, Value
+from befit.ir import DenseArrayAttr, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.kernels.indices import strides_of
+from befit.kernels.views import before_transposing
 from befit.passes.simplify.matching import constant_of, inverse, is_generated, made_by
 
 RULES: Rules[Hlo] = Rules()
 
 _SHORT_ROW = 8
-_ONE_FOR_EACH_DIMENSION = {
-    "start_indices", "limit_indices", "strides", "edge_padding_low", "edge_padding_high", "interior_padding",
-    "window_dimensions", "window_strides", "base_dilations", "window_dilations",
-}  # fmt: skip
 
 
 def _common_order(operands: Sequence[Value]) -> tuple[int, ...] | None:
@@ -39,17 +34,8 @@ def sink_transposes(hlo: Hlo, op: Operation) -> list[Value] | None:
     order = _common_order(op.operands)
     if order is None:
         return None
-    undo = inverse(order)
-    moved: dict[str, Attribute] = {}
-    for name, attribute in op.attributes.items():
-        if name in _ONE_FOR_EACH_DIMENSION:
-            moved[name] = DenseArrayAttr.of(np.take(op.integers(name), undo))
-        elif name == "padding" and isinstance(attribute, DenseElementsAttr):
-            moved[name] = DenseElementsAttr.of(attribute.array[undo])
-        elif name == "dimension":
-            moved[name] = IntegerAttr(order[op.integer(name)])
-    operands = [hlo.transpose(operand, undo) if operand.shape else operand for operand in op.operands]
-    return [hlo.transpose(result, order) for result in hlo.like(op, operands, **moved)]
+    operands = [hlo.transpose(operand, inverse(order)) if operand.shape else operand for operand in op.operands]
+    return [hlo.transpose(result, order) for result in hlo.like(op, operands, **before_transposing(op, order))]
 
 
 @RULES.on("stablehlo.reduce")

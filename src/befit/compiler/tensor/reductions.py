@@ -5,7 +5,6 @@ import math
 
 import numpy as np
 
-from befit.codegen.kernels.library import is_library_op
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
@@ -14,6 +13,7 @@ from befit.dialects.stablehlo.windows import Window, window_of
 from befit.ir import I32, I64, DenseArrayAttr, FloatType, Operation, TensorType, Value
 from befit.ir.dtypes import dtype_of
 from befit.ir.rewriting import Rules
+from befit.kernels.library import is_library_op
 from befit.passes.simplify.matching import constant_of, made_by, splat_of, wide_dims
 
 RULES: Rules[Hlo] = Rules()

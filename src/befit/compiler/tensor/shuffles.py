@@ -9,7 +9,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from befit import reference
-from befit.codegen.kernels.library.cumulative import direction_of, is_cumulative
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.dialects.stablehlo.builder import Hlo
@@ -17,6 +16,7 @@ from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import I32, Block, Operation, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.rewriting import Rules
+from befit.kernels.library import direction_of, is_cumulative
 from befit.passes.simplify.matching import constant_of
 
 RULES: Rules[Hlo] = Rules()

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from befit.codegen.kernels.cost import product_depth
-from befit.codegen.kernels.products.blocking import CACHE_LINE
+from befit.dialects.flow import product_depth
 from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.storage import release_pages
 from befit.ir import DenseElementsAttr, Module, Operation, Value
 from befit.ir.dtypes import element_bytes
+from befit.machine import CACHE_LINE
 from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by
 
 Undo = Callable[[Hlo, Value], Value]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from befit.compiler.costs import Costs
 from befit.compiler.tensor.convolutions import channels_last, in_result_layout
 from befit.compiler.tensor.products import product
 from befit.dialects.stablehlo.attributes import ConvDimensions
@@ -20,19 +21,16 @@ from befit.ir import F32, Attribute, DenseArrayAttr, Operation, TensorType, Valu
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of
 
-RULES: Rules[Hlo] = Rules()
-
-# What one core does in a cycle, roughly. The transformed kernel is up to four times as large and comes from memory.
-_MULTIPLY_ADDS, _STREAMED_WEIGHTS, _TRANSFORMED_ELEMENTS, _TRANSFORMED_IN_CACHE = 15, 1.5, 0.8, 1.6
-
-_CACHED_KERNEL_BYTES, _BLOCK_BYTES = 640 << 10, 320 << 10
-_FEWEST_TILES, _MOST_TILES, _FEWEST_BLOCKS = 12, 48, 4
+_FEWEST_TILES, _MOST_TILES = 12, 48
+"""In a block. They are the rows of its products, which with fewer would wait for the kernel's loads."""
+_FEWEST_BLOCKS, _ENOUGH_BLOCKS = 4, 64
 
 
 @dataclass(frozen=True)
 class _Plan:
     """For tiles of `side` by `side` results. A side of 1 stands for the direct sum."""
 
+    costs: Costs
     side: int
     batch: int
     space: Sequence[int]
@@ -51,24 +49,34 @@ class _Plan:
     def blocks(self) -> int:
         """If the transformed kernel stays in cache, a block of tiles goes through all three steps while it does too."""
         tiles, point_bytes = math.prod(self.grid), 4 * self.points**2
-        fitting = min(_BLOCK_BYTES // (point_bytes * (self.inputs + self.outputs)), _MOST_TILES)
-        if point_bytes * self.inputs * self.outputs > _CACHED_KERNEL_BYTES or fitting < _FEWEST_TILES:
+        machine = self.costs.machine
+        fitting = min(machine.working_set_bytes // (point_bytes * (self.inputs + self.outputs)), _MOST_TILES)
+        if point_bytes * self.inputs * self.outputs > machine.reread_bytes or fitting < _FEWEST_TILES:
             return 1
-        fewest = 2 * math.ceil(max(tiles / fitting, _FEWEST_BLOCKS) / 2)
-        if tiles < fewest * _FEWEST_TILES * 3 // 4:
+        fewest = 2 * math.ceil(max(tiles / fitting, min(tiles / _FEWEST_TILES * 3 / 4, _ENOUGH_BLOCKS)) / 2)
+        if fewest < _FEWEST_BLOCKS or tiles < fewest * _FEWEST_TILES * 3 // 4:
             return 1
         return min(range(fewest, fewest * 5 // 4 + 1, 2), key=lambda blocks: -tiles % blocks)
 
     @property
     def cycles(self) -> float:
         points, tiles = self.points**2, math.prod(self.grid)
-        products = points * self.inputs * self.outputs * max(tiles / _MULTIPLY_ADDS, 1 / _STREAMED_WEIGHTS)
-        rate = _TRANSFORMED_IN_CACHE if self.blocks > 1 else _TRANSFORMED_ELEMENTS
-        return products + (self.side > 1) * points * tiles * (self.inputs + self.outputs) / rate
+        products = self.costs.product(tiles, points * self.inputs * self.outputs, F32, is_streamed=True)
+        transforms = self.costs.winograd_transform(points * tiles * (self.inputs + self.outputs), F32, self.blocks > 1)
+        return products + (self.side > 1) * transforms
 
 
-@RULES.on("stablehlo.convolution")
-def use_winograd(hlo: Hlo, op: Operation) -> Value | None:
+def rules(costs: Costs) -> Rules[Hlo]:
+    rules: Rules[Hlo] = Rules()
+
+    @rules.on("stablehlo.convolution")
+    def use_winograd(hlo: Hlo, op: Operation) -> Value | None:
+        return _transformed(hlo, op, costs)
+
+    return rules
+
+
+def _transformed(hlo: Hlo, op: Operation, costs: Costs) -> Value | None:
     window, weights = window_of(op), constant_of(op.operands[1])
     is_plain = {*window.strides, *window.base_dilations, *window.window_dilations, *group_counts(op)} == {1}
     if not is_plain or window.dimensions != (TAPS, TAPS) or any(window.reversal) or not weights:
@@ -80,7 +88,8 @@ def use_winograd(hlo: Hlo, op: Operation) -> Value | None:
     taps = weights.array.transpose([*order, numbers.kernel_output_feature_dimension])
     batch, (inputs, outputs) = op.result.shape[numbers.output_batch_dimension], taps.shape[2:]
     space = [op.result.shape[dim] for dim in numbers.output_spatial_dimensions]
-    plan = min((_Plan(side, batch, space, inputs, outputs) for side in (1, *POINTS)), key=lambda plan: plan.cycles)
+    plans = (_Plan(costs, side, batch, space, inputs, outputs) for side in (1, *POINTS))
+    plan = min(plans, key=lambda plan: plan.cycles)
     if plan.side == 1 or not np.isfinite(taps).all():
         return None
 

@@ -1,8 +1,9 @@
 """The text of StableHLO's attributes and types."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
+from befit.dialects.fields import BOOLEAN, INTEGER, INTEGERS, Field, read_fields, write_fields
 from befit.dialects.stablehlo import attributes as hlo
 from befit.dialects.stablehlo import meshes
 from befit.ir import DYNAMIC, ArrayAttr, Attribute, IntegerType, Operation, TensorType, Type, Value
@@ -23,13 +24,6 @@ def read_enum(parser: Parser, kind: str) -> hlo.EnumAttr:
     return hlo.EnumAttr(kind, value)
 
 
-def _read_boolean(parser: Parser) -> bool:
-    if parser.accept("true"):
-        return True
-    parser.expect("false")
-    return False
-
-
 def _read_sizes(parser: Parser, brackets: str = "[]") -> tuple[int, ...]:
     return tuple(parser.enclosed(brackets, lambda: DYNAMIC if parser.accept("?") else parser.integer()))
 
@@ -48,24 +42,11 @@ def _read_kind(parser: Parser, kind: type[Attribute], read: Callable[[], Attribu
     return attribute
 
 
-_REQUIRED = object()
-
-
-class _Field(NamedTuple):
-    read: Callable[[Parser], Any]
-    write: Callable[[Printer, Any], str]
-    default: object = _REQUIRED
-    """A field that has this value is not printed."""
-
-
-_INTEGER = _Field(lambda parser: parser.integer(), lambda printer, value: str(value))
-_INTEGERS = _Field(lambda parser: parser.integers(), lambda printer, values: bracketed(values))
-_OPTIONAL_INTEGER, _OPTIONAL_INTEGERS = _INTEGER._replace(default=0), _INTEGERS._replace(default=())
-_REAL = _Field(lambda parser: parser.real(), lambda printer, value: printer.real(value), 0.0)
-_BOOLEAN = _Field(_read_boolean, lambda printer, value: str(bool(value)).lower())
-_STRING = _Field(lambda parser: parser.string(), lambda printer, value: printer.string(value))
-_TYPE = _Field(lambda parser: parser.type(), lambda printer, value: printer.type(value))
-_ATTRIBUTE = _Field(lambda parser: parser.attribute(), lambda printer, value: printer.attribute(value))
+_OPTIONAL_INTEGER, _OPTIONAL_INTEGERS = INTEGER._replace(default=0), INTEGERS._replace(default=())
+_REAL = Field(lambda parser: parser.real(), lambda printer, value: printer.real(value), 0.0)
+_STRING = Field(lambda parser: parser.string(), lambda printer, value: printer.string(value))
+_TYPE = Field(lambda parser: parser.type(), lambda printer, value: printer.type(value))
+_ATTRIBUTE = Field(lambda parser: parser.attribute(), lambda printer, value: printer.attribute(value))
 _ARRAY = _ATTRIBUTE._replace(read=lambda parser: _read_kind(parser, ArrayAttr, parser.attribute))
 _MODE = _ATTRIBUTE._replace(
     read=lambda parser: _read_kind(
@@ -73,56 +54,26 @@ _MODE = _ATTRIBUTE._replace(
     )
 )
 _MESH_AXIS = shortened("stablehlo", "mesh_axis")
-_MESH_AXES = _Field(
+_MESH_AXES = Field(
     lambda parser: ArrayAttr(tuple(parser.enclosed("[]", lambda: _MESH_AXIS.read(parser)))),
     lambda printer, axes: bracketed([_MESH_AXIS.write(printer, axis) for axis in axes.values]),
 )
-_SUB_AXIS = _Field(_read_sub_axis, lambda printer, value: f"({value.pre_size}){value.size}", None)
+_SUB_AXIS = Field(_read_sub_axis, lambda printer, value: f"({value.pre_size}){value.size}", None)
 
-_STRUCTS: dict[str, tuple[type[Attribute], list[_Field]]] = {
+_STRUCTS: dict[str, tuple[type[Attribute], list[Field]]] = {
     "axis_ref": (meshes.AxisRef, [_STRING, _SUB_AXIS]),
-    "channel_handle": (hlo.ChannelHandle, [_INTEGER, _INTEGER]),
+    "channel_handle": (hlo.ChannelHandle, [INTEGER, INTEGER]),
     "dot": (hlo.DotDimensions, [_OPTIONAL_INTEGERS] * 4),
-    "dot_algorithm": (hlo.DotAlgorithm, [_TYPE] * 3 + [_INTEGER] * 3 + [_BOOLEAN]),
+    "dot_algorithm": (hlo.DotAlgorithm, [_TYPE] * 3 + [INTEGER] * 3 + [BOOLEAN]),
     "gather": (hlo.GatherDimensions, [_OPTIONAL_INTEGERS] * 5 + [_OPTIONAL_INTEGER]),
     "mesh": (meshes.Mesh, [_MESH_AXES, _ATTRIBUTE._replace(default=None)]),
-    "mesh_axis": (meshes.MeshAxis, [_STRING, _INTEGER]),
-    "output_operand_alias": (hlo.OutputOperandAlias, [_INTEGERS, _INTEGER, _INTEGERS]),
+    "mesh_axis": (meshes.MeshAxis, [_STRING, INTEGER]),
+    "output_operand_alias": (hlo.OutputOperandAlias, [INTEGERS, INTEGER, INTEGERS]),
     "replica_group_mesh_axes": (meshes.ReplicaGroupMeshAxes, [_ATTRIBUTE, _ARRAY]),
     "result_accuracy": (hlo.ResultAccuracy, [_REAL, _REAL, _OPTIONAL_INTEGER, _MODE]),
     "scatter": (hlo.ScatterDimensions, [_OPTIONAL_INTEGERS] * 5 + [_OPTIONAL_INTEGER]),
 }
 """The attributes that are spelled `<name = value, ...>`, with how each field of the class is spelled."""
-
-
-def _read_fields(parser: Parser, kind: type[Attribute], spellings: list[_Field]) -> Attribute:
-    """Up to and with the closing bracket."""
-    start, fields = parser.position, dict(zip(kind.__match_args__, spellings))
-    values: dict[str, object] = {}
-
-    def entry() -> None:
-        at, name = parser.position, parser.keyword()
-        if name not in fields or name in values:
-            raise parser.error(f"expected one of {', '.join(name for name in fields if name not in values)}", at)
-        parser.expect("=")
-        values[name] = fields[name].read(parser)
-
-    while not parser.accept(">"):  # a comma may follow the last entry
-        entry()
-        if not parser.at(">"):
-            parser.expect(",")
-    for name, field in fields.items():
-        if values.setdefault(name, field.default) is _REQUIRED:
-            raise parser.error(f"the field '{name}' is missing", start)
-    return kind(**values)
-
-
-def _write_fields(printer: Printer, attribute: Attribute, spellings: list[_Field]) -> str:
-    fields = zip(attribute.fields().items(), spellings)
-    equals = "=" if isinstance(attribute, meshes.Mesh) else " = "
-    return ", ".join(
-        f"{name}{equals}{how.write(printer, value)}" for (name, value), how in fields if value != how.default
-    )
 
 
 def read_convolution_dimensions(parser: Parser) -> hlo.ConvDimensions:
@@ -157,7 +108,7 @@ def write_convolution_dimensions(dimensions: hlo.ConvDimensions) -> str | None:
     return "{}x{}->{}".format(*layouts)
 
 
-_RAW_CONVOLUTION = [_INTEGER, _INTEGER, _INTEGERS] * 3
+_RAW_CONVOLUTION = [INTEGER, INTEGER, INTEGERS] * 3
 
 
 class StablehloSyntax(DialectSyntax):
@@ -175,9 +126,9 @@ class StablehloSyntax(DialectSyntax):
             return None
         parser.expect("<")
         if mnemonic in _STRUCTS:
-            return _read_fields(parser, *_STRUCTS[mnemonic])
+            return read_fields(parser, *_STRUCTS[mnemonic])
         if mnemonic == "conv" and parser.accept("raw"):
-            return _read_fields(parser, hlo.ConvDimensions, _RAW_CONVOLUTION)
+            return read_fields(parser, hlo.ConvDimensions, _RAW_CONVOLUTION)
         attribute: Attribute
         if mnemonic == "conv":
             attribute = read_convolution_dimensions(parser)
@@ -195,7 +146,7 @@ class StablehloSyntax(DialectSyntax):
                 return f"{kind}<{value}>" if kind == "result_accuracy_mode" else f"{kind} {value}"
             case hlo.ConvDimensions():
                 layouts = write_convolution_dimensions(item)
-                return f"conv<{layouts or 'raw ' + _write_fields(printer, item, _RAW_CONVOLUTION)}>"
+                return f"conv<{layouts or 'raw ' + write_fields(printer, item, _RAW_CONVOLUTION)}>"
             case hlo.Bounds(bounds):
                 return f"bounds<{', '.join('?' if bound == DYNAMIC else str(bound) for bound in bounds)}>"
             case meshes.SubAxisInfo():
@@ -204,7 +155,8 @@ class StablehloSyntax(DialectSyntax):
                 return f"future<{printer.types(types)}>"
         for mnemonic, (struct, spellings) in _STRUCTS.items():
             if isinstance(item, struct):
-                return f"{mnemonic}<{_write_fields(printer, item, spellings)}>"
+                equals = "=" if struct is meshes.Mesh else " = "
+                return f"{mnemonic}<{write_fields(printer, item, spellings, equals)}>"
         return None
 
     def name_hint(self, op: Operation, value: Value) -> str | None:

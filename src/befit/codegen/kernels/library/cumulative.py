@@ -5,39 +5,14 @@ from collections.abc import Sequence
 from befit.codegen.arithmetic import emit_block
 from befit.codegen.kernels.library.job import Job, Offset, Worker, around, runs
 from befit.codegen.llvm import Register, Variable
-from befit.dialects.stablehlo.reducers import identity_of
-from befit.dialects.stablehlo.windows import window_of
-from befit.ir import DenseElementsAttr, FloatType, Operation
+from befit.ir import FloatType
+from befit.kernels.library import direction_of
 
 _Row = list[Register]
 """One register for each input."""
 
 _BLOCK = 64
 """Floats are summed in blocks of so many vectors, then blocks of blocks, so rounding errors grow as the logarithm."""
-
-
-def direction_of(op: Operation) -> tuple[int, bool] | None:
-    """The axis, and whether it is run through from the end."""
-    window, shape = window_of(op), op.operands[0].shape
-    axes = [axis for axis, pair in enumerate(zip(window.dimensions, window.padding)) if pair != (1, (0, 0))]
-    if len(axes) != 1 or {*window.strides, *window.base_dilations, *window.window_dilations} != {1}:
-        return None
-    (axis,) = axes
-    if window.dimensions[axis] != shape[axis] or sorted(window.padding[axis]) != [0, shape[axis] - 1]:
-        return None
-    return axis, window.padding[axis][0] == 0
-
-
-def is_cumulative(op: Operation) -> bool:
-    """The padding holds the initial value. The specification wants an identity there, but a sum may have any."""
-    if direction_of(op) is None:
-        return False
-    if (identity := identity_of(op.body)) is None:
-        return True
-    initial = op.operands[1].producer
-    if initial is None or initial.name != "stablehlo.constant":
-        return False
-    return bool(initial.get("value", DenseElementsAttr).array == identity)
 
 
 def emit_cumulative(job: Job) -> None:
@@ -47,7 +22,7 @@ def emit_cumulative(job: Job) -> None:
     # Wide rows are cut into strips for the threads. Not dividing evenly would cost a second copy of the code.
     strip = next((size for size in (64, 32, 16) if inner % size == 0), inner)
     strips = inner // strip
-    with job.each(outer * strips, length * strip / 2) as (worker, item):
+    with job.each(outer * strips) as (worker, item):
         origin = item.binary("udiv", strips) * (length * inner) + item.binary("urem", strips) * strip
         lanes = worker.lanes(*(result.element for result in worker.results))
         for column, width in runs(worker.code, 0, strip, 2 * lanes):

@@ -39,8 +39,7 @@ def emit_fft(job: Job) -> None:
     *leading, last = range(-len(op.integers("fft_length")), 0)
     if kind == "IRFFT":
         # The complex axes come first, and the operand must stay as it is.
-        offset = job.reserve(tensor_bytes(source.tensor) if leading else 0)
-        places: list[_Place] = [_operand, *[lambda worker: worker.workspace(offset)] * len(leading)]
+        places: list[_Place] = [_operand, *[lambda worker: worker.shared(tensor_bytes(source.tensor))] * len(leading)]
         for axis, before, after in zip(leading, places, places[1:]):
             _complex_axis(job, source.shape, axis, before, after, inverse=True)
         _real_from_spectrum(job, places[-1])
@@ -55,7 +54,7 @@ def emit_fft(job: Job) -> None:
 
 @contextmanager
 def _each(job: Job, count: int, length: int, width: int = 1) -> Iterator[tuple[Worker, Register, Transform]]:
-    with job.each(count, width * length * (2 + math.log2(length)) / 2) as (worker, item):
+    with job.each(count) as (worker, item):
         yield worker, item, Transform(worker, real_part(job.op.result.element), length, width)
 
 

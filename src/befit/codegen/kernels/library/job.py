@@ -8,18 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
-from befit.codegen.kernels.cost import lanes_for
 from befit.codegen.kernels.frame import Frame, share
 from befit.codegen.llvm import Function, Register
+from befit.dialects.schedules import SCHEDULE, LibrarySchedule
 from befit.ir import Operation, Type
 from befit.ir.dtypes import element_bytes
-from befit.runtime.convention import ALIGNMENT, TASK_STACK_BYTES
+from befit.runtime.convention import ALIGNMENT, SCRATCH_ON_STACK_BYTES
 
 Offset = Register | int
-
-_MOST_TASKS = 32
-"""Each task has scratch memory of its own."""
-_STACK_BYTES = TASK_STACK_BYTES // 8
 
 
 @dataclass(frozen=True)
@@ -47,22 +43,15 @@ class Job:
 
     def __init__(self, frame: Frame, op: Operation) -> None:
         self.frame, self.op = frame, op
-        self.tensor_count = len(op.operands) + len(op.results)
-        self.workspace_bytes = 0
-
-    def reserve(self, size: int) -> int:
-        """The offset of so many bytes of the workspace."""
-        offset = self.workspace_bytes
-        self.workspace_bytes += size + -size % ALIGNMENT
-        return offset
+        self.schedule = op.get(SCHEDULE, LibrarySchedule)
 
     @contextmanager
-    def each(self, count: int, cycles_each: float) -> Iterator[tuple[Worker, Register]]:
-        """Runs the body for every number in range(count), on several threads if that pays."""
-        tasks = min(count, _MOST_TASKS, self.frame.tasks_for(count * cycles_each))
-        with self.frame.each(tasks, count * cycles_each) as (frame, index):
-            task = index.emit(frame.code)
-            worker = Worker(self, frame, task, tasks)
+    def each(self, count: int) -> Iterator[tuple[Worker, Register]]:
+        """Runs the body for every number in range(count), in as many tasks as the schedule says."""
+        tasks = min(count, self.schedule.tasks)
+        with self.frame.each(tasks, grain=1) as (frame, index):
+            task = frame.code.index(index)
+            worker = Worker(self, frame, task)
             if count == tasks:
                 yield worker, task
             else:
@@ -73,10 +62,10 @@ class Job:
 class Worker:
     """The code that one thread runs."""
 
-    def __init__(self, job: Job, frame: Frame, task: Register, tasks: int) -> None:
+    def __init__(self, job: Job, frame: Frame, task: Register) -> None:
         self.frame, self.op, self.code, self.target = frame, job.op, frame.code, frame.target
-        self._job, self._task, self._tasks = job, task, tasks
-        self._stack_left = _STACK_BYTES
+        self._schedule, self._task = job.schedule, task
+        self._stack_left, self._workspace_left = SCRATCH_ON_STACK_BYTES, job.schedule.scratch
 
     def operand_pointer(self, index: int) -> Register:
         return self.code.arguments[1 + index]
@@ -84,8 +73,14 @@ class Worker:
     def result_pointer(self, index: int) -> Register:
         return self.code.arguments[1 + len(self.op.operands) + index]
 
-    def workspace(self, offset: Offset) -> Register:
-        return self.code.arguments[1 + self._job.tensor_count].offset(offset)
+    def _workspace(self) -> Register:
+        return self.result_pointer(len(self.op.results))
+
+    def shared(self, size: int) -> Register:
+        """Memory that all tasks see."""
+        if size > self._schedule.shared:
+            raise self.op.error(f"has a schedule that cannot run: it needs {size} shared bytes")
+        return self._workspace()
 
     @property
     def operands(self) -> list[Buffer]:
@@ -102,10 +97,23 @@ class Worker:
         if size <= self._stack_left:
             self._stack_left -= size
             return Buffer(self.code.stack_bytes(size), element)
-        return Buffer(self.workspace(self._task * size + self._job.reserve(size * self._tasks)), element)
+        if size > self._workspace_left:
+            raise self.op.error(
+                f"has a schedule that cannot run: {self._schedule.scratch} bytes of scratch are too few"
+            )
+        self._workspace_left -= size
+        start = self._task * self._schedule.scratch + (self._schedule.shared + self._workspace_left)
+        return Buffer(self._workspace().offset(start), element)
+
+    @contextmanager
+    def temporarily(self) -> Iterator[None]:
+        """The workspace that is taken inside is free again afterwards."""
+        before = self._workspace_left
+        yield
+        self._workspace_left = before
 
     def lanes(self, *elements: Type) -> int:
-        return min(lanes_for(element, self.target) for element in elements)
+        return min(self.target.lanes(element_bytes(element)) for element in elements)
 
 
 # A `for` over one of the next generators writes a loop. Its body is run once, or once for each copy that is written.

@@ -6,7 +6,6 @@ Every tensor is reached through a method that checks its type, so a malformed ca
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -20,11 +19,11 @@ from befit.codegen.support.tools import acquire, atomic_store
 from befit.dialects.stablehlo.elements import real_part
 from befit.ir import F32, F64, I32, ComplexType, DictionaryAttr, IntegerAttr, Operation, Type, Value
 from befit.ir.dtypes import element_bytes
+from befit.kernels.library import lapack_names
 from befit.runtime import lapack
 from befit.runtime.convention import Context
 
 _ELEMENTS = {"s": F32, "d": F64, "c": ComplexType(F32), "z": ComplexType(F64)}
-_REAL_NAMES = {complex_name: name for name, complex_name in lapack.COMPLEX_NAMES.items()}
 
 Argument = Matrix | Buffer | int | str
 
@@ -39,11 +38,8 @@ class Signature:
 
     @staticmethod
     def of(op: Operation) -> Signature:
-        target = op.string("call_target_name")
-        match = re.fullmatch(r"lapack_(\w+)_ffi", target)
-        if not match or match[1] not in lapack.SLOTS or not op.operands:
-            raise op.error(f"calls '{target}', which is not among the LAPACK routines that befit knows")
-        return Signature(match[1], _REAL_NAMES.get(match[1][1:], match[1][1:]), _ELEMENTS[match[1][0]])
+        name, routine = lapack_names(op)
+        return Signature(name, routine, _ELEMENTS[name[0]])
 
 
 def _slot(frame: Frame, number: int) -> Register:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from befit.codegen.arithmetic import emit_block
 from befit.codegen.arithmetic.elements import is_signed
-from befit.codegen.kernels.indices import strides_of
 from befit.codegen.kernels.library.job import Job, Offset, Worker, counting, digits, nested, runs, weighted
 from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.ir import Operation, Type
+from befit.kernels.indices import strides_of
 
 _FAR_OUTSIDE = 1 << 61
 
@@ -70,8 +70,7 @@ def emit_scatter(job: Job) -> None:
     shape, indices = op.results[0].shape, op.operands[len(op.results)]
     component_stride = math.prod(indices.shape[numbers.index_vector_dim + 1 :])
     outer, sizes = independent + scattered, [loop.size for loop in independent]
-    cycles = math.prod(loop.size for loop in scattered) * (3 + math.prod(loop.size for loop in windows) / 4)
-    with job.each(math.prod(sizes), cycles) as (worker, item):
+    with job.each(math.prod(sizes)) as (worker, item):
         code, fixed = worker.code, digits(item, sizes)
         for moving in nested(code, [(0, loop.size) for loop in scattered]):
             steps = [*fixed, *moving]

@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from befit.codegen.arithmetic import emit_block, register_scalar
-from befit.codegen.kernels.indices import strides_of
 from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, nested, runs, weighted
 from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.windows import Window, window_of
+from befit.kernels.indices import strides_of
 
 _UNROLLED_WINDOW = 3
 
@@ -22,7 +22,7 @@ def emit_select_and_scatter(job: Job) -> None:
     axes = range(spanned[0], min(spanned[-1] + 1, len(shape)))
     strides, source_strides = ([strides_of(sizes)[axis] for axis in axes] for sizes in (shape, sources))
     slab, source_slab = (math.prod(sizes[axes.start :]) for sizes in (shape, sources))
-    with job.each(math.prod(shape[: axes.start]), source_slab * math.prod(window.dimensions) / 2) as (worker, item):
+    with job.each(math.prod(shape[: axes.start])) as (worker, item):
         code, (operand, source, initial), (result,) = worker.code, worker.operands, worker.results
         operand, source, result = operand.at(item * slab), source.at(item * source_slab), result.at(item * slab)
         lanes, fill = worker.lanes(operand.element), initial.load(0)

@@ -5,7 +5,6 @@ sorted by radix. Any other comparator gets a merge sort.
 """
 
 import functools
-import math
 from collections.abc import Callable
 
 from befit.codegen.arithmetic import emit_block
@@ -28,7 +27,7 @@ def emit_sort(job: Job) -> None:
     op = job.op
     outer, length, stride = around(op.operands[0].shape, op.integer("dimension", -1))
     keys = keys_of(op.body)
-    with job.each(outer * stride, length * (20 if keys else 20 * math.log2(length + 1))) as (worker, item):
+    with job.each(outer * stride) as (worker, item):
         origin = item.binary("udiv", stride) * (length * stride) + item.binary("urem", stride)
         inputs = [operand.at(origin) for operand in worker.operands]
 
@@ -45,7 +44,8 @@ def emit_sort(job: Job) -> None:
         if keys is None:
             order.merge_sort(precedes)
         for key in reversed(keys or []):
-            order.sort_by(functools.partial(ordinals, key), _ordinal_type(key.value.element), contiguous=stride == 1)
+            with worker.temporarily():
+                order.sort_by(functools.partial(ordinals, key), _ordinal_type(key.value.element), stride == 1)
         for place in counting(worker.code, 0, length):
             position = order.position(place)
             for buffer, result in zip(inputs, worker.results):
@@ -55,7 +55,7 @@ def emit_sort(job: Job) -> None:
 def emit_top_k(job: Job) -> None:
     (rows, length, _), count = around(job.op.operands[0].shape, -1), job.op.results[0].shape[-1]
     groups = count + -count % _GROUPED_LANES
-    with job.each(rows, length + 20 * min(length, 8 * groups)) as (worker, row):
+    with job.each(rows) as (worker, row):
         source, (values, positions) = worker.operands[0].at(row * length), worker.results
 
         def ordinals(position: Offset, lanes: int) -> Register:

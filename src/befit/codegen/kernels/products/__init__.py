@@ -1,152 +1,86 @@
-"""Matrix products and convolutions: `flow.product`, with its epilogue.
+"""Matrix products and convolutions: the loops around the microkernel, and the epilogue.
 
-A task takes a block of the result. For each part of the depth, it goes through the block's panels of the right operand.
-Each panel stays in cache while the block's rows go by, a tile at a time.
+A task's units make a few rectangles of tiles, which it cuts into blocks. For each part of the depth, a block goes
+through its panels of the right operand. Each panel stays in cache while the block's rows go by, a tile at a time.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from befit.codegen.kernels.cost import lanes_for
-from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame, share
-from befit.codegen.kernels.indices import ZERO, Index, Position, ravel, strides_of, unravel
-from befit.codegen.kernels.maps import emit_copy
-from befit.codegen.kernels.memory import Memory
-from befit.codegen.kernels.nests import Box
-from befit.codegen.kernels.probe import Probe
-from befit.codegen.kernels.products.blocking import BLOCK_BYTES, CACHE_LINE, Blocking, Tiling
-from befit.codegen.kernels.products.layout import Layout
-from befit.codegen.kernels.products.prefetch import PanelAhead, locate
-from befit.codegen.kernels.products.tiles import Panel, PartialSums
-from befit.codegen.kernels.stages import Stage
-from befit.codegen.llvm import Register
+from befit.codegen.kernels.products.blocks import Block, Span
+from befit.codegen.kernels.products.tiles import emit_called_tiles, emit_inline_tiles
+from befit.codegen.llvm import Function
+from befit.dialects.schedules import SCHEDULE, ProductSchedule
 from befit.ir import Operation
+from befit.kernels.indices import Index
+from befit.kernels.products import Layout
+from befit.kernels.stages import Stage, Tile
 
 
 class Product:
-    def __init__(self, frame: Frame, stage: Stage, op: Operation, box: Box) -> None:
-        self.stage, self.layout = stage, (layout := Layout(op, box))
-        self.lanes = lanes_for(op.result.element, frame.target)
-        self.tiling = Tiling.choose(layout.rows, layout.columns, self.lanes, frame.target.vector_registers)
-        self.column_tiles = math.ceil(layout.columns / self.tiling.columns)
-        self.is_staged = self._needs_staging(frame)
-        tasks = math.ceil(frame.tasks_for(stage.cycles) / layout.batches)
-        self.blocking = Blocking.choose(layout, self.tiling, tasks, self.is_staged)
-
-    def _needs_staging(self, frame: Frame) -> bool:
-        """Whether to copy each panel of the right operand into a dense strip before the tiles read it."""
-        layout, probe = self.layout, Probe(frame.memories)
-        column = Index.symbol(min(self.lanes, layout.columns))
-        depth = [Index.symbol(size) for size in layout.depth_shape]
-        probe.at(layout.right, [*[ZERO] * len(layout.batch_shape), *depth, column])
-        is_scattered = bool(probe.strided_loads(column) or probe.guards)
-        inner = next((symbol for symbol in reversed(depth) if symbol.terms), ZERO)
-        is_sparse = any(abs(offset.factor(inner)) * layout.element_bytes > 2 * CACHE_LINE for _, offset in probe.loads)
-        return is_scattered or (self.tiling.row_tiles > 2 and (is_sparse or bool(probe.ops)))
+    def __init__(self, stage: Stage, op: Operation, tile: Tile) -> None:
+        self.stage, self.layout = stage, Layout(op, tile.box_of(op.result))
+        self.schedule = stage.op.get(SCHEDULE, ProductSchedule)
+        self.tiles = math.ceil(self.layout.rows / self.schedule.rows)
+        self.panels = math.ceil(self.layout.columns / self.schedule.columns)
 
     def emit(self, frame: Frame) -> None:
-        layout = self.layout
-        # A thread takes neighbouring blocks, and so its own part of the larger operand.
-        counts = {"batch": layout.batches, "row": self.blocking.down, "column": self.blocking.across}
-        order = ["batch", "row", "column"] if layout.is_tall else ["batch", "column", "row"]
-        outermost = next((dim for dim, size in enumerate(layout.box.sizes[:-1]) if size > 1), None)
-        if layout.is_tall and outermost is not None and layout.row_shape[outermost] > 1:
-            order = ["row", "batch", "column"]
-        with frame.each(math.prod(counts.values()), self.stage.cycles) as (task, unit):
-            block = dict(zip(order, unravel(unit, [counts[name] for name in order])))
-            self._block(task, layout.origin_of(block["batch"]), block["row"], block["column"])
+        schedule, layout = self.schedule, self.layout
+        outer, inner = (1, layout.batches) if schedule.batch_inside else (layout.batches, 1)
+        with (
+            self._rectangles(frame, outer) as (task, batch, tiles, panels),
+            _blocks(task.code, tiles, schedule.block_tiles, self.tiles) as down,
+            task.each(inner, 0) as (_, member),
+        ):
+            block = Block(task, self.stage, layout, layout.origin_of(batch + member), down)
+            with _blocks(task.code, panels, schedule.block_panels, self.panels) as across:
+                (emit_inline_tiles if schedule.inline else emit_called_tiles)(block, across)
 
-    def _block(self, task: Frame, origin: Sequence[Index], down: Index, across: Index) -> None:
-        layout, tiling, blocking, partial = self.layout, self.tiling, self.blocking, None
-        if blocking.part != layout.depth_shape:
-            tiles = math.ceil(tiling.row_tiles / blocking.down) * math.ceil(self.column_tiles / blocking.across)
-            partial = PartialSums(task, tiles, tiling.rows * tiling.columns * layout.element_bytes)
-        first, stop = (share(across.emit(task.code) + edge, self.column_tiles, blocking.across) for edge in (0, 1))
-        for part in self._parts(task):
-            if partial:
-                partial.rewind()
-            for column, width in self._panels(task, first, stop):
-                evaluator = Evaluator(task)
-                ahead = self._panel_ahead(task, origin, part, column, (first, stop) if partial else None)
-                if self.is_staged:
-                    evaluator.memories[layout.right] = self._stage_panel(task, origin, part, column, width)
-                panel = Panel(layout, self.stage, evaluator, origin, part, column, width, ahead, partial)
-                for row, height in self._row_tiles(task, down):
-                    with evaluator.scope():
-                        panel.emit_tile(row, height, tiling.share_of(height, width, layout.columns))
+    @contextmanager
+    def _rectangles(self, frame: Frame, batches: int) -> Iterator[tuple[Frame, Index, Span, Span]]:
+        """The product of the batch, the tiles and the panels of each.
 
-    def _parts(self, task: Frame) -> Iterator[Box]:
-        """The boxes that cover the depth, in order. Only the last along a dimension may be shorter."""
-        depth, part = self.layout.depth_shape, self.blocking.part
-        cut = max((dim for dim, size in enumerate(part) if size < depth[dim]), default=None)
-        if cut is None:
-            yield Box.tile(depth)
-            return
-        code, outer, inner, (whole, tail) = task.code, depth[:cut], depth[cut + 1 :], divmod(depth[cut], part[cut])
-        with code.loop(0, math.prod(outer)) as counter:
-            before, after = unravel(Index.symbol(math.prod(outer), counter), outer), [ZERO] * len(inner)
-            with code.loop(0, whole) as step:
-                yield Box((*before, Index.symbol(whole, step) * part[cut], *after), part)
-            if tail:
-                yield Box((*before, ZERO + whole * part[cut], *after), (*[1] * cut, tail, *inner))
-
-    def _panels(self, task: Frame, first: Register, stop: Register) -> Iterator[tuple[Index, int]]:
-        """The first column and the width of each."""
-        code, width = task.code, self.tiling.columns
-        whole, tail = divmod(self.layout.columns, width)
-        if whole:
-            with code.loop(first, stop.intrinsic("smin", whole) if tail else stop) as panel:
-                yield Index.symbol(whole, panel) * width, width
-        if tail:
-            with code.when(stop > whole):
-                yield ZERO + whole * width, tail
-
-    def _row_tiles(self, task: Frame, block: Index) -> Iterator[tuple[Index, int]]:
-        """The first row and the height of each."""
-        code, (height, tiles, tall) = task.code, (self.tiling.rows, self.tiling.row_tiles, self.tiling.tall_tiles)
-        first, stop = (share(block.emit(code) + edge, tiles, self.blocking.down) for edge in (0, 1))
-        with code.loop(first, stop.intrinsic("smin", tall) if tall < tiles else stop) as tile:
-            yield Index.symbol(tall, tile) * height, height
-        if tall < tiles:
-            with code.loop(first.intrinsic("smax", tall), stop) as tile:
-                yield Index.symbol(tiles - tall, tile - tall) * (height - 1) + tall * height, height - 1
-
-    def _panel_ahead(
-        self, task: Frame, origin: Sequence[Index], part: Box, column: Index, cycle: tuple[Register, Register] | None
-    ) -> PanelAhead | None:
-        """Weights come from far away. With a single row of tiles there is no time to fetch them in.
-
-        `cycle` is a range of panels. After its last comes its first again, one part deeper.
+        Units are numbered by batch, then along the first axis, then by piece. Whole steps of that axis make one
+        rectangle, and so do the pieces of one step.
         """
-        layout, width, code = self.layout, self.tiling.columns, task.code
-        if self.tiling.row_tiles == 1 or layout.right.tensor.size * layout.element_bytes < BLOCK_BYTES:
-            return None
-        following, deeper = column + width, code.index(0)
-        if cycle:
-            panel = following.emit(code).binary("udiv", width)
-            following = Index.symbol(self.column_tiles, (panel < cycle[1]).select(panel, cycle[0])) * width
-            deeper = (panel < cycle[1]).select(deeper, math.prod(part.sizes))
-        strips, start = [], [*layout.in_right(origin), *part.origin]
-        for at in range(0, width, CACHE_LINE // layout.element_bytes):
-            found = locate(task.memories, layout.right, [*start, following + at], layout.innermost_depth)
-            if not found or found.pitch < CACHE_LINE:
-                return None
-            strips.append(found.address.offset(deeper * found.pitch))
-            pitch = found.pitch
-        return PanelAhead(strips, pitch, self.tiling.row_tiles // self.blocking.down)
+        schedule, pieces = self.schedule, self.schedule.pieces
+        if not schedule.grain:
+            with frame.each(batches, 0) as (_, batch):
+                tiles, panels = (Span(frame.code.index(0), frame.code.index(n)) for n in (self.tiles, self.panels))
+                yield frame, batch, tiles, panels
+            return
+        along, across = (self.panels, self.tiles) if schedule.panels_first else (self.tiles, self.panels)
+        with frame.ranges(batches * along * pieces, schedule.grain) as (task, begin, end):
+            code, next_unit = task.code, task.code.variable(begin)
+            with code.forever() as done:
+                unit = next_unit.get()
+                code.exit_if(unit >= end, done)
+                line, piece, left = unit.binary("udiv", pieces), unit.binary("urem", pieces), end - unit
+                step, is_whole = line.binary("urem", along), piece.compare("eq", 0) & (left >= pieces)
+                steps = is_whole.select(left.binary("udiv", pieces).intrinsic("umin", along - step), 1)
+                last_piece = (piece + left).intrinsic("umin", pieces)
+                next_unit.set(unit + steps * (last_piece - piece))
+                spans = [
+                    Span(step, step + steps),
+                    Span(share(piece, across, pieces), share(last_piece, across, pieces)),
+                ]
+                tiles, panels = spans[::-1] if schedule.panels_first else spans
+                yield task, Index.symbol(batches, line.binary("udiv", along)), tiles, panels
 
-    def _stage_panel(self, task: Frame, origin: Sequence[Index], part: Box, column: Index, width: int) -> Memory:
-        right, shape = self.layout.right, [*self.blocking.part, self.tiling.columns]
-        start, sizes = (*self.layout.in_right(origin), *part.origin, column), (*[1] * len(origin), *part.sizes, width)
-        strides = (*[0] * len(origin), *strides_of(shape))
-        strip = task.scratch("panel", math.prod(shape) * self.layout.element_bytes)
-        panel = Memory(strip, right.element, ravel(start, strides), strides)
 
-        def store(evaluator: Evaluator, at: list[Index]) -> None:
-            panel.store(Position(right.shape, at), evaluator.at(right, at))
-
-        emit_copy(task, right, Box(start, sizes), store, cycles=0)
-        return panel
+@contextmanager
+def _blocks(code: Function, span: Span, most: int, whole: int) -> Iterator[Span]:
+    """Nearly equal runs of at most `most`."""
+    if most >= whole:
+        yield span
+        return
+    length = span.stop - span.start
+    count = (length + (most - 1)).binary("udiv", most)
+    step = (length + count - 1).binary("udiv", count)
+    with code.loop(0, count) as number:
+        start = span.start + number * step
+        yield Span(start, (start + step).intrinsic("smin", span.stop))

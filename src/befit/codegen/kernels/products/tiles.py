@@ -1,149 +1,149 @@
-"""The innermost loop of a product.
+"""The tiles of a block: written in place, or as calls of a microkernel with the tables that it reads."""
 
-A tile of sums stays in registers. Each step along the depth broadcasts one element of each of the tile's rows of the
-left operand, and multiplies it by a few vectors of the right one.
-"""
-
-from __future__ import annotations
-
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+
+import numpy as np
 
 from befit.codegen.arithmetic import memory_scalar
-from befit.codegen.kernels.cost import lanes_for, vector_cycles
-from befit.codegen.kernels.evaluator import Evaluator
-from befit.codegen.kernels.frame import Frame
-from befit.codegen.kernels.indices import Index, ravel, strides_of
-from befit.codegen.kernels.nests import Axis, Box, Loops, Nest, Part
-from befit.codegen.kernels.probe import Probe
-from befit.codegen.kernels.products.blocking import DEPTH_UNROLL
-from befit.codegen.kernels.products.layout import Layout
-from befit.codegen.kernels.products.prefetch import PanelAhead, far_results, prefetch_columns, prefetch_left
-from befit.codegen.kernels.stages import Stage
-from befit.codegen.llvm import Register, Variable, concatenate
+from befit.codegen.kernels.frame import share
+from befit.codegen.kernels.loops import Loops
+from befit.codegen.kernels.memory import Memory
+from befit.codegen.kernels.products.blocks import Block, Panel, Part, Span
+from befit.codegen.kernels.products.microkernels import UNROLL, set_prefetch
+from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.ir.dtypes import element_bytes
+from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of
+from befit.machine import CACHE_LINE
 
-Sums = list[list[Variable]]
-"""By row and vector."""
-
-_WORTH_UNROLLING = 0.2
-
-
-class PartialSums:
-    """A block's sums between two parts of the depth, tile after tile in the order of their visits."""
-
-    def __init__(self, task: Frame, tiles: int, tile_bytes: int) -> None:
-        code, self._tile_bytes = task.code, tile_bytes
-        self._start = task.scratch("sums", tiles * tile_bytes)
-        self._next = code.variable(self._start)
-        self._start.fill(0, tiles * tile_bytes)
-
-    def rewind(self) -> None:
-        self._next.set(self._start)
-
-    def add(self, sums: Sums) -> None:
-        """Each part's sums start from zero, so that a long sum's small terms are not lost beside its total."""
-        for total, address in self._places(sums):
-            total.set(address.load(total.scalar, total.lanes) + total.get())
-            address.store(total.get())
-        self._next.set(self._next.get().offset(self._tile_bytes))
-
-    def _places(self, sums: Sums) -> Iterator[tuple[Variable, Register]]:
-        start, first = self._next.get(), sums[0][0]
-        for number, total in enumerate(total for row in sums for total in row):
-            yield total, start.offset(number * first.lanes, first.scalar)
+_PREFETCHES_AT_ONCE = 4
+"""A core has few buffers for lines on their way, so more would stall it."""
 
 
-@dataclass
-class Panel:
-    """Some columns of the right operand, over a part of the depth, and what its tiles share."""
-
-    layout: Layout
-    stage: Stage
-    evaluator: Evaluator
-    origin: Sequence[Index]
-    part: Box
-    column: Index
-    width: int
-    ahead: PanelAhead | None
-    partial: PartialSums | None
-
-    def emit_tile(self, row: Index, height: int, share: float) -> None:
-        """`share` is how much of the product such tiles do. The epilogue runs after the last part."""
-        layout, code = self.layout, self.evaluator.code
-        lanes, scalar = lanes_for(layout.result.element, self.evaluator.target), memory_scalar(layout.result.element)
-        vectors = [self.column + Index.of((), range(self.width)[at : at + lanes]) for at in range(0, self.width, lanes)]
-        sums = [[code.variable(code.constant(scalar, 0, vector.lanes)) for vector in vectors] for _ in range(height)]
-        end = ravel(self.part.origin, strides_of(layout.depth_shape)) + math.prod(self.part.sizes)
-        is_last = end.emit(code).compare("eq", layout.depth) if end.bounds()[1] == layout.depth else None
-        self._accumulate(row, vectors, sums, is_last, unrolled=height > 1 and share >= _WORTH_UNROLLING)
-        if self.partial:
-            self.partial.add(sums)
-        if is_last is not None:
-            with code.when(is_last):
-                self._finish(row, [concatenate([total.get() for total in row_sums]) for row_sums in sums])
-
-    def _accumulate(
-        self, row: Index, vectors: list[Index], sums: Sums, is_last: Register | None, unrolled: bool
-    ) -> None:
-        """The depth is run in legs. Before each, some rows of what the epilogue will need are asked for."""
-        layout, evaluator, code, height = self.layout, self.evaluator, self.evaluator.code, len(sums)
-        rows, batch = [layout.row(self.origin, row + i) for i in range(height)], layout.in_right(self.origin)
-        axes = self._depth_loops(rows[0], unrolled)
-        far = far_results(layout, self.stage, evaluator.memories) if is_last is not None else []
-        legs = min(height, axes[0].size) if axes and far else 1
-        with evaluator.scope(), code.loop(0, legs) as counter:
-            leg, rows_a_leg = Index.symbol(legs, counter), math.ceil(height / legs)
-            if far and is_last is not None:
-                with code.when(is_last):
-                    for i in range(rows_a_leg):
-                        at = [*layout.row(self.origin, row + leg * rows_a_leg + i), self.column]
-                        prefetch_columns(layout, far, at, self.width)
-            loops = Loops(code, evaluator.scope).over(axes, self.part.origin, Part((), leg, legs))
-            for step, depth in enumerate(loops):
-                if self.ahead and step == 0:
-                    self.ahead.advance(axes[-1].size if axes else 1)
-                prefetch_left(layout, evaluator.memories, [*layout.row(self.origin, row + 2 * height), *depth])
-                rights = [evaluator.at(layout.right, [*batch, *depth, vector]) for vector in vectors]
-                for indices, row_sums in zip(rows, sums):
-                    left = evaluator.at(layout.left, [*indices, *depth]).splat(row_sums[0].lanes)
-                    for total, right in zip(row_sums, rights):
-                        total.set(_multiply_add(left.shuffle(range(total.lanes)), right, total.get()))
-
-    def _depth_loops(self, row: list[Index], unrolled: bool) -> list[Axis]:
-        def survey(depth: list[Index]) -> Probe:
-            probe = Probe(self.evaluator.memories)
-            probe.at(self.layout.left, [*row, *depth])
-            probe.at(self.layout.right, [*self.layout.in_right(self.origin), *depth, self.column])
-            return probe
-
-        if not (axes := Nest.plan(self.part, survey).axes):
-            return []
-        *outer, inner = axes
-        unroll = max(n for n in range(1, DEPTH_UNROLL + 1) if inner.size % n == 0) if unrolled else 1
-        rolled = replace(inner, size=inner.size // unroll, stride=inner.stride * unroll)
-        return [*outer, rolled, replace(inner, size=unroll, unrolled=True)]
-
-    def _finish(self, row: Index, totals: list[Register]) -> None:
-        def store(at: Index, row_totals: Register) -> None:
-            place = [*self.layout.row(self.origin, at), self.column + Index.of((), range(self.width))]
-            self.stage.finish(self.evaluator, self.layout.result, place, row_totals)
-
-        epilogue = sum(vector_cycles(op) for op in self.stage.fused if op.name in ELEMENTWISE)
-        if len(totals) == 1 or (epilogue <= 6 and self.layout.depth < 128):
-            for i, row_totals in enumerate(totals):
-                store(row + i, row_totals)
-            return
-        # One copy of the epilogue, in a loop over the rows, keeps the code small where its cost does not show.
-        code, scalar, pitch = self.evaluator.code, totals[0].scalar, 1 << (self.width - 1).bit_length()
-        spilled = code.stack_bytes(len(totals) * pitch * self.layout.element_bytes)
-        for i, row_totals in enumerate(totals):
-            spilled.offset(i * pitch, scalar).store(row_totals)
-        with code.loop(0, len(totals)) as counter:
-            loaded = spilled.offset(counter * pitch, scalar).load(scalar, self.width)
-            store(row + Index.symbol(len(totals), counter), loaded)
+def emit_inline_tiles(block: Block, panels: Span) -> None:
+    """The last tile overlaps the one before it, so that all have one height."""
+    code, count = block.code, block.layout.rows
+    loops = [loop.replace(dim=at, stride=1) for at, loop in enumerate(block.depth)]
+    with block.parts() as part:
+        for _, column, right, vectors, microkernel in block.panels(part, panels):
+            with block.evaluator.scope(), code.loop(*block.tiles) as tile:
+                first, last = Index.symbol(block.tile_count, tile) * microkernel.rows, count - microkernel.rows
+                if count % microkernel.rows:
+                    first = Index.symbol(last + 1, code.index(first).intrinsic("umin", last))
+                rows = [block.left_address(first + at, block.start) for at in range(microkernel.rows)]
+                sums = microkernel.zeros(code)
+                for steps in Loops(code, block.evaluator.scope).over(loops, [ZERO] * len(loops)):
+                    down, along = (code.index(ravel(steps, walk.steps)) for walk in (block.left, right))
+                    microkernel.step(sums, rows, vectors, down, along, block.frame.target)
+                for at, totals in enumerate(sums):
+                    block.finish(first + at, column, concatenate([total.get() for total in totals]))
 
 
-def _multiply_add(left: Register, right: Register, total: Register) -> Register:
-    return left.intrinsic("fmuladd", right, total) if left.is_float else left * right + total
+def emit_called_tiles(block: Block, panels: Span) -> None:
+    schedule, code, layout = block.schedule, block.code, block.layout
+    first_row, stop_row = (_first_row(block, tile) for tile in block.tiles)
+    lefts = block.frame.scratch("rows", 8 * schedule.rows * schedule.block_tiles).offset(-first_row, "ptr")
+    with block.evaluator.scope(), code.loop(first_row, stop_row) as row:
+        lefts.offset(row, "ptr").store(block.left_address(Index.symbol(layout.rows, row), block.start))
+    # Between two parts of the depth, the sums of all the block's tiles wait on the stack.
+    tile_bytes = schedule.rows * (schedule.columns + -schedule.columns % schedule.lanes) * layout.element_bytes
+    kept = schedule.block_tiles * schedule.block_panels if schedule.part_steps else 1
+    first_sums = block.frame.scratch("sums", kept * tile_bytes)
+    with block.parts() as part:
+        sums = code.variable(first_sums)
+        for panel in block.panels(part, panels):
+            calls = _Calls(block, part, panel, _next_panel(block, part, panel.number, panels))
+            with code.loop(*block.tiles) as tile:
+                calls.emit(tile, lefts, sums.get())
+                sums.set(sums.get().offset(tile_bytes if schedule.part_steps else 0))
+
+
+def _first_row(block: Block, tile: Register) -> Register:
+    """Tiles are nearly equal, so there are two heights at most."""
+    return share(tile, block.layout.rows, block.tile_count)
+
+
+def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list[Register]:
+    """The start of each of its cache lines. After a block's last panel comes its first again, one part deeper."""
+    schedule, layout, right = block.schedule, block.layout, block.right
+    if not schedule.prefetch_right or not right or abs(right.steps[-1]) < CACHE_LINE:
+        return []
+    following, deeper = panel + 1, block.code.index(0)
+    if schedule.part_steps:
+        deeper = (following < panels.stop).select(deeper, schedule.part_steps * right.steps[schedule.part_loop])
+        following = (following < panels.stop).select(following, panels.start)
+    last = math.ceil(layout.columns / schedule.columns) - 1
+    column = Index.symbol(last + 1, following.intrinsic("smin", last)) * schedule.columns
+    lines = range(0, min(schedule.columns, layout.columns), CACHE_LINE // element_bytes(right.element))
+    return [block.right_address(column + at, part.origin).offset(deeper) for at in lines]
+
+
+class _Calls:
+    """Those of one panel's tiles, which share the tables that are written here."""
+
+    def __init__(self, block: Block, part: Part, panel: Panel, ahead: list[Register]) -> None:
+        self.block, self.part, self.panel, self.width = block, part, panel, sum(panel.microkernel.vectors)
+        schedule, code = block.schedule, block.code
+        rights = block.frame.scratch("vectors", 8 * len(panel.vectors))
+        for number, vector in enumerate(panel.vectors):
+            rights.offset(number, "ptr").store(vector)
+
+        # Prefetches are asked for between segments, so those must be many enough.
+        lines = math.ceil(block.part_terms / schedule.block_tiles) if ahead else 0
+        fewest = max(math.ceil(lines * len(ahead) / _PREFETCHES_AT_ONCE), schedule.rows * schedule.prefetch_results)
+        tables = [self._segments(length, fewest) for length in block.lengths]
+        each, pitch = math.ceil(lines / len(tables[0])), block.right.steps[-1] if block.right else 0
+        self.far, self.lines_ahead = self._far_results(), each * len(ahead)
+        self.prefetches = block.frame.scratch("prefetches", 16 * (self.lines_ahead + len(self.far) + 1))
+        for number, line in enumerate(ahead):
+            with code.loop(0, each) as at:
+                set_prefetch(self.prefetches, at + number * each, line.offset(at * pitch), each * pitch)
+
+        here, start = (block.left_address(ZERO, at).cast("ptrtoint", "i64") for at in (part.origin, block.start))
+        full, short = (code.address_of(code.unit.table(table.tobytes())) for table in tables)
+        count = part.is_short.select(code.index(len(tables[1])), len(tables[0]))
+        self.arguments = [here - start, rights, part.is_short.select(short, full), count, self.prefetches]
+        self.microkernel = panel.microkernel._replace(
+            has_remainders=any((table[:, 2] % UNROLL).any() for table in tables),
+            prefetches_left=schedule.prefetch_left and block.left.steps[-1] >= CACHE_LINE and len(block.depth) == 1,
+        )
+
+    def _segments(self, length: int, fewest: int) -> np.ndarray:
+        """A row for each: where it starts in the two operands, and its steps."""
+        *outer, inner = (loop.size for loop in self.block.part_loops(length))
+        steps = UNROLL * max(inner * math.prod(outer) // max(fewest, 1) // UNROLL, 1)
+        bounds = [*range(0, max(inner - steps // 2, 1), steps), inner]
+        places = np.array(list(itertools.product(*map(range, outer), bounds[:-1])))
+        offsets = places @ np.array([self.block.left.steps, self.panel.walk.steps]).T[self.block.schedule.part_loop :]
+        return np.column_stack([offsets, np.resize(np.diff(bounds), len(places))]).astype(np.int64)
+
+    def _far_results(self) -> list[tuple[Memory, int]]:
+        """The lines in a row of what the epilogue reads and writes. A tile touches a few in each of many rows, which no
+        hardware foresees."""
+        stage, stored, size = self.block.stage, self.block.frame.memories, self.block.layout.result.tensor.size
+        inputs = (x for op in stage.fused if op.name in ELEMENTWISE for x in op.operands)
+        values = dict.fromkeys((*inputs, *stage.op.results)) if self.block.schedule.prefetch_results else ()
+        memories = [stored[x] for x in values if x in stored and x.tensor.size == size]
+        return [(x, at) for x in memories for at in range(0, self.width * element_bytes(x.element), CACHE_LINE)]
+
+    def emit(self, tile: Register, lefts: Register, sums: Register) -> None:
+        block, part, column = self.block, self.part, self.panel.column
+        code, layout, frame = block.code, block.layout, block.frame
+        first, stop = _first_row(block, tile), _first_row(block, tile + 1)
+        corner = Position(layout.result.shape, [*layout.row(block.origin, Index.symbol(layout.rows, first)), column])
+        pitch = min((at for at, size in zip(strides_of(layout.result.shape), layout.row_shape) if size > 1), default=0)
+        for number, (memory, at) in enumerate(self.far, self.lines_ahead):
+            address = memory.address(memory.offset_of(corner)).offset(at)
+            set_prefetch(self.prefetches, code.index(number), address, pitch * element_bytes(memory.element))
+        count = part.is_last.select(code.index(self.lines_ahead + len(self.far)), self.lines_ahead)
+
+        least = layout.rows // block.tile_count
+        variants = self.microkernel._replace(rows=least), self.microkernel
+        short, tall = (code.function_in(frame.shared, each.symbol(frame.shared, frame.target)) for each in variants)
+        arguments = [sums, (~part.is_first).cast("zext", "i64"), lefts.offset(first, "ptr"), *self.arguments, count]
+        code.call((stop - first > least).select(tall, short), arguments, "void")
+        with code.when(part.is_last), block.evaluator.scope(), code.loop(first, stop) as row:
+            scalar = memory_scalar(layout.result.element)
+            totals = sums.offset((row - first) * self.microkernel.pitch, scalar).load(scalar, self.width)
+            block.finish(Index.symbol(layout.rows, row), column, totals)

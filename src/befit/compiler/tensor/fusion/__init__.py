@@ -5,6 +5,7 @@
 3. `outlining` makes a kernel of each group, and `views` spells what needs no kernel as byte ranges.
 """
 
+from befit.compiler.costs import Costs
 from befit.compiler.tensor.fusion.groups import group_stages
 from befit.compiler.tensor.fusion.outlining import Kernels
 from befit.compiler.tensor.fusion.stages import CONTROL_FLOW, Partition, prepare_updates
@@ -14,10 +15,10 @@ from befit.ir import Block
 __all__ = ["Kernels", "fuse"]
 
 
-def fuse(block: Block, kernels: Kernels) -> None:
+def fuse(block: Block, kernels: Kernels, costs: Costs) -> None:
     prepare_updates(block)
     partition = Partition(block)
-    kernels.dispatch(group_stages(block, partition), partition)
+    kernels.dispatch(group_stages(block, partition, costs), partition)
     for op in partition.library:
         kernels.dispatch_alone(op)
     for op in partition.views:
@@ -25,4 +26,4 @@ def fuse(block: Block, kernels: Kernels) -> None:
     for op in block:
         if op.name in CONTROL_FLOW:
             for region in op.regions:
-                fuse(region.blocks[0], kernels)
+                fuse(region.blocks[0], kernels, costs)

@@ -9,20 +9,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from befit.codegen.kernels.cost import cycles, product_depth
-from befit.codegen.kernels.frame import task_count
-from befit.codegen.kernels.nests import fits_tiles
+from befit.compiler.costs import Costs
+from befit.compiler.schedule.tilings import possible_tilings
 from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.ir import Block, Operation, Value
 from befit.ir.dtypes import tensor_bytes
 
-_TILE_BYTES = 160 << 10
-"""The most that the stages of one tile may store between them."""
 _WORTH_TILING_BYTES = 32 << 10
-_FEWEST_TILES = 8
-_FEWEST_PRODUCT_ROWS = 24
-_REREAD_WEIGHT_BYTES = 1 << 20
+"""Smaller values stay in the first-level cache between two kernels anyway."""
 _MOST_STAGES, _MOST_ROOTS = 8, 6
 
 
@@ -32,7 +27,8 @@ class Group:
     """Each becomes one loop nest."""
     place: Operation
     """The op whose place the dispatch takes: the last root."""
-    tiles: int = 1
+    rows: int = 1
+    """With several nests: cut into so many equal runs, each run of a nest needs only that run of those before."""
     is_read: bool = False
     """Whether an op has used its results by now, so that it can move no further down."""
 
@@ -45,7 +41,7 @@ class Group:
         return [root for stage in self.stages for root in stage.roots]
 
 
-def group_stages(block: Block, partition: Partition) -> list[Group]:
+def group_stages(block: Block, partition: Partition, costs: Costs) -> list[Group]:
     home: dict[Value, Group] = {}
     for op in block:
         if op in partition.stages:
@@ -53,9 +49,8 @@ def group_stages(block: Block, partition: Partition) -> list[Group]:
             group = Group([[stage]], op)
             for earlier in reversed(dict.fromkeys(home[value] for value in stage.reads if value in home)):
                 if not earlier.is_read:
-                    group = (
-                        _in_blocks(earlier, group) or _in_one_loop(earlier, group) or _in_tiles(earlier, group) or group
-                    )
+                    joined = _in_blocks(earlier, group) or _in_one_loop(earlier, group)
+                    group = joined or _in_tiles(earlier, group, costs) or group
             home.update(dict.fromkeys(group.roots, group))
             inputs = [value for value in stage.reads if home.get(value) is not group]
         else:
@@ -92,7 +87,7 @@ def _in_one_loop(earlier: Group, later: Group) -> Group | None:
     return Group([[*earlier.stages, stage]], later.place)
 
 
-def _in_tiles(earlier: Group, later: Group) -> Group | None:
+def _in_tiles(earlier: Group, later: Group, costs: Costs) -> Group | None:
     group = Group([*earlier.nests, *later.nests], later.place)
     roots, stages = group.roots, group.stages
     inner = [(root, stage.reads[root]) for stage in stages for root in roots if root in stage.reads]
@@ -102,39 +97,6 @@ def _in_tiles(earlier: Group, later: Group) -> Group | None:
     )
     if len(group.nests) > _MOST_STAGES or not is_large:
         return None
-    rows = math.gcd(*(root.tensor.size for root in roots), *(read.rows for _, reads in inner for read in reads))
+    group.rows = math.gcd(*(root.tensor.size for root in roots), *(read.rows for _, reads in inner for read in reads))
     anchors = [stage.anchor for stage in stages if stage.anchor]
-    possible = [
-        tiles
-        for tiles in _divisors(rows)
-        if tiles >= _FEWEST_TILES
-        and (tiles % 2 == 0 or tiles > 2 * _FEWEST_TILES)
-        and passed <= _TILE_BYTES * tiles
-        and all(fits_tiles(root.shape, tiles) for root in roots)
-        and all(_tiles_well(anchor, tiles) for anchor in anchors)
-    ]
-    if not possible:
-        return None
-    wanted = min(task_count(sum(cycles(op) for stage in stages for op in stage.ops)), 4 * _FEWEST_TILES)
-    group.tiles = next((tiles for tiles in possible if tiles >= wanted), possible[-1])
-    return group
-
-
-def _divisors(number: int) -> list[int]:
-    small = [divisor for divisor in range(1, math.isqrt(number) + 1) if number % divisor == 0]
-    return sorted({*small, *(number // divisor for divisor in small)})
-
-
-def _tiles_well(anchor: Operation, tiles: int) -> bool:
-    """A product's tile must be whole rows, and enough of them to pay for reading the right operand once more."""
-    if anchor.name != "flow.product":
-        return anchor.name == "stablehlo.reduce"
-    shape, right = anchor.result.shape, anchor.operands[1].tensor
-    if not fits_tiles(shape[:-1], tiles):
-        return False
-    leading = next((dim for dim, size in enumerate(shape[:-1]) if right.shape[dim] != size), len(shape) - 1)
-    batches = math.prod(shape[:leading])
-    if batches % tiles == 0:
-        return True
-    rows = anchor.result.tensor.size * product_depth(anchor) // right.size * batches // tiles
-    return rows >= _FEWEST_PRODUCT_ROWS and tensor_bytes(right) <= _REREAD_WEIGHT_BYTES * batches
+    return group if any(possible_tilings(group.rows, roots, anchors, passed, costs)) else None

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from befit.codegen.kernels.library import library_ties, library_workspace
 from befit.compiler.tensor.fusion.groups import Group
 from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.dialects import func
-from befit.dialects.flow import KERNELS
+from befit.dialects.flow import KERNELS, ROWS
 from befit.ir import (
-    I8,
     Block,
     Builder,
     DenseArrayAttr,
@@ -21,9 +19,9 @@ from befit.ir import (
     Region,
     StringAttr,
     SymbolRefAttr,
-    TensorType,
     Value,
 )
+from befit.kernels.library import library_ties
 
 _NAMING = ("flow.winograd_output", "flow.winograd_input", "flow.product", "stablehlo.reduce", "stablehlo.gather")
 
@@ -76,8 +74,8 @@ class Kernels:
             stage_op = builder.create("flow.stage", [values[root] for root in kept], [root.type for root in kept])
             stored.update(zip(kept, stage_op.results))
         func.return_(builder, [stored[root] for root in results])
-        if group.tiles > 1:
-            kernel.attributes["tiles"] = IntegerAttr(group.tiles)
+        if len(group.nests) > 1:
+            kernel.attributes[ROWS] = IntegerAttr(group.rows)
         is_update = group.place.name == "stablehlo.dynamic_update_slice"
         ties = [operands.index(group.place.operands[0])] if is_update else [-1] * len(results)
         return self._call(kernel, main, operands, ties, Builder(_block_of(group.place), group.place, main.location))
@@ -89,12 +87,8 @@ class Kernels:
         kernel = func.create("", [operand.type for operand in op.operands], private=True, location=op.location)
         copy = kernel.body.append(op.clone())
         copy.set_operands(kernel.body.arguments)
-        builder, results, ties = Builder(kernel.body, location=op.location), list(copy.results), library_ties(op)
-        if size := library_workspace(op):
-            results += builder.create("flow.tensor.empty", (), [TensorType((size,), I8)]).results
-            ties = [*ties, -1]
-        func.return_(builder, results)
-        op.replace(self._call(kernel, op, list(op.operands), ties, Builder.ahead_of(op)).results[: len(op.results)])
+        func.return_(Builder(kernel.body, location=op.location), copy.results)
+        op.replace(self._call(kernel, op, list(op.operands), library_ties(op), Builder.ahead_of(op)).results)
 
     def _call(
         self, kernel: Operation, main: Operation, operands: list[Value], ties: list[int], builder: Builder

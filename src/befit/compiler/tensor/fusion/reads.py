@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
+from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, untouched_dims
 from befit.passes.simplify.matching import wide_dims
-
-GUARDED_VIEWS = {"stablehlo.pad", "stablehlo.concatenate", "flow.insert"}
 
 
 @dataclass(eq=False)
@@ -47,7 +46,7 @@ class Read:
     def index_cost_through(self, op: Operation) -> int:
         if op.name == "stablehlo.reshape" or keeps_positions(op):
             return self.index_cost
-        return self.index_cost + 2 * self.is_flat + (op.name in GUARDED_VIEWS or op.name == "stablehlo.gather")
+        return self.index_cost + 2 * self.is_flat + (op.name in OVERLAYS or op.name == "stablehlo.gather")
 
     def through(self, op: Operation, operand: Value, number: int) -> Read:
         """The read of an operand that this read of the op's result leads to."""
@@ -84,7 +83,7 @@ def _repeats(op: Operation, operand: Value, number: int) -> bool:
             return number == 0
         case "stablehlo.gather" | "flow.winograd_input" | "flow.winograd_output":
             return True
-        case "stablehlo.broadcast_in_dim" | "flow.windows":
+        case name if name in AFFINE_VIEWS:
             return op.result.tensor.size > operand.tensor.size
     return not operand.shape
 
@@ -92,23 +91,14 @@ def _repeats(op: Operation, operand: Value, number: int) -> bool:
 def _shared_rows(op: Operation, operand: Value, number: int) -> int:
     """The product of the leading dimensions that the op hands through untouched."""
     result = op.results[0].shape
-    same = {dim: dim for dim, (before, after) in enumerate(zip(operand.shape, result)) if before == after}
-    match op.name.partition(".")[2]:
-        case "broadcast_in_dim":
-            source_of = {dim: source for source, dim in enumerate(op.integers("broadcast_dimensions"))}
-        case "transpose":
-            source_of = dict(enumerate(op.integers("permutation")))
-        case "reduce":
-            source_of = dict(enumerate(d for d in range(len(operand.shape)) if d not in op.integers("dimensions")))
-        case "product":
-            source_of = {dim: dim for dim in same if dim < len(result) - 1}
-        case "slice" | "concatenate" | "insert" | "windows":
-            source_of = same
-        case "pad":
-            shifts = zip(op.integers("edge_padding_low"), op.integers("interior_padding"))
-            source_of = {dim: dim for dim, shift in enumerate(shifts) if dim in same and not any(shift)}
-        case _:
-            source_of = {}
+    if op.name in AFFINE_VIEWS or op.name in OVERLAYS:
+        source_of = untouched_dims(op, operand)
+    elif op.name == "stablehlo.reduce":
+        source_of = dict(enumerate(dim for dim in range(len(operand.shape)) if dim not in op.integers("dimensions")))
+    elif op.name == "flow.product":
+        source_of = {dim: dim for dim, size in enumerate(result[:-1]) if operand.shape[dim] == size}
+    else:
+        source_of = {}
     rows = 1
     for dim, source in zip(wide_dims(result), wide_dims(operand.shape)):
         if source_of.get(dim) != source:

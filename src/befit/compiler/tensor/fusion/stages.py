@@ -9,23 +9,20 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 
-from befit.codegen.kernels.cost import vector_cycles
-from befit.codegen.kernels.library import is_library_op
-from befit.compiler.tensor.fusion.reads import GUARDED_VIEWS, Read, Stage, keeps_positions, only_splits
+from befit.compiler.costs import vector_cycles
+from befit.compiler.tensor.fusion.reads import Read, Stage, keeps_positions, only_splits
 from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
 from befit.dialects.flow import ANCHORS, in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, DenseArrayAttr, Operation, Value
+from befit.kernels.library import is_library_op
+from befit.kernels.views import AFFINE_VIEWS, OVERLAYS
 from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of
 from befit.passes.simplify.movement import known_starts
 
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call")
 
-_AFFINE_VIEWS = {
-    "stablehlo.broadcast_in_dim", "stablehlo.transpose", "stablehlo.slice", "stablehlo.reverse",
-    "stablehlo.dynamic_slice", "flow.windows",
-}  # fmt: skip
 _DEEPEST = 64
 _MOST_INDEX_COST = 6
 _MOST_READS = 16
@@ -92,10 +89,12 @@ class Partition:
             self.library.append(op)
             self._stored.update(op.operands)
         elif op.name == "stablehlo.constant":
-            if splat_of(op.result) is not None:
+            if splat_of(op.result) is not None and not any(read.is_plain for read in reads):
                 self._fuse(op, reads)
         elif _is_register_op(op):
             self._stored.update(op.operands)
+        elif op.name == "stablehlo.iota" and any(read.is_plain for read in reads):
+            self._keep(op)
         elif is_generated(op.results[0]):
             self._fuse(op, reads)
             if is_stored:
@@ -146,11 +145,11 @@ class Partition:
         if any(read.index_cost_through(op) > _MOST_INDEX_COST for read in reads):
             return False
         is_plain, is_repeated = any(read.is_plain for read in reads), any(read.is_repeated for read in reads)
-        if op.name in _AFFINE_VIEWS:
+        if op.name in AFFINE_VIEWS or op.name == "stablehlo.dynamic_slice":
             return True
         if op.name == "stablehlo.reshape":
             return not is_plain or only_splits(op)
-        if op.name in GUARDED_VIEWS:
+        if op.name in OVERLAYS:
             is_stencil = op.name == "stablehlo.pad" and len({read.stage for read in reads}) == 1
             return not is_plain and len(reads) <= (9 if is_stencil else 2) and len(op.operands) <= _MOST_PIECES
         if is_repeated or op.name in ("flow.stage", "stablehlo.dynamic_update_slice") or is_byte_range(op):

@@ -2,11 +2,11 @@
 
 import functools
 
-from befit.codegen.kernels.indices import strides_of
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width
 from befit.ir import I64, UI64, ComplexType, Operation, Value
 from befit.ir.dtypes import element_bytes, tensor_bytes
+from befit.kernels.indices import strides_of
 from befit.passes.simplify.matching import is_contiguous, splat_of, wide_dims
 
 

@@ -11,8 +11,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-from befit.codegen.llvm import Function, Register
+from typing import Any
 
 _ages = itertools.count()
 
@@ -24,15 +23,11 @@ class Irregular(Exception):
 class Symbol:
     """A number in [0, high] that is known at run time. A symbol without a register only serves analysis."""
 
-    def __init__(self, high: int, register: Register | None = None) -> None:
+    def __init__(self, high: int, register: Any = None) -> None:
         self.high = high
         self.register = register
         self.order = (next(_ages), 0, 0)
         """Outer loops sort first, so that LLVM finds the invariant part of an address already summed."""
-
-    def emit(self, code: Function) -> Register:
-        assert self.register is not None
-        return self.register
 
 
 @dataclass(frozen=True)
@@ -51,9 +46,6 @@ class Division:
     def order(self) -> tuple[int, int, int]:
         age, depth, _ = self.dividend.terms[-1][0].order
         return age, depth + 1, 2 * self.divisor + self.is_remainder
-
-    def emit(self, code: Function) -> Register:
-        return self.dividend.emit(code).binary("urem" if self.is_remainder else "udiv", self.divisor)
 
 
 Atom = Symbol | Division
@@ -82,7 +74,7 @@ class Index:
         return Index(tuple(ordered), lanes if lanes.count(lanes[0]) < len(lanes) else lanes[:1])
 
     @staticmethod
-    def symbol(count: int, register: Register | None = None) -> Index:
+    def symbol(count: int, register: Any = None) -> Index:
         """A number in range(count)."""
         return Index(((Symbol(count - 1, register), 1),)) if count > 1 else ZERO
 
@@ -95,18 +87,15 @@ class Index:
         """The part that all lanes share, without any constant."""
         return Index(self.terms)
 
-    @property
-    def is_emittable(self) -> bool:
-        """False if it holds a symbol that only serves analysis."""
-        atoms = (atom for index in (self, *(each.dividend for each in self.divisions())) for atom, _ in index.terms)
-        return all(atom.register is not None for atom in atoms if isinstance(atom, Symbol))
-
     def factor(self, symbol: Index) -> int:
         return dict(self.terms).get(symbol.terms[0][0], 0) if symbol.terms else 0
 
     def divisions(self) -> list[Division]:
         direct = [atom for atom, _ in self.terms if isinstance(atom, Division)]
         return direct + [inner for atom in direct for inner in atom.dividend.divisions()]
+
+    def is_linear_in(self, symbol: Index) -> bool:
+        return not any(division.dividend.factor(symbol) for division in self.divisions())
 
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value over all lanes."""
@@ -149,14 +138,6 @@ class Index:
         quotient = whole + Index(((Division(dividend, divisor // grain, False), 1),))
         remainder = Index.of([(Division(dividend, divisor // grain, True), grain)], [o % grain for o in self.offsets])
         return quotient, remainder
-
-    def emit(self, code: Function) -> Register:
-        total = None
-        for atom, factor in self.terms:
-            term = atom.emit(code) if factor == 1 else atom.emit(code).binary("mul nsw", factor)
-            total = term if total is None else total.binary("add nsw", term)
-        offsets = code.constants("i64", self.offsets)
-        return offsets if total is None else total.binary("add nsw", offsets) if any(self.offsets) else total
 
 
 ZERO = Index()
@@ -214,3 +195,19 @@ class Position:
 
     def pick(self, lanes: Sequence[int]) -> Position:
         return self.with_given([index.pick(lanes) for index in self.given])
+
+
+@dataclass(frozen=True)
+class Box:
+    origin: tuple[Index, ...]
+    sizes: tuple[int, ...]
+
+    @staticmethod
+    def whole(shape: Sequence[int]) -> Box:
+        return Box((ZERO,) * len(shape), tuple(shape))
+
+    @staticmethod
+    def of_run(shape: Sequence[int], start: Index, length: int) -> Box:
+        """`length` elements in a row, which must make a box."""
+        sizes = [min(size, max(1, length // stride)) for size, stride in zip(shape, strides_of(shape))]
+        return Box(tuple(unravel(start, shape)), tuple(sizes))

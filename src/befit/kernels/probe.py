@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from befit.codegen.kernels.indices import Index, Position
-from befit.codegen.kernels.memory import Memory
-from befit.codegen.kernels.walker import Branch, Walker
 from befit.ir import Operation, Value
+from befit.kernels.indices import Index, Position
+from befit.kernels.walker import Branch, Walker
 
 
 class Probe(Walker[None]):
     """Walk from a position made of symbols, then read off how each symbol is used."""
 
-    def __init__(self, memories: Mapping[Value, Memory]) -> None:
-        super().__init__(memories)
-        self.loads: list[tuple[Memory, Index]] = []
+    def __init__(self) -> None:
+        self.loads: list[tuple[Value, Index]] = []
         self.guards: list[tuple[Index, int]] = []
         self.uses: list[Index] = []
         """Every index that the result depends on, those of the loads and guards included."""
@@ -41,9 +37,9 @@ class Probe(Walker[None]):
             self.uses.append(position.flat)
         return position.indices
 
-    def load(self, memory: Memory, position: Position) -> None:
-        self.loads.append((memory, memory.offset_of(position)))
-        self.uses.append(memory.offset_of(position))
+    def load(self, value: Value, position: Position) -> None:
+        self.loads.append((value, position.flat))
+        self.uses.append(position.flat)
 
     def compute(self, op: Operation, operands: list[None]) -> None:
         if operands:
@@ -51,6 +47,7 @@ class Probe(Walker[None]):
 
     def iota(self, op: Operation, index: Index) -> None:
         self.uses.append(index)
+        self.ops.append(op)
 
     def reduce(self, result: Value, position: Position) -> None:
         op, kept = result.producer, iter(self.indices(position))

@@ -1,4 +1,4 @@
-"""Rough costs of whole loops, branches and calls, after the tensor phase. They never affect a result."""
+"""The costs of whole loops, branches and calls, once their kernels are scheduled."""
 
 from __future__ import annotations
 
@@ -6,20 +6,16 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from befit.codegen.kernels import cost
-from befit.codegen.kernels.frame import task_count
-from befit.dialects import flow
+from befit.compiler.costs import task_count, vector_cycles
+from befit.dialects.schedules import CYCLES
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.ir import IntegerType, Operation, Value
-from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
 from befit.passes.simplify.matching import made_by, splat_of
 
 _UNKNOWN_TRIPS = 20_000
 _MOST_CYCLES = 1e15
 _FORK_CYCLES = 1_500
-_LIBRARY_CYCLES_AN_ELEMENT = 8
-_BYTES_A_CYCLE = 16
 
 
 class Cost(NamedTuple):
@@ -33,7 +29,7 @@ class Cost(NamedTuple):
         return Cost(*(min(cycles * factor, _MOST_CYCLES) for cycles in self))
 
 
-class Costs:
+class LoopCosts:
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
         self._callees: dict[Operation, Cost] = {}
@@ -55,21 +51,11 @@ class Costs:
                 return self._callees[callee]
             case "stablehlo.constant" | "flow.tensor.empty":
                 return Cost(0, 0)
-        return Cost(1, 1).times(cost.vector_cycles(op))
-
-
-def copy_cycles(values: Iterable[Value]) -> float:
-    return sum(tensor_bytes(value.tensor) for value in values) / _BYTES_A_CYCLE
+        return Cost(1, 1).times(vector_cycles(op))
 
 
 def _kernel_cost(kernel: Operation) -> Cost:
-    """A kernel that updates a tensor in place does not pay for the size of that tensor."""
-    updated = set(flow.tied_operands(kernel)) - {-1}
-    if any(op.name == "flow.stage" for op in kernel.body):
-        cycles = sum(cost.cycles(op) for op in kernel.body if not (updated and op.name == "flow.stage"))
-    else:
-        read = [operand for operand in kernel.body.arguments if operand.index not in updated]
-        cycles = _LIBRARY_CYCLES_AN_ELEMENT * sum(operand.tensor.size for operand in read)
+    cycles = kernel.integer(CYCLES, 0)
     return Cost(cycles, min(cycles, cycles / task_count(cycles) + _FORK_CYCLES))
 
 

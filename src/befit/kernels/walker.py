@@ -1,21 +1,22 @@
 """Following one element of a fused expression back to the stored elements that it is made from.
 
 Ops that only move data cost nothing here: they turn the position asked of their result into a position in an operand.
-`Walker` knows those maps. What happens at the leaves is left to a subclass, which emits code or only takes notes.
+`Walker` follows those maps. What happens at the leaves is left to a subclass, which emits code or only takes notes.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from befit.codegen.kernels.indices import ZERO, Index, Position
-from befit.codegen.kernels.memory import Memory
 from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
+from befit.kernels.indices import ZERO, Index, Position
+from befit.kernels.views import OVERLAYS, Piece, operand_indices, overlay_of
 
 T = TypeVar("T")
 Branch = Callable[[Position], T]
@@ -24,30 +25,12 @@ _COMPUTED = ELEMENTWISE | {"stablehlo.constant", "stablehlo.bitcast_convert"}
 _SAME_PLACE = _COMPUTED | {"stablehlo.reshape"}
 
 
-def operand_indices(op: Operation, at: Sequence[Index]) -> list[Index]:
-    """The affine maps: which element of its operand a view holds at `at`."""
-    shape = op.operands[0].shape
-    match op.name:
-        case "stablehlo.broadcast_in_dim":
-            return [at[dim] if size != 1 else ZERO for dim, size in zip(op.integers("broadcast_dimensions"), shape)]
-        case "stablehlo.transpose":
-            return [at[op.integers("permutation").index(dim)] for dim in range(len(shape))]
-        case "stablehlo.slice":
-            return [
-                i * step + start for i, start, step in zip(at, op.integers("start_indices"), op.integers("strides"))
-            ]
-        case "stablehlo.reverse":
-            return [i * -1 + (shape[dim] - 1) if dim in op.integers("dimensions") else i for dim, i in enumerate(at)]
-        case "flow.windows":
-            steps = zip(at, at[len(shape) :], op.integers("strides"), op.integers("dilations"))
-            return [window * stride + tap * dilation for window, tap, stride, dilation in steps]
-    raise op.error("cannot be part of a fused kernel")
+def is_stored(value: Value) -> bool:
+    """Inside a kernel: whether it is loaded, rather than computed where it is needed."""
+    return value.producer is None or value.producer.name == "flow.stage"
 
 
 class Walker(ABC, Generic[T]):
-    def __init__(self, memories: Mapping[Value, Memory]) -> None:
-        self.memories = dict(memories)
-
     @abstractmethod
     def value(self, value: Value, position: Position) -> T:
         """`follow`, with whatever memory of earlier answers the subclass keeps."""
@@ -57,7 +40,7 @@ class Walker(ABC, Generic[T]):
         """Whether `value` has its answer already."""
 
     @abstractmethod
-    def load(self, memory: Memory, position: Position) -> T: ...
+    def load(self, value: Value, position: Position) -> T: ...
 
     @abstractmethod
     def compute(self, op: Operation, operands: list[T]) -> T:
@@ -78,10 +61,8 @@ class Walker(ABC, Generic[T]):
         """An index that is data, clamped to range(count)."""
 
     def follow(self, value: Value, position: Position) -> T:
-        if value in self.memories:
-            return self.load(self.memories[value], position)
-        op = value.producer
-        assert op, "a kernel's arguments are all in memory"
+        if (op := value.producer) is None or is_stored(value):
+            return self.load(value, position)
         if op.name in _SAME_PLACE:
             self._follow_operands_first(op, position)
         if op.name in _COMPUTED:
@@ -93,12 +74,11 @@ class Walker(ABC, Generic[T]):
                 return self.iota(op, self.indices(position)[op.integer("iota_dimension")])
             case "stablehlo.reduce":
                 return self.reduce(value, position)
-            case "stablehlo.concatenate":
-                return self._concatenated(op.operands, op.integer("dimension"), 0, position)
-            case "stablehlo.pad":
-                return self._padded(op, position)
-            case "flow.insert":
-                return self._inserted(op, position)
+            case name if name in OVERLAYS:
+                pieces, background = overlay_of(op)
+                if background is None:
+                    return self._side_by_side(pieces, op.integer("dimension"), position)
+                return self._overlaid(pieces[0], background, position)
             case "stablehlo.gather":
                 return self.at(op.operands[0], self._gathered(op, self.indices(position)))
             case "stablehlo.dynamic_slice":
@@ -115,7 +95,7 @@ class Walker(ABC, Generic[T]):
                 pending.pop()
                 if pending:
                     self.value(value, place)
-            elif operand not in self.memories and (inner := operand.producer) and inner.name in _SAME_PLACE:
+            elif (inner := operand.producer) and inner.name in _SAME_PLACE:
                 below = place.reshaped(operand.shape) if operand.shape else Position((), ())
                 if not self.knows(operand, below):
                     pending.append((operand, below, iter(inner.operands)))
@@ -150,35 +130,19 @@ class Walker(ABC, Generic[T]):
             indices[dim] += self.start_index(starts, Position(starts.shape, place), source.shape[dim] - sizes[dim] + 1)
         return indices
 
-    def _concatenated(self, pieces: Sequence[Value], dim: int, start: int, position: Position) -> T:
-        at = self.indices(position)
-        if len(pieces) == 1:
-            return self.at(pieces[0], [*at[:dim], at[dim] - start, *at[dim + 1 :]])
-        half = len(pieces) // 2
-        middle = start + sum(piece.shape[dim] for piece in pieces[:half])
-        return self.choose(
-            position,
-            at[dim],
-            middle,
-            lambda lanes: self._concatenated(pieces[:half], dim, start, lanes),
-            lambda lanes: self._concatenated(pieces[half:], dim, middle, lanes),
-        )
+    def _side_by_side(self, pieces: Sequence[Piece], dim: int, position: Position) -> T:
+        """A binary search along the dimension in which the pieces follow one another."""
+        at, half = self.indices(position), len(pieces) // 2
+        if not half:
+            return self.at(pieces[0].value, [i - start for i, start in zip(at, pieces[0].starts)])
+        below, above = (functools.partial(self._side_by_side, part, dim) for part in (pieces[:half], pieces[half:]))
+        return self.choose(position, at[dim], pieces[half].starts[dim], below, above)
 
-    def _padded(self, op: Operation, position: Position) -> T:
-        source, filler = op.operands
-        steps = [gap + 1 for gap in op.integers("interior_padding")]
-        return self._overlaid(source, op.integers("edge_padding_low"), steps, lambda _: self.scalar(filler), position)
+    def _overlaid(self, over: Piece, background: Value, position: Position) -> T:
+        (piece, starts, steps), whole = over, position.shape
 
-    def _inserted(self, op: Operation, position: Position) -> T:
-        target, update = op.operands
-        steps = [1] * len(update.shape)
-        return self._overlaid(update, op.integers("starts"), steps, lambda lanes: self.value(target, lanes), position)
-
-    def _overlaid(
-        self, piece: Value, starts: Sequence[int], steps: Sequence[int], behind: Branch[T], position: Position
-    ) -> T:
-        """`piece` laid over a background, beginning at `starts`, with its elements `steps` apart."""
-        whole = position.shape
+        def behind(lanes: Position) -> T:
+            return self.value(background, lanes) if background.shape else self.scalar(background)
 
         def place(lanes: Position, dim: int) -> tuple[Index, Index]:
             return divmod(self.indices(lanes)[dim] - starts[dim], steps[dim])

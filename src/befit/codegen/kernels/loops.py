@@ -1,0 +1,74 @@
+"""Writing the loops of a schedule."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from befit.codegen.kernels.frame import share
+from befit.codegen.llvm import Function
+from befit.dialects.schedules import Loop
+from befit.kernels.indices import ZERO, Index
+from befit.kernels.stages import placed
+
+
+@dataclass(frozen=True)
+class Part:
+    """The share of a nest that one task runs: single steps of the outer loops, and a run of the next one."""
+
+    steps: Sequence[Index] = ()
+    run: Index = ZERO
+    runs: int = 1
+
+
+@dataclass
+class Loops:
+    """Emits a nest. `scope` wraps each loop's body."""
+
+    code: Function
+    scope: Callable[[], AbstractContextManager[None]]
+
+    def over(self, loops: Sequence[Loop], origin: Sequence[Index], part: Part | None = None) -> Iterator[list[Index]]:
+        """Yields the indices at each place where a body must be emitted: once, and again for each tail and piece."""
+        part = part or Part()
+        for rest in self._nested(loops[len(part.steps) :], part):
+            counters = [*((step, 1) for step in part.steps), *rest]
+            grid = list(itertools.product(*(range(lanes) for _, lanes in counters)))
+            offsets = [Index.of((), column) for column in zip(*grid)]
+            yield placed(origin, loops, [first + lanes for (first, _), lanes in zip(counters, offsets)])
+
+    def _nested(self, loops: Sequence[Loop], part: Part) -> Iterator[list[tuple[Index, int]]]:
+        if not loops:
+            yield []
+            return
+        for counter in self._along(loops[0], part):
+            for inner in self._nested(loops[1:], Part()):
+                yield [counter, *inner]
+
+    def _along(self, loop: Loop, part: Part) -> Iterator[tuple[Index, int]]:
+        """The first iteration and the number of lanes of each body."""
+        for start, end in itertools.pairwise([0, *loop.cuts, loop.size]):
+            steps, tail = divmod(end - start, loop.lanes)
+            if part.runs == 1 and (steps == 1 or loop.unrolled):
+                for step in range(steps):
+                    yield ZERO + (start + step * loop.lanes), loop.lanes
+            elif steps == 1:
+                with (
+                    self.scope(),
+                    self.code.when(self.code.index(part.run).compare("eq", start * part.runs // loop.size)),
+                ):
+                    yield ZERO + start, loop.lanes
+            elif steps:
+                first, stop = self.code.index(0), self.code.index(steps)
+                if part.runs > 1:
+                    run = self.code.index(part.run)
+                    first, stop = share(run, steps, part.runs), share(run + 1, steps, part.runs)
+                with self.scope(), self.code.loop(first, stop) as counter:
+                    yield Index.symbol(steps, counter) * loop.lanes + start, loop.lanes
+            if tail and part.runs == 1:
+                yield ZERO + (end - tail), tail
+            elif tail:
+                with self.scope(), self.code.when(self.code.index(part.run).compare("eq", part.runs - 1)):
+                    yield ZERO + (end - tail), tail

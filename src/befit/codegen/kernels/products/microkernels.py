@@ -1,0 +1,125 @@
+"""The inner loop of a product, which all the kernels of a program share.
+
+A tile of sums stays in registers. Each step along the depth broadcasts one element of each of the tile's rows of the
+left operand, and multiplies it by a few vectors of the right one. Sizes and addresses come in tables:
+
+    void microkernel(T *sums, int64_t adds, char **lefts, int64_t left_offset, char **rights,
+                     Segment *segments, int64_t segment_count, Prefetch *prefetches, int64_t prefetch_count);
+
+A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}. Before each, every `Prefetch`,
+{address, pitch}, is asked for and moved on. If `adds` is not 0, the tile is added to what `sums` holds.
+"""
+
+import itertools
+from typing import NamedTuple
+
+from befit.codegen.arithmetic import convert, from_memory, memory_scalar
+from befit.codegen.llvm import Function, Register, Unit, Variable
+from befit.codegen.target import Target
+from befit.ir import Type
+from befit.ir.dtypes import element_bytes
+
+UNROLL = 4
+Offset = int | Register
+Sums = list[list[Variable]]
+"""By row and vector."""
+
+
+class Microkernel(NamedTuple):
+    element: Type
+    right_element: Type
+    """As it is stored."""
+    rows: int
+    vectors: tuple[int, ...]
+    """The lanes of each."""
+    left_step: int
+    right_step: int
+    """In bytes, along the depth."""
+    has_remainders: bool = False
+    """Whether a segment's steps may be no multiple of `UNROLL`."""
+    prefetches_left: bool = False
+
+    @property
+    def pitch(self) -> int:
+        """Elements from one row of the stored sums to the next."""
+        return len(self.vectors) * self.vectors[0]
+
+    def zeros(self, code: Function) -> Sums:
+        zero = code.constant(memory_scalar(self.element), 0)
+        return [[code.variable(zero.splat(lanes)) for lanes in self.vectors] for _ in range(self.rows)]
+
+    def symbol(self, unit: Unit, target: Target) -> str:
+        """Its name in `unit`, where it is defined on first use."""
+        parts = (*self[:3], *self.vectors, *map(int, self[4:]))
+        name = "microkernel_" + "_".join(map(str, parts)).replace("-", "minus")
+        if name not in unit.functions:
+            self._define(unit, name, target)
+        return name
+
+    def _define(self, unit: Unit, name: str, target: Target) -> None:
+        parameters = ["ptr noalias", "i64", "ptr", "i64", "ptr", "ptr", "i64", "ptr noalias", "i64"]
+        code = unit.function(name, parameters, exported=True, attributes="noinline")
+        stored, adds, lefts, left_offset, rights, segments, segment_count, prefetches, prefetch_count = code.arguments
+        scalar, sums = memory_scalar(self.element), self.zeros(code)
+        with code.loop(0, segment_count) as number:
+            _prefetch_all(prefetches, prefetch_count)
+            left_start, right_start, steps = (segments.offset(number * 3 + at, "i64").load("i64") for at in range(3))
+            rows = [lefts.offset(at, "ptr").load("ptr").offset(left_offset + left_start) for at in range(self.rows)]
+            vectors = [rights.offset(at, "ptr").load("ptr").offset(right_start) for at in range(len(self.vectors))]
+            whole = steps & -UNROLL
+            for first, stop, unroll in [(code.index(0), whole, UNROLL), (whole, steps, 1)][: 1 + self.has_remainders]:
+                with code.loop(first, stop, unroll) as step:
+                    left, right = step * self.left_step, step * self.right_step
+                    here = [row.offset(left) for row in rows], [vector.offset(right) for vector in vectors]
+                    for extra in range(unroll):
+                        self.step(sums, *here, extra * self.left_step, extra * self.right_step, target)
+        starts = list(itertools.accumulate(self.vectors, initial=0))
+        places = [
+            (total, stored.offset(row * self.pitch + start, scalar))
+            for row, totals in enumerate(sums)
+            for start, total in zip(starts, totals)
+        ]
+        with code.when(adds.compare("ne", 0)):
+            for total, address in places:
+                total.set(address.load(scalar, total.lanes) + total.get())
+        for total, address in places:
+            address.store(total.get())
+        code.finish()
+
+    def step(
+        self, sums: Sums, rows: list[Register], vectors: list[Register], down: Offset, along: Offset, target: Target
+    ) -> None:
+        """One step of the depth, `down` bytes from the rows' addresses and `along` bytes from the vectors'."""
+        if self.prefetches_left:  # a transposed operand has a new line at each step: this is that of a tile to come
+            prefetch(rows[0].offset(down + 2 * self.rows * element_bytes(self.element)))
+        stored, rights = self.right_element, []
+        for vector, lanes in zip(vectors, self.vectors):
+            loaded = from_memory(vector.offset(along).load(memory_scalar(stored), lanes), stored)
+            rights.append(convert(loaded, stored, self.element, target))
+        for row, totals in zip(rows, sums):
+            left = row.offset(down).load(totals[0].scalar).splat(self.vectors[0])
+            for total, right in zip(totals, rights):
+                factor = left.shuffle(range(total.lanes))
+                total.set(
+                    factor.intrinsic("fmuladd", right, total.get()) if left.is_float else factor * right + total.get()
+                )
+
+
+def prefetch(address: Register) -> None:
+    """Bring a line into the second-level cache. Any address will do: a prefetch never faults."""
+    options = [address.code.constant("i32", option) for option in (0, 2, 1)]  # for reading, second level, data
+    address.code.call("llvm.prefetch.p0", [address, *options], "void")
+
+
+def _prefetch_all(table: Register, count: Register) -> None:
+    with table.code.loop(0, count) as number:
+        entry = table.offset(number * 2, "ptr")
+        address = entry.load("ptr")
+        prefetch(address)
+        entry.store(address.offset(entry.offset(1, "ptr").load("i64")))
+
+
+def set_prefetch(table: Register, number: Register, address: Register, pitch: int) -> None:
+    entry = table.offset(number * 2, "ptr")
+    entry.store(address)
+    entry.offset(1, "ptr").store(table.code.index(pitch))

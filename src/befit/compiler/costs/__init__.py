@@ -1,0 +1,84 @@
+"""The cost model: rough times in cycles of one core. They steer fusion, schedules and streams, and change no result."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from befit.dialects.flow import product_depth
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
+from befit.ir import Operation, Type
+from befit.ir.dtypes import element_bytes
+from befit.machine import Machine
+
+TASK_CYCLES = 4_000
+"""With less work than this, waking a thread and moving its data to it costs more than it saves."""
+MOST_TASKS = 256
+"""Four each for 64 cores, so that one which is late holds up no other."""
+
+_SLOW = {
+    "divide": 4, "sqrt": 5, "rsqrt": 8, "remainder": 30, "exponential": 8, "exponential_minus_one": 12, "log": 12,
+    "log_plus_one": 16, "tanh": 12, "logistic": 12, "erf": 14, "erfc": 20, "sine": 14, "cosine": 14, "tan": 24,
+    "atan2": 30, "power": 50, "cbrt": 30,
+}  # fmt: skip
+_GATHERED_ROW = 3
+_WINOGRAD_VECTOR = 5
+"""For each vector of a transformed tile, if it stays in cache. Otherwise it is twice that."""
+
+
+def vector_cycles(op: Operation) -> int:
+    """What an elementwise op takes for one vector."""
+    return _SLOW.get(op.name.partition(".")[2], 1)
+
+
+def task_count(cycles: float) -> int:
+    """How many tasks work is worth. A power of two shares evenly among the usual numbers of threads."""
+    return 1 << max(int(min(cycles / TASK_CYCLES, MOST_TASKS)), 1).bit_length() - 1
+
+
+def grain_of(units: int, cycles: float) -> int:
+    """The fewest of `units` that are worth a task, or 0 if no two tasks are."""
+    tasks = min(task_count(cycles), units)
+    return units // tasks if tasks > 1 else 0
+
+
+@dataclass(frozen=True)
+class Costs:
+    machine: Machine
+
+    def lanes(self, element: Type) -> int:
+        return self.machine.lanes(element_bytes(element))
+
+    def of_all(self, ops: Iterable[Operation]) -> float:
+        return sum(map(self.of, ops))
+
+    def of(self, op: Operation) -> float:
+        """What an op in a kernel takes for all its elements. A view costs nothing: its user pays for the loads."""
+        if op.name == "stablehlo.gather":
+            return op.operands[1].tensor.size * _GATHERED_ROW
+        if op.name == "flow.product":
+            weights = op.operands[1].tensor.size
+            return self.product(op.result.tensor.size * product_depth(op) / weights, weights, op.result.element)
+        if op.name.startswith("flow.winograd"):
+            return self.winograd_transform(max(op.result.tensor.size, op.operands[0].tensor.size), op.result.element)
+        if op.name in ELEMENTWISE:
+            return op.result.tensor.size * vector_cycles(op) / self.lanes(op.result.element)
+        if op.name in ("stablehlo.reduce", "flow.stage"):
+            return sum(operand.tensor.size for operand in op.operands) / self.lanes(op.results[0].element)
+        return 0
+
+    def product(self, rows: float, weights: int, element: Type, is_streamed: bool = False) -> float:
+        """Each weight meets `rows` rows. With too few of them, the time is that of loading the weights."""
+        loading = element_bytes(element) / self.machine.streamed_bytes if is_streamed else 1 / self.lanes(element)
+        return weights * max(rows / self.lanes(element) / self.machine.vector_multiply_adds, loading)
+
+    def tile_step(self, rows: int, columns: int, element: Type) -> float:
+        """One step along the depth, for a tile of sums. The last terms prefer the tile that loads less."""
+        machine, vectors = self.machine, math.ceil(columns / self.lanes(element))
+        arithmetic, loads = rows * vectors / machine.vector_multiply_adds, (rows + vectors) / machine.vector_loads
+        return max(arithmetic, loads, machine.multiply_add_latency) + 0.1 * rows + 0.3 * vectors
+
+    def winograd_transform(self, elements: int, element: Type, is_cached: bool = True) -> float:
+        return elements / self.lanes(element) * _WINOGRAD_VECTOR * (1 if is_cached else 2)
+
+    def copy(self, size: int) -> float:
+        return size / self.machine.copied_bytes

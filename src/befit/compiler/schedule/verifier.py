@@ -1,0 +1,166 @@
+"""Which schedules are valid. A person may edit them, and none that passes here changes a result beyond the order of a
+sum's terms, or touches memory outside its buffers."""
+
+import math
+from collections.abc import Sequence
+
+from befit.compiler.schedule.drafts import draft_of_depth, draft_of_reduction, draft_of_stage
+from befit.compiler.schedule.kernels import anchors_of, dispatches_by_kernel, some_tile, winograd_loops
+from befit.compiler.schedule.library import has_own_code
+from befit.compiler.schedule.products import direct_pitch
+from befit.compiler.schedule.tilings import fits
+from befit.dialects import flow
+from befit.dialects.schedules import SCHEDULE, LibrarySchedule, Loop, Nest, ProductSchedule, Tiling
+from befit.dialects.stablehlo.host_calls import is_host_call
+from befit.dialects.stablehlo.reducers import identity_of
+from befit.ir import Operation
+from befit.ir.dtypes import tensor_bytes
+from befit.kernels.indices import Index
+from befit.kernels.products import Layout
+from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
+from befit.machine import CACHE_LINE
+from befit.runtime.convention import ALIGNMENT
+
+_MOST_LANES = 512
+_MOST_COPIES = 1 << 16
+"""Of a loop's body, from unrolling and from cuts."""
+_LARGEST_TILE = 16, 256
+
+
+def verify_schedules(module: Operation) -> None:
+    for kernel in dispatches_by_kernel(module):
+        if stages := stages_of(kernel):
+            tile = some_tile(_tiling(kernel, stages))
+            for stage in stages:
+                _stage(stage, tile)
+        else:
+            _library_op(kernel, next(iter(kernel.body)))
+
+
+def _require(op: Operation, holds: object, rule: str) -> None:
+    if not holds:
+        raise op.error(f"has a schedule that cannot run: {rule}")
+
+
+def _library_op(kernel: Operation, op: Operation) -> None:
+    schedule, extra = op.get(SCHEDULE, LibrarySchedule), kernel.body.terminator.operands[len(op.results) :]
+    _require(op, schedule.tasks >= 1, "it needs at least one task")
+    _require(op, is_host_call(op) or schedule.calls_lapack or has_own_code(op), "only LAPACK has this routine")
+    is_aligned = all(size >= 0 and size % ALIGNMENT == 0 for size in (schedule.scratch, schedule.shared))
+    _require(op, is_aligned, f"scratch and shared are multiples of {ALIGNMENT}")
+    size = schedule.shared + schedule.tasks * schedule.scratch
+    _require(op, size <= sum(tensor_bytes(x.tensor) for x in extra[:1]), f"the last result must hold {size} bytes")
+
+
+def _tiling(kernel: Operation, stages: list[Stage]) -> Tiling:
+    if len(stages) == 1:
+        _require(kernel, SCHEDULE not in kernel.attributes, "only a kernel of several stages has tiles")
+        return UNTILED
+    tiling, rows, anchors = kernel.get(SCHEDULE, Tiling), kernel.integer(flow.ROWS), anchors_of(stages)
+    _require(kernel, tiling.outer >= 1 and 1 <= tiling.rows <= tiling.size and tiling.grain >= 0, "1 <= rows <= size")
+    if any(op.name.startswith("flow.winograd") for op in anchors):
+        _require(kernel, tiling.replace(grain=0) is Tiling(1, rows, 1), "a tile is one of Winograd's blocks")
+    else:
+        roots = [x for stage in stages for x in stage.op.results]
+        is_fitting = fits(rows, roots, anchors, tiling.outer, tiling.size)
+        _require(kernel, is_fitting, f"outer * size must divide the {rows} rows along a dimension of every stage")
+    return tiling
+
+
+def _stage(stage: Stage, tile: Tile) -> None:
+    op, anchor = stage.op, stage.anchor
+    schedule: Nest | ProductSchedule
+    if anchor and anchor.name == "flow.product":
+        schedule = op.get(SCHEDULE, ProductSchedule)
+        _product(op, schedule, Layout(anchor, tile.box_of(anchor.result)))
+    elif anchor and anchor.name.startswith("flow.winograd"):
+        schedule = op.get(SCHEDULE, Nest)
+        plain = tuple(loop.replace(lanes=1) for loop in schedule.loops)
+        is_kept = plain == winograd_loops(anchor) and 1 <= schedule.loops[1].lanes <= CACHE_LINE // 4
+        _require(op, is_kept, "only the grain and the channels' lanes, up to 16, may change")
+    else:
+        schedule = op.get(SCHEDULE, Nest)
+        _loops(op, schedule.loops, draft_of_stage(stage, tile).loops)
+        is_outer = 0 <= schedule.parallel < max(len(schedule.loops), 1)
+        _require(
+            op,
+            is_outer and all(x.lanes == 1 for x in schedule.loops[: schedule.parallel]),
+            "parallel counts outer loops without lanes",
+        )
+        _require(
+            op,
+            1 <= schedule.runs <= max(x.size for x in schedule.loops or [Loop(0, 1)]),
+            "runs is at most a loop's size",
+        )
+    _require(
+        op, schedule.grain >= 0 and (tile.tiling is UNTILED or not schedule.grain), "a tile's stages have no grain"
+    )
+    for reduction in (each for each in stage.fused if each.name == "stablehlo.reduce"):
+        _reduction(reduction)
+
+
+def _reduction(op: Operation) -> None:
+    loops = op.get(SCHEDULE, Nest).loops
+    _loops(op, loops, draft_of_reduction(op, [Index.symbol(size) for size in op.results[0].shape]).loops)
+    _require(op, all(loop.lanes == 1 for loop in loops[:-1]), "only the innermost loop of a reduction has lanes")
+    if identity_of(op.body) is None:
+        _require(op, _is_row_major(loops), "this reducer needs its elements one by one, in their order")
+
+
+def _is_row_major(loops: Sequence[Loop]) -> bool:
+    keys = [(loop.dim, -loop.stride) for loop in loops]
+    return keys == sorted(keys) and all(loop.lanes == 1 for loop in loops)
+
+
+def _loops(op: Operation, loops: Sequence[Loop], natural: Sequence[Loop]) -> None:
+    """The loops must be the natural ones, in any order, each whole or split into several."""
+    for loop in loops:
+        _require(op, loop.size > 1 and 1 <= loop.lanes <= loop.size, "each loop has 1 <= lanes <= size, and size > 1")
+        _require(
+            op,
+            list(loop.cuts) == sorted({cut for cut in loop.cuts if 0 < cut < loop.size}),
+            "cuts rise inside their loop",
+        )
+    left, wanted = {(loop.dim, loop.stride): loop.size for loop in loops}, len(loops)
+    covered = len(left) == wanted
+    for loop in natural:
+        reached = 1
+        while reached < loop.size and (size := left.pop((loop.dim, loop.stride * reached), 0)):
+            reached *= size
+        covered &= reached == loop.size
+    spelled = ", ".join(f"<dim = {loop.dim}, size = {loop.size}, stride = {loop.stride}>" for loop in natural)
+    _require(op, covered and not left, f"the loops must be [{spelled}], in any order, each whole or split")
+    _require(op, math.prod(loop.lanes for loop in loops) <= _MOST_LANES, f"a vector has at most {_MOST_LANES} lanes")
+    copies = math.prod(loop.steps if loop.unrolled else len(loop.cuts) + 1 for loop in loops)
+    _require(op, copies <= _MOST_COPIES, f"a body is written out at most {_MOST_COPIES} times")
+
+
+def _product(op: Operation, schedule: ProductSchedule, layout: Layout) -> None:
+    (tallest, widest), depth = _LARGEST_TILE, schedule.depth
+    _require(
+        op, 1 <= schedule.rows <= tallest and 1 <= schedule.columns <= widest, f"a tile is at most {tallest} x {widest}"
+    )
+    _require(
+        op, min(schedule.block_tiles, schedule.block_panels, schedule.pieces) >= 1, "blocks and pieces are at least 1"
+    )
+    _require(
+        op, schedule.columns / 16 <= schedule.lanes <= 64, "a tile's row is at most 16 vectors of at most 64 lanes"
+    )
+    across = math.ceil(layout.rows / schedule.rows if schedule.panels_first else layout.columns / schedule.columns)
+    _require(op, schedule.pieces <= across, f"a unit can be cut into at most {across} pieces")
+    _loops(op, depth, draft_of_depth(layout).loops)
+    _require(op, _is_row_major(depth), "the depth's loops keep their order, and have no lanes")
+    if schedule.part_steps or schedule.part_loop:
+        is_inside = 0 <= schedule.part_loop < len(depth) and 1 <= schedule.part_steps <= depth[schedule.part_loop].size
+        _require(op, is_inside, "a part is some steps of one of the depth's loops")
+        _require(op, not schedule.inline, "an inline tile goes through the whole depth")
+    if schedule.staging:
+        has_lanes = len(schedule.staging) == len(depth) + 1 and min(schedule.staging) >= 1
+        _require(
+            op,
+            has_lanes and math.prod(schedule.staging) <= _MOST_LANES,
+            "staging has lanes for each loop and the columns",
+        )
+    else:
+        pitch, _ = direct_pitch(layout, depth, schedule.columns, schedule.lanes)
+        _require(op, pitch is not None, "the right operand's vectors do not lie side by side, so it needs staging")

@@ -1,0 +1,82 @@
+"""A kernel's body, seen as the loop nests that it will become."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from befit.dialects.flow import ANCHORS
+from befit.dialects.schedules import Loop, Tiling
+from befit.ir import Operation, Value
+from befit.kernels.indices import Box, Index, strides_of
+from befit.kernels.walker import is_stored
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A `flow.stage` and the ops fused into it. All its results have one size and are computed in one nest."""
+
+    op: Operation
+    fused: tuple[Operation, ...]
+
+    @cached_property
+    def anchor(self) -> Operation | None:
+        """The op that brings its own loops. The rest of the stage is its epilogue."""
+        return next((op for op in self.fused if op.name in ANCHORS), None)
+
+    @property
+    def domain(self) -> Value:
+        """The value whose elements the loops run through."""
+        if (anchor := self.anchor) is None:
+            return self.op.operands[0]
+        return anchor.operands[1] if anchor.name == "stablehlo.dynamic_update_slice" else anchor.result
+
+
+def stages_of(kernel: Operation) -> list[Stage]:
+    return [Stage(op, _fused_into(op)) for op in kernel.body if op.name == "flow.stage"]
+
+
+def _fused_into(stage: Operation) -> tuple[Operation, ...]:
+    fused: dict[Operation, None] = {}
+    pending = list(stage.operands)
+    while pending:
+        if not is_stored(value := pending.pop()) and value.producer and value.producer not in fused:
+            fused[value.producer] = None
+            pending += value.producer.operands
+    return tuple(fused)
+
+
+def tiles_are_boxes(shape: tuple[int, ...], outer: int, size: int) -> bool:
+    """Whether any run of rows within a slab is a box, if a tensor is seen as `outer` slabs of `size` rows."""
+    row, rest = divmod(math.prod(shape), outer * size)
+    dims = zip(shape, strides_of(shape))
+    return not rest and any(row % stride == 0 and extent * stride % (size * row) == 0 for extent, stride in dims)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """The rows that the stages are working on, from the row `first` on. Without a tiling, that is all of them."""
+
+    tiling: Tiling
+    first: Index
+
+    def run_of(self, value: Value) -> tuple[Index, int]:
+        """The offset of its first element, and the number of them."""
+        row = value.tensor.size // (self.tiling.outer * self.tiling.size)
+        return self.first * row, self.tiling.rows * row
+
+    def box_of(self, value: Value) -> Box:
+        return Box.of_run(value.shape, *self.run_of(value))
+
+
+UNTILED = Tiling(1, 1, 1)
+
+
+def placed(origin: Sequence[Index], loops: Sequence[Loop], counters: Sequence[Index]) -> list[Index]:
+    """The indices that loops have reached."""
+    indices = list(origin)
+    for loop, counter in zip(loops, counters):
+        indices[loop.dim] += counter * loop.stride
+    return indices
