@@ -40,6 +40,8 @@ def _dot_general(op: Operation, lhs: Array, rhs: Array) -> Array:
 
 
 def _convolution(op: Operation, lhs: Array, rhs: Array, padding: Array | None = None) -> Array:
+    if not lhs.size:
+        rhs = np.zeros_like(rhs)  # as in XLA, padding alone gives zeros, even under weights that are not finite
     numbers = list(op.get("dimension_numbers", ConvDimensions).fields().values())
     lhs_order, rhs_order, result_order = ((*numbers[at : at + 2], *numbers[at + 2]) for at in (0, 3, 6))
     images, kernel = lhs.transpose(lhs_order), rhs.transpose(rhs_order)

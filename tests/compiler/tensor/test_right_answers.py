@@ -190,3 +190,11 @@ def test_a_long_chain_compiles(name):
     function, shape = CHAINS[name]
     x = np.arange(np.prod(shape), dtype=f32).reshape(shape)
     np.testing.assert_allclose(compiled(function, x), function(x), rtol=1e-6)
+
+
+def test_a_convolution_of_padding_alone_is_zero_whatever_the_weights():
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1,), [(2, 1)])
+
+    arguments = np.zeros((1, 1, 0), f32), np.full((1, 1, 2), np.nan, f32)
+    np.testing.assert_array_equal(compiled(convolve, *arguments), convolve(*arguments))
