@@ -1,5 +1,6 @@
 """Steps that index as people do: every form that `jax.numpy` takes, to read and to update."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -54,6 +55,22 @@ def update(w, t):
     values = w.one_of(w.fresh(shape, t.x.dtype), w.fresh(shape[1:], t.x.dtype), t.x.at[index].get(mode="clip"))
     result = getattr(t.x.at[index], way)(values, mode=w.one_of("drop", "clip"))
     return Tensor(result, is_integer(t) or (t.exact and way in ("set", "min", "max")))
+
+
+def masked_update(w, t):
+    """As `vmap` makes of a loop or a branch: each row takes its own update, or stays as it is."""
+    require((is_wide_float(t) or is_integer(t)) and t.x.ndim > 1 and t.x.size)
+    rows, size = t.x.shape[:2]
+
+    def row(x, at, value, is_taken):
+        new = x
+        for shift in range(w.integer(1, 2)):
+            new = w.one_of(new.at[at + shift].set, new.at[at + shift].add)(value)
+        return jnp.where(is_taken, *w.one_of((new, x), (x, new)))
+
+    places, at_axis = w.one_of((w.fresh((rows,), "int32") % (size + 2), 0), (w.start(size), None))
+    values, taken = w.fresh((rows, *t.x.shape[2:]), t.x.dtype), w.fresh((rows,), "int32") % 2 == 0
+    return Tensor(jax.vmap(row, (0, at_axis, 0, 0))(t.x, places, values, taken), is_integer(t))
 
 
 def overhanging_windows(w, t):

@@ -24,7 +24,7 @@ KEEPING_THE_SHAPE = [steps.function, steps.arithmetic, steps.choice, steps.iota,
 KEEPING_THE_SHAPE += [steps.window, steps.scatter, steps.transpose, steps.join, indexing.update]
 DIFFERENTIABLE = [*KEEPING_THE_SHAPE, steps.reshape, steps.broadcast, steps.cut, steps.pad, steps.gather, steps.pool]
 DIFFERENTIABLE += [steps.reduction, steps.product, steps.product, steps.convolution, steps.convolution]
-DIFFERENTIABLE += [indexing.read, indexing.overhanging_windows]
+DIFFERENTIABLE += [indexing.read, indexing.overhanging_windows, indexing.masked_update]
 
 
 def nested(w, t, x, count=3):

@@ -118,7 +118,8 @@ def _near(values):
     ops = set()
     for _ in range(_LOOK_UP):
         level = {x.producer for x in values if x.producer} - ops
-        level = {op for op in level if op.name.startswith(("stablehlo.", "flow.")) and not op.regions}
+        level = {op for op in level if op.name.startswith(("stablehlo.", "flow."))}
+        level = {op for op in level if not op.regions or op.name == "stablehlo.scatter"}
         level = {op for op in level if op.name not in ("stablehlo.custom_call", "stablehlo.composite", "stablehlo.rng")}
         ops |= level
         values = [x for op in level for x in op.operands]

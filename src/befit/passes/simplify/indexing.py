@@ -13,6 +13,13 @@ from befit.passes.simplify.matching import constant_of
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
+FAR_OUTSIDE = 2**62
+
+
+def as_i64(hlo: Hlo, indices: Value) -> Value:
+    """Those that would wrap stay out of range."""
+    return hlo.convert(hlo.minimum(indices, FAR_OUTSIDE) if indices.element is UI64 else indices, I64)
+
 
 def _is_one_index_vector(indices: Value, vector_dim: int) -> bool:
     return all(size == 1 for dim, size in enumerate(indices.shape) if dim != vector_dim)
@@ -20,12 +27,8 @@ def _is_one_index_vector(indices: Value, vector_dim: int) -> bool:
 
 def _start_vector(hlo: Hlo, indices: Value, dims: tuple[int, ...], rank: int) -> list[Value]:
     """The start along every dimension, from a lone index vector that names those along `dims`."""
-    flat = hlo.reshape(indices, [len(dims)])
-    if flat.element is UI64:
-        flat = hlo.minimum(flat, 2**62)
-    given = {
-        dim: hlo.reshape(hlo.slice_along(hlo.convert(flat, I64), 0, at, at + 1), []) for at, dim in enumerate(dims)
-    }
+    flat = as_i64(hlo, hlo.reshape(indices, [len(dims)]))
+    given = {dim: hlo.reshape(hlo.slice_along(flat, 0, at, at + 1), []) for at, dim in enumerate(dims)}
     return [given.get(dim) or hlo.constant(0, I64) for dim in range(rank)]
 
 
