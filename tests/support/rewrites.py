@@ -21,7 +21,7 @@ ROUNDS_OTHERWISE = {
     "chlo._in_float64", "chlo._in_own_precision", "chlo._narrow_erf_inv", "calls.composite", "complex_ops._function",
     "complex_ops._product", "parts.pass_parts", "batch_norm._batch_norm_inference", "batch_norm._batch_norm_training",
     "batch_norm._batch_norm_grad", "products._einsum", "products._one_element_type",
-    "products.lower_dot", "convolutions.lower_convolution", "convolutions.split_into_phases", "winograd.use_winograd",
+    "products.lower_dot", "convolutions.lower_convolution", "winograd.use_winograd",
     "reductions.split_long_reduction", "reductions.reduce_over_windows", "layouts.reduce_before_transposing",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",

@@ -46,6 +46,9 @@ class Nest(Attribute):
     parallel: int = 0
     runs: int = 1
     grain: int = 0
+    joint: bool = False
+    """For a `reduce`: whether neighbouring results share loads, and so go through its loops together even if those
+    have lanes."""
 
 
 class Tiling(Attribute):
@@ -120,7 +123,7 @@ _ZERO, _ONE = INTEGER._replace(default=0), INTEGER._replace(default=1)
 _FLAG, _LIST = BOOLEAN._replace(default=False), INTEGERS._replace(default=())
 _FIELDS: dict[type[Attribute], list[Field]] = {
     Loop: [INTEGER, INTEGER, _ONE, _ONE, _LIST, _FLAG],
-    Nest: [_LOOPS, _ZERO, _ONE, _ZERO],
+    Nest: [_LOOPS, _ZERO, _ONE, _ZERO, _FLAG],
     Tiling: [INTEGER, INTEGER, INTEGER, _ZERO],
     ProductSchedule: [*[INTEGER] * 5, _LOOPS, _ZERO, _ZERO, _LIST, _FLAG, _ONE, _FLAG, _ZERO, *[_FLAG] * 4],
     LibrarySchedule: [_ONE, _ZERO, _ZERO, _FLAG],

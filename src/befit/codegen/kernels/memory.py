@@ -12,6 +12,7 @@ from befit.kernels.indices import ZERO, Index, Position
 
 _SPAN_PER_LANE = 4
 """Lanes this close together are cheaper to shuffle out of one wide load than to load apart."""
+_LONG_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Memory:
         offset, scalar = self.offset_of(position), memory_scalar(self.element)
         base, wanted = self.address(offset.base), offset.offsets
         runs = _runs(sorted(set(wanted)))
-        if len(runs) > 1 and max(wanted) - min(wanted) < _SPAN_PER_LANE * len(set(wanted)):
+        if len(runs) > 1 and len(runs[0]) < _LONG_RUN and max(wanted) - min(wanted) < _SPAN_PER_LANE * len(set(wanted)):
             runs = [range(min(wanted), max(wanted) + 1)]
         parts = [base.offset(run.start, scalar).load(scalar, len(run)) for run in runs]
         lane_of = {place: lane for lane, place in enumerate(place for run in runs for place in run)}

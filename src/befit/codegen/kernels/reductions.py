@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from befit.codegen.arithmetic import commutative_op, constant, emit_block
 from befit.codegen.kernels.loops import Loops
-from befit.codegen.llvm import Register
+from befit.codegen.llvm import Register, concatenate
 from befit.codegen.target import Target
 from befit.dialects.schedules import SCHEDULE, Nest
 from befit.dialects.stablehlo.reducers import identity_of
@@ -27,28 +27,44 @@ def emit_reduction(
     """Lanes run either across the reduced dimensions, to be added up at the end, or along the results."""
     code, schedule, count, factors = loops.code, op.get(SCHEDULE, Nest), len(op.results), _factors(op)
     across = 1 << (schedule.loops[-1].lanes - 1).bit_length() if schedule.loops else 1
-    if across > 1 and position.lanes > 1:
+    if across > 1 and position.lanes > 1 and not schedule.joint:
         raise Irregular
-    kept, lanes = iter(position.indices), max(across, position.lanes)
-    origin = [ZERO if dim in op.integers("dimensions") else next(kept) for dim in range(len(op.operands[0].shape))]
+    dims, lanes = op.integers("dimensions"), across if across > 1 else position.lanes
+    places = [position.pick([lane]) for lane in range(position.lanes)] if across > 1 else [position]
+    origins = [
+        [ZERO if dim in dims else next(kept) for dim in range(len(op.operands[0].shape))]
+        for kept in (iter(place.indices) for place in places)
+    ]
     initials, identity = [walker.scalar(initial) for initial in op.operands[count:]], identity_of(op.body)
     starts = [constant(code, identity)] if across > 1 and identity is not None else initials
-    totals = [code.variable(start.splat(lanes)) for start in starts]
-    for indices in loops.over(schedule.loops, origin):
-        filled = max((index.lanes for index in indices), default=1)
-        is_partial = across > 1 and filled < lanes
-        if factors and not is_partial:
-            left, right = (walker.at(factor, indices) for factor in factors)
-            totals[0].set(left.intrinsic("fmuladd", right, totals[0].get()))
-            continue
-        values = [walker.at(operand, indices) for operand in op.operands[:count]]
-        if is_partial:
-            values = [values[0].splat(filled).shuffle([min(lane, filled) for lane in range(lanes)], starts[0])]
-        for total, combined in zip(totals, emit_block(op.body, [total.get() for total in totals] + values, target)):
-            total.set(combined)
-    results = [total.get() for total in totals]
+    all_totals = [[code.variable(start.splat(lanes)) for start in starts] for _ in places]
+    for steps in loops.over(schedule.loops, [ZERO] * len(origins[0])):
+        is_partial = across > 1 and (filled := max(index.lanes for index in steps)) < lanes
+        for origin, totals in zip(origins, all_totals):
+            indices = [start + step for start, step in zip(origin, steps)]
+            if factors and not is_partial:
+                left, right = (walker.at(factor, indices) for factor in factors)
+                totals[0].set(left.intrinsic("fmuladd", right, totals[0].get()))
+                continue
+            values = [walker.at(operand, indices) for operand in op.operands[:count]]
+            if is_partial:
+                values = [values[0].splat(filled).shuffle([min(lane, filled) for lane in range(lanes)], starts[0])]
+            for total, combined in zip(totals, emit_block(op.body, [total.get() for total in totals] + values, target)):
+                total.set(combined)
     if across == 1:
-        return results
-    while half := results[0].lanes // 2:
-        results = emit_block(op.body, [results[0].shuffle(range(at, at + half)) for at in (0, half)], target)
-    return emit_block(op.body, initials + results, target)
+        return [total.get() for total in all_totals[0]]
+    return emit_block(op.body, [*initials, _add_up(op, [total.get() for (total,) in all_totals], target)], target)
+
+
+def _add_up(op: Operation, vectors: list[Register], target: Target) -> Register:
+    """One lane for each vector. A step halves the lanes of each, and so packs two vectors into one."""
+    count, width = len(vectors), vectors[0].lanes
+    while width := width // 2:
+        packed = []
+        for first, *second in (vectors[at : at + 2] for at in range(0, len(vectors), 2)):
+            others = second or [first] * (len(vectors) > 1)
+            low = [lane for lane in range(first.lanes * (1 + len(others))) if not lane & width]
+            halves = [first.shuffle([lane + shift for lane in low], *others) for shift in (0, width)]
+            packed += emit_block(op.body, halves, target)
+        vectors = packed
+    return concatenate(vectors).shuffle(range(count))

@@ -41,6 +41,11 @@ def grain_of(units: int, cycles: float) -> int:
     return units // tasks if tasks > 1 else 0
 
 
+def is_streamed(rows: int, row_bytes: int) -> bool:
+    """Whether a matrix is so large and wide that no prefetcher could follow a walk down its columns."""
+    return row_bytes >= 2 << 10 and rows * row_bytes >= 6 << 20
+
+
 @dataclass(frozen=True)
 class Costs:
     machine: Machine

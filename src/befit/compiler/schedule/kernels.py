@@ -73,10 +73,10 @@ def _schedule_stages(kernel: Operation, stages: list[Stage], costs: Costs) -> fl
         kernel.attributes[SCHEDULE] = tiling
     tile = some_tile(tiling)
     for stage, own in zip(stages, cycles):
-        stage.op.attributes[SCHEDULE] = _schedule_stage(stage, tile, own if tiling is UNTILED else 0, costs)
         for op in stage.fused:
             if op.name == "stablehlo.reduce":
                 op.attributes[SCHEDULE] = schedule_reduction(op, costs)
+        stage.op.attributes[SCHEDULE] = _schedule_stage(stage, tile, own if tiling is UNTILED else 0, costs)
     return sum(cycles)
 
 

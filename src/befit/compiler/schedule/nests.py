@@ -4,7 +4,7 @@ import math
 
 from befit.compiler.costs import Costs, task_count, vector_cycles
 from befit.compiler.schedule.drafts import Draft, draft_of_reduction, draft_of_stage
-from befit.dialects.schedules import Nest
+from befit.dialects.schedules import SCHEDULE, Loop, Nest
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import Operation
 from befit.kernels.indices import Index
@@ -19,12 +19,23 @@ _UNROLLED_STEPS = 9
 """A 3 x 3 window is written out."""
 _SHORTEST_ACROSS = 5
 """A shorter reduction does not pay for adding up a vector's lanes at its end."""
+_DOTS_SIDE, _CHEAP_TERM_CYCLES = 4, 4
+"""Joint dot products come in tiles of about this side. Each has its own copy of the code for a term."""
+_MOST_SLIDING_STEPS = 16
 
 
 def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
     """A unit takes single steps of the outer loops, and a run of the first loop that makes the units enough."""
     draft = draft_of_stage(stage, tile)
-    vectorise(draft, costs.lanes(stage.domain.element))
+    native, registers = costs.lanes(stage.domain.element), costs.machine.vector_registers
+    inner = next((op.get(SCHEDULE, Nest) for op in stage.fused if op.name == "stablehlo.reduce"), Nest())
+    if not inner.joint or not draft.loops:
+        vectorise(draft, native)
+    elif inner.loops[-1].lanes > 1:  # a vector of sums for each result, and a load for each row and each column
+        columns = draft.loops[-1].size if draft.loops[-1].size <= _DOTS_SIDE + 1 else _DOTS_SIDE
+        _tile(draft, min(registers // 2 // columns, _DOTS_SIDE), columns)
+    else:  # a filter: half of the registers hold rows of the input, which the next taps need again
+        _tile(draft, registers // 8, 2 * native)
     loops, wanted = draft.loops, task_count(cycles)
     parallel, outer = 0, 1
     for loop in loops[:-1]:
@@ -33,6 +44,11 @@ def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
         parallel, outer = parallel + 1, outer * loop.size
     runs = min(math.ceil(wanted / outer), loops[parallel].steps) if loops else 1
     return Nest(tuple(loops), parallel, runs, grain=int(outer * runs > 1))
+
+
+def _tile(draft: Draft, rows: int, columns: int) -> None:
+    for at, lanes in zip(reversed(range(len(draft.loops))), (columns, rows)):
+        draft.vectorise(at, lanes)
 
 
 def _shares_loads(draft: Draft, native: int) -> bool:
@@ -62,8 +78,7 @@ def vectorise(draft: Draft, native: int) -> None:
     elif far and is_reduction:
         draft.vectorise(last, native)  # each lane runs a loop of its own
     elif is_reduction and _shares_loads(draft, native):
-        draft.vectorise(last, 2 * native)
-        draft.vectorise(last - 1, 2)
+        _tile(draft, 2, 2 * native)
     else:
         is_cheap = sum(map(vector_cycles, probe.ops)) <= _CHEAP_BODY_CYCLES
         draft.vectorise_inner(native * (4 if is_cheap else 2), native)
@@ -71,10 +86,13 @@ def vectorise(draft: Draft, native: int) -> None:
 
 def schedule_reduction(op: Operation, costs: Costs) -> Nest:
     """Lanes run either across the reduced dimensions, to be added up at the end, or along the results."""
-    kept = [Index.symbol(size) for size in op.results[0].shape]
-    draft = draft_of_reduction(op, kept)
+    origin = [Index.symbol(size) for size in op.results[0].shape]
+    draft, kept = draft_of_reduction(op, origin), [symbol for symbol in origin if symbol.terms]
+    native, joint = costs.lanes(op.operands[0].element), False
     if identity_of(op.body) is not None and draft.loops:
-        _vectorise_across(draft, [symbol for symbol in kept if symbol.terms], costs.lanes(op.operands[0].element))
+        joint = _vectorise_across(draft, kept, native)
+        if all(loop.lanes == 1 for loop in draft.loops) and (sliding := _sliding_loops(draft, kept, native)):
+            return Nest(sliding, joint=True)
     loops, steps = draft.loops, 1
     most = 1 if any(loop.lanes > 1 for loop in loops) else _UNROLLED_STEPS
     for at in reversed(range(len(loops))):
@@ -82,14 +100,45 @@ def schedule_reduction(op: Operation, costs: Costs) -> Nest:
         loops[at] = loops[at].replace(unrolled=steps <= most)
         if draft.probe.guards:  # the loops around are cut into pieces, each with its own copy of this code
             break
-    return Nest(tuple(loops))
+    return Nest(tuple(loops), joint=joint)
 
 
-def _vectorise_across(draft: Draft, kept: list[Index], native: int) -> None:
-    """Put lanes on the reduced loop that memory runs along, unless it runs along the results."""
+def _sliding_loops(draft: Draft, kept: list[Index], native: int) -> tuple[Loop, ...]:
+    """Where a filter moves down an image, a row of results reads at one tap what the row below read at the tap before.
+
+    With some of those taps written out in the innermost loop, several rows share the loads.
+    """
+    probe = draft.probe
+    if len(kept) < 2 or kept[-1].bounds()[1] < 2 * native - 1 or probe.guards or probe.strided_loads(kept[-1]):
+        return ()
+    for loop, symbol in zip(draft.loops, draft.symbols):
+        divisors = (n for n in range(1, _MOST_SLIDING_STEPS + 1) if loop.size % n == 0)
+        steps = max(divisors) if loop.size >= 2 * _MOST_SLIDING_STEPS else loop.size
+        if steps > 3 and any(0 != offset.factor(symbol) == offset.factor(kept[-2]) for _, offset in probe.loads):
+            others = [
+                Loop(loop.dim, loop.size // steps, loop.stride * steps),
+                *(x for x in draft.loops if x is not loop),
+            ]
+            return *(x for x in others if x.size > 1), loop.replace(size=steps, unrolled=True)
+    return ()
+
+
+def _vectorise_across(draft: Draft, kept: list[Index], native: int) -> bool:
+    """Put lanes on the reduced loop that memory runs along, unless it runs along the results, and those fill a vector.
+
+    Returns whether the sums are dot products that share an operand, and so had best be joint.
+    """
     probe = draft.probe
     at = max(reversed(range(len(draft.loops))), key=lambda at: probe.contiguous_loads(draft.symbols[at]))
     size, symbol = draft.loops[at].size, draft.symbols[at]
-    if not kept or (size >= _SHORTEST_ACROSS and len(probe.strided_loads(kept[-1])) > len(probe.strided_loads(symbol))):
-        draft.vectorise(at, native * (4 if size >= 16 * native else 2 if size >= 4 * native else 1))
-        draft.loops.append(draft.loops.pop(at))
+    strided = len(probe.strided_loads(symbol))
+    if kept:
+        is_short = not strided and kept[-1].bounds()[1] < native - 1 and size >= 4 * native
+        if not is_short and (size < _SHORTEST_ACROSS or len(probe.strided_loads(kept[-1])) <= strided):
+            return False
+    along = [offset for _, offset in probe.loads if offset.factor(symbol)]
+    is_cheap = not probe.guards and not strided and sum(map(vector_cycles, probe.ops)) <= _CHEAP_TERM_CYCLES
+    joint = is_cheap and size >= native and any(not offset.factor(x) for offset in along for x in kept[-2:])
+    draft.vectorise(at, native * (1 if joint or size < 4 * native else 4 if size >= 16 * native else 2))
+    draft.loops.append(draft.loops.pop(at))
+    return joint

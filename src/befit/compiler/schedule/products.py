@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from befit.compiler.costs import Costs, grain_of, task_count
+from befit.compiler.costs import Costs, grain_of, is_streamed, task_count
 from befit.compiler.schedule.drafts import Draft, draft_of_depth
 from befit.compiler.schedule.nests import vectorise
 from befit.dialects.schedules import Loop, ProductSchedule
@@ -23,6 +23,8 @@ _LONGEST_SUM = 2048
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 1024
 """A block reads the right operand once more, which so many rows pay for. It keeps the address of each on the stack."""
 _ENOUGH_UNITS = 64
+_STREAMS = 8
+"""Rows that a core reads side by side as fast as it reads one."""
 _SHORTEST_TO_HIDE_A_MISS = 48
 _SHORTEST_FOR_A_CALL, _CHEAP_EPILOGUE = 128, 6
 """A microkernel hands its sums over in memory. With less depth and less epilogue than this, that would show."""
@@ -37,7 +39,11 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
     is_staged = pitch is None or (tiles > 2 and (pitch > 2 * CACHE_LINE or is_converted))
 
     is_one_kept = tiles <= 2 or min(layout.rows, layout.columns) * layout.depth * size <= 2 * budget
-    if is_one_kept and layout.depth <= (1.5 * _STAGED_DEPTH if is_staged else 2 * _LONGEST_SUM):
+    if tiles <= 2 and not is_staged and is_streamed(layout.batches * layout.depth, pitch or 0):
+        # The right operand comes from far away for little work. A few of its rows at a time are read end to end.
+        height, block_panels = layout.rows, min(max(budget // (layout.rows * columns * size), 1), panels)
+        part = _part_of(depth, _STREAMS)
+    elif is_one_kept and layout.depth <= (1.5 * _STAGED_DEPTH if is_staged else 2 * _LONGEST_SUM):
         # The smaller operand stays in cache, and the other goes by once.
         height = budget // (max(layout.depth, 8 * layout.columns) * size) if layout.is_tall else _MOST_BLOCK_ROWS
         height, block_panels, part = min(max(height, _FEWEST_BLOCK_ROWS), _MOST_BLOCK_ROWS), panels, (0, 0)

@@ -1,21 +1,26 @@
-"""Lowering `convolution` to a `flow.product` whose left operand is a view of all the input's windows."""
+"""Lowering `convolution` to sums of products over a view of all the input's windows."""
 
 import math
+from typing import TypeVar
 
-import numpy as np
-
-from befit.compiler.tensor.products import FEWEST_COLUMNS, multiply_and_sum, product, summing_type
-from befit.compiler.tensor.reductions import windows_of
+from befit.compiler.tensor.polyphase import Axis, Run, split_axis
+from befit.compiler.tensor.products import FEWEST_COLUMNS, dots, multiply_and_sum, product, summing_type
+from befit.compiler.tensor.reductions import stored, windows_of
 from befit.dialects.stablehlo.attributes import ConvDimensions
-from befit.dialects.stablehlo.builder import Hlo, padding_attribute
+from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.windows import Window, group_counts, window_of
-from befit.ir import DenseArrayAttr, Operation, Value
+from befit.ir import Operation, Value
 from befit.ir.rewriting import Rules
-from befit.passes.simplify.matching import constant_of, inverse
+from befit.passes.simplify.matching import inverse, made_by
 
 RULES: Rules[Hlo] = Rules()
+T = TypeVar("T")
 
-_MOST_PHASES = 4
+_FEWEST_CHANNELS = 8
+"""That vectors run along."""
+_LONG_ROW = 32
+_MOST_RUNS = 64
+"""Each run of phases is a kernel to compile."""
 
 
 def channels_last(hlo: Hlo, op: Operation) -> tuple[Value, Value, int]:
@@ -34,19 +39,6 @@ def channels_last(hlo: Hlo, op: Operation) -> tuple[Value, Value, int]:
     return source, kernel, feature_groups * batch_groups
 
 
-def patches_of(hlo: Hlo, source: Value, group_channels: int, window: Window) -> Value:
-    """[batch, space..., group, 1, taps..., channel]: a window that also steps over the channels, a group at a time."""
-    over_all = Window(
-        (1, *window.dimensions, group_channels),
-        (1, *window.strides, group_channels),
-        ((0, 0), *window.padding, (0, 0)),
-        (1, *window.base_dilations, 1),
-        (1, *window.window_dilations, 1),
-        (),
-    )
-    return windows_of(hlo, source, 0, over_all)
-
-
 def in_result_layout(hlo: Hlo, op: Operation, sums: Value) -> Value:
     numbers = op.get("dimension_numbers", ConvDimensions)
     order = [numbers.output_batch_dimension, *numbers.output_spatial_dimensions, numbers.output_feature_dimension]
@@ -54,62 +46,135 @@ def in_result_layout(hlo: Hlo, op: Operation, sums: Value) -> Value:
     return hlo.transpose(last, inverse(order))
 
 
-def grouped_kernel(hlo: Hlo, kernel: Value, groups: int) -> Value:
-    """The kernel as the right operand that goes with `patches_of`."""
-    *taps, outputs = kernel.shape
-    rank = len(taps)
-    by_group = hlo.transpose(hlo.reshape(kernel, (*taps, groups, outputs // groups)), [rank, *range(rank), rank + 1])
-    return hlo.reshape(by_group, (*[1] * rank, groups, 1, *taps, outputs // groups))
-
-
-@RULES.on("stablehlo.convolution")
-def split_into_phases(hlo: Hlo, op: Operation) -> Value | None:
-    """A transposed convolution spreads its input out with zeros. Results a step apart meet the same taps, so each such
-    phase is a plain convolution that never sees the zeros. Leaving them out is exact if the kernel is finite."""
-    window, numbers, weights = window_of(op), op.get("dimension_numbers", ConvDimensions), constant_of(op.operands[1])
-    axis = next((axis for axis, step in enumerate(window.base_dilations) if 1 < step <= _MOST_PHASES), None)
-    if axis is None or not weights or window.strides[axis] * window.window_dilations[axis] > 1 or window.reversal[axis]:
-        return None
-    if not np.isfinite(weights.array).all():
-        return None
-    (source, kernel), step, (low, _) = op.operands, window.base_dilations[axis], window.padding[axis]
-    tap_dim, result_dim = numbers.kernel_spatial_dimensions[axis], numbers.output_spatial_dimensions[axis]
-    shape, length = op.result.shape, source.shape[numbers.input_spatial_dimensions[axis]]
-    count = math.ceil(shape[result_dim] / step)
-    one_phase = (*shape[:result_dim], count, 1, *shape[result_dim + 1 :])
-    dilations = DenseArrayAttr.of(1 if at == axis else each for at, each in enumerate(window.base_dilations))
-
-    def phase(offset: int) -> Value:
-        first_tap, padding = (low - offset) % step, list(window.padding)
-        if first_tap >= window.dimensions[axis]:
-            return hlo.full(one_phase, 0, op.result.element)
-        taps, before = hlo.slice_along(kernel, tap_dim, first_tap, None, step), (low - offset - first_tap) // step
-        padding[axis] = before, count + taps.shape[tap_dim] - 1 - before - length
-        (sums,) = hlo.like(op, [source, taps], lhs_dilation=dilations, padding=padding_attribute(padding))
-        return hlo.reshape(sums, one_phase)
-
-    woven = hlo.concatenate([phase(offset) for offset in range(step)], result_dim + 1)
-    whole = hlo.reshape(woven, (*shape[:result_dim], -1, *shape[result_dim + 1 :]))
-    return hlo.slice_along(whole, result_dim, 0, shape[result_dim])
-
-
 @RULES.on("stablehlo.convolution")
 def lower_convolution(hlo: Hlo, op: Operation) -> Value:
     source, kernel, groups = channels_last(hlo, op)
-    element, rank, (inputs, outputs) = summing_type(op), len(source.shape), kernel.shape[-2:]
-    patches = patches_of(hlo, hlo.convert(source, element), inputs, window_of(op))
-    if inputs == 1 and groups > 1:  # depthwise: vectors run along the channels, as the kernel is stored
-        taps, shape = kernel.shape[:-2], (*patches.shape[:rank], outputs // groups, *kernel.shape[:-2])
-        tap_dims = range(rank + 1, len(shape))
-        weights = hlo.reshape(hlo.convert(kernel, element), (*taps, groups, outputs // groups))
-        weights = hlo.broadcast_in_dim(weights, shape, [*tap_dims, rank - 1, rank])
-        values = hlo.broadcast_in_dim(hlo.reshape(patches, (*shape[:rank], *taps)), shape, [*range(rank), *tap_dims])
-        return in_result_layout(hlo, op, hlo.sum(hlo.multiply(values, weights), tap_dims))
-    lower = product if outputs // groups >= FEWEST_COLUMNS else multiply_and_sum
-    right = hlo.convert(grouped_kernel(hlo, kernel, groups), element)
-    if op.get("dimension_numbers", ConvDimensions).input_batch_dimension < rank - 1:
-        return in_result_layout(hlo, op, lower(hlo, patches, right, rank))
+    source, window = hlo.convert(source, summing_type(op)), window_of(op)
+    kernel = hlo.convert(hlo.reshape(kernel, (*kernel.shape[:-1], groups, -1)), source.element)
+    space = window.positions(source.shape[1:-1])
+    axes = [split_axis(window, at, results, kernel.shape[-1]) for at, results in enumerate(space)]
+    runs = math.prod(sum(run.taps > 0 for run in axis.runs) for axis in axes)
+    if max(window.base_dilations, default=1) == 1 or not 0 < runs <= _MOST_RUNS:
+        return in_result_layout(hlo, op, _convolve(hlo, op, source, kernel, window))
+    woven = hlo.reshape(
+        _in_phases(hlo, op, source, kernel, axes), (-1, *map(_woven_length, axes), groups, kernel.shape[-1])
+    )
+    for dim, (axis, results) in enumerate(zip(axes, space), 1):
+        woven = hlo.slice_along(woven, dim, axis.skipped, axis.skipped + results)
+    return in_result_layout(hlo, op, woven)
+
+
+def _woven_length(axis: Axis) -> int:
+    return axis.length * sum(run.phases for run in axis.runs)
+
+
+def _in_phases(hlo: Hlo, op: Operation, source: Value, kernel: Value, axes: list[Axis]) -> Value:
+    """[batch, result, phase, result, phase..., group, out]"""
+    rank, (batch, *space, channels), (groups, outputs) = len(axes), source.shape, kernel.shape[-2:]
+    low = [-min(run.first_input for run in axis.runs if run.taps) for axis in axes]
+    ends = [max(run.first_input + axis.span(run) for run in axis.runs if run.taps) for axis in axes]
+    padded = hlo.pad(source, 0, [0, *low, 0], [0, *(end - size for end, size in zip(ends, space)), 0])
+    counts, ones = [axis.length for axis in axes], (1,) * rank
+    strides, dilations = tuple(axis.stride for axis in axes), tuple(axis.dilation for axis in axes)
+    order = [0, *(dim for at in range(1, rank + 1) for dim in (at, rank + 1 + at)), rank + 1, 2 * rank + 2]
+
+    def weave(runs: list[Run]) -> Value:
+        if (at := len(runs)) < rank:
+            return hlo.concatenate([weave([*runs, run]) for run in axes[at].runs], 2 * at + 2)
+        shape = (batch, *counts, groups, *(run.phases for run in runs), outputs)
+        if not all(run.taps for run in runs):
+            return hlo.full([shape[dim] for dim in order], 0, source.element)
+        starts = [before + run.first_input for before, run in zip(low, runs)]
+        limits = [start + axis.span(run) for start, axis, run in zip(starts, axes, runs)]
+        part = hlo.slice(padded, [0, *starts, 0], [batch, *limits, channels])
+        window = Window(tuple(run.taps for run in runs), strides, ((0, 0),) * rank, ones, dilations, ())
+        sums = _convolve(hlo, op, part, _taps_of(hlo, kernel, axes, runs), window)
+        return hlo.transpose(hlo.reshape(sums, shape), order)
+
+    return weave([])
+
+
+def _taps_of(hlo: Hlo, kernel: Value, axes: list[Axis], runs: list[Run]) -> Value:
+    """[taps..., in, group, phases and out]"""
+    rank, channels, taps = len(axes), kernel.shape[-3:], [run.taps for run in runs]
+    starts, steps = [run.first_tap for run in runs], [axis.tap_step for axis in axes]
+    limits = [x.first_tap + (x.phases - 1) * x.phase_step + (x.taps - 1) * step + 1 for x, step in zip(runs, steps)]
+    part, ones = hlo.slice(kernel, [*starts, 0, 0, 0], [*limits, *channels]), (1,) * (rank + 3)
+    phase_steps = (*(run.phase_step for run in runs), 1, 1, 1)
+    window = Window((*taps, *channels), phase_steps, ((0, 0),) * (rank + 3), ones, (*steps, 1, 1, 1), ())
+    by_phase = hlo.reshape(windows_of(hlo, part, 0, window), (*(run.phases for run in runs), *taps, *channels))
+    moved = hlo.transpose(hlo.reverse(by_phase, range(rank)), [*range(rank, 2 * rank + 2), *range(rank), 2 * rank + 2])
+    is_merged = any(run.phases > 1 for run in runs)
+    return hlo.reshape(stored(hlo, moved) if is_merged else moved, (*taps, *channels[:2], -1))
+
+
+def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Window) -> Value:
+    """From [batch, space..., channel] and [taps..., in, group, out] to [batch, space..., group, out].
+
+    Vectors run along the outputs, the inputs, the groups or the rows: whichever is first long enough.
+    """
+    rank, (*taps, inputs, groups, outputs) = len(source.shape), kernel.shape
+    numbers = op.get("dimension_numbers", ConvDimensions)
+    is_gradient = numbers.input_batch_dimension == rank - 1
+    is_depthwise = inputs == 1 and groups >= _FEWEST_CHANNELS
+    is_narrow = is_depthwise or outputs < FEWEST_COLUMNS
+    if is_narrow and not is_gradient and inputs < _FEWEST_CHANNELS:
+        in_planes = numbers.input_feature_dimension == 1 and not made_by(op.operands[0], "stablehlo.transpose")
+        if groups < _FEWEST_CHANNELS or (in_planes and source.shape[-2] >= _LONG_ROW):
+            return _along_rows(hlo, source, kernel, window)
+        return _along_groups(hlo, source, kernel, window)
+    order = [rank - 1, *range(1, rank - 1), 0] if is_gradient else range(rank)
+    is_stored = is_narrow and (groups < _FEWEST_CHANNELS or not is_gradient)
+    patches = windows_of(hlo, source, 0, _with_channels(window, inputs), order if is_stored else ())
+    by_group = hlo.transpose(kernel, [rank - 1, *range(rank - 1), rank])
+    right = hlo.reshape(by_group, (*[1] * (rank - 1), groups, 1, *taps, inputs, outputs))
+    if not is_gradient:
+        return (dots if is_narrow else product)(hlo, patches, right, rank)
     # A kernel's gradient has its "batch" innermost in memory and its "channels" outermost. The loops follow suit.
     outer, depth = [*range(1, rank - 1), 0, rank - 1], [rank, 2 * rank - 1, *range(rank + 1, 2 * rank - 1)]
-    sums = lower(hlo, hlo.transpose(patches, outer + depth), hlo.transpose(right, [*outer, *depth, 2 * rank]), rank)
-    return in_result_layout(hlo, op, hlo.transpose(sums, [*inverse(outer), rank]))
+    operands = hlo.transpose(patches, outer + depth), hlo.transpose(right, [*outer, *depth, 2 * rank])
+    return hlo.transpose((multiply_and_sum if is_narrow else product)(hlo, *operands, rank), [*inverse(outer), rank])
+
+
+def _with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
+    """A window over the batch too, and over the channels at `dim`, a group at a time."""
+
+    def widened(entries: tuple[T, ...], in_batch: T, in_channels: T) -> tuple[T, ...]:
+        return (in_batch, in_channels, *entries) if dim == 1 else (in_batch, *entries, in_channels)
+
+    return Window(
+        widened(window.dimensions, 1, inputs),
+        widened(window.strides, 1, inputs),
+        widened(window.padding, (0, 0), (0, 0)),
+        widened(window.base_dilations, 1, 1),
+        widened(window.window_dilations, 1, 1),
+        (),
+    )
+
+
+def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
+    rank = len(source.shape)
+    patches = windows_of(hlo, source, 0, _with_channels(window, kernel.shape[-3]))
+    weights = hlo.transpose(kernel, [*range(rank - 1), rank, rank - 1])
+    weights = stored(hlo, weights) if kernel.shape[-1] > 1 else weights
+    sums = _weighted_sums(
+        hlo, patches, rank - 1, weights, kernel.shape[-1], [*range(rank + 2, 2 * rank + 1), rank - 1, rank]
+    )
+    return hlo.transpose(sums, [*range(rank - 1), rank, rank - 1])
+
+
+def _along_rows(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
+    """Each channel is a plane of its own. It is stored with its padding, since a vector may lie partly in that."""
+    rank, window = len(source.shape), _with_channels(window, kernel.shape[-3], 1)
+    (batch, *space, channels), order = source.shape, [0, rank - 1, *range(1, rank - 1)]
+    planes = hlo.transpose(source, order) if channels > 1 else hlo.reshape(source, (batch, 1, *space))
+    patches = windows_of(hlo, planes, 0, window, range(rank))
+    sums = _weighted_sums(hlo, patches, 2, kernel, kernel.shape[-1], [*range(rank + 3, 2 * rank + 1), rank + 2, 1, 2])
+    return hlo.transpose(sums, [0, *range(3, rank + 1), 1, 2])
+
+
+def _weighted_sums(hlo: Hlo, patches: Value, at: int, weights: Value, outputs: int, dims: list[int]) -> Value:
+    """The patches gain the outputs as their dimension `at`. `dims` says where the weights' dimensions then lie."""
+    rank, shape = len(patches.shape), (*patches.shape[:at], outputs, *patches.shape[at:])
+    values = hlo.broadcast_in_dim(patches, shape, [dim + (dim >= at) for dim in range(rank)])
+    return hlo.sum(hlo.multiply(values, hlo.broadcast_in_dim(weights, shape, dims)), range(rank // 2 + 1, rank + 1))

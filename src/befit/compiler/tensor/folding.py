@@ -23,4 +23,10 @@ def weight_rules(origins: Origins) -> Rules[Hlo]:
         origins.note(op, result)
         return result
 
+    @rules.on("flow.windows", "flow.stage")
+    def fold_taps_of_weight(hlo: Hlo, op: Operation) -> Value | None:
+        if not (weight := constant_of(op.operands[0])) or op.result.tensor.size > weight.type.size:
+            return None
+        return op.operands[0] if op.name == "flow.stage" else hlo.constant(reference.evaluate(op, [weight.array])[0])
+
     return rules

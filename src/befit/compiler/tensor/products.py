@@ -3,17 +3,26 @@
 import math
 from collections.abc import Hashable, Sequence
 
+from befit.compiler.costs import is_streamed
+from befit.compiler.tensor.reductions import stored
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, TensorType, Type, Value
+from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
-from befit.passes.simplify.matching import constant_of, is_outside_loop, made_by
+from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by, wide_dims
 
 RULES: Rules[Hlo] = Rules()
 
 FEWEST_COLUMNS = 4
 """With fewer columns than this, vectors are better laid along another dimension."""
+_MOST_NARROW, _MOST_DOTS = 128, 5
+"""Up to so many vectors are a narrow operand, and up to so many are better off with `dots` than with a tile."""
+_SHORTEST_DOT = 32
+_FEW_ROWS, _BAND_ROWS, _MOST_BANDS = 8, 128, 64
+"""A band has so many rows of the matrix for each row of sums that it writes."""
 
 Labels = Sequence[Hashable]
 """A name for each dimension of a tensor, as in einsum."""
@@ -41,6 +50,27 @@ def multiply_and_sum(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Va
     return hlo.sum(hlo.multiply(lefts, rights), range(outer_rank + 1, rank + 1))
 
 
+def dots(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
+    """What `product` gives, with vectors along the depth. The right operand is small, and is laid out to suit."""
+    last = len(right.shape) - 1
+    columns = stored(hlo, right, [*range(outer_rank), last, *range(outer_rank, last)])
+    return multiply_and_sum(hlo, left, columns, outer_rank)
+
+
+def _product_in_bands(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
+    """Each band of the right operand's rows gives sums of its own, so that threads can share it by whole rows."""
+    depth = left.shape[outer_rank]
+    most = min(
+        depth * math.prod(right.shape[:outer_rank]) // math.prod(left.shape[:outer_rank]) // _BAND_ROWS, _MOST_BANDS
+    )
+    bands = max((count for count in range(2, most + 1) if depth % count == 0), default=1)
+    left, right = (
+        hlo.reshape(x, (*x.shape[:outer_rank], bands, -1, *x.shape[outer_rank + 1 :])) for x in (left, right)
+    )
+    sums = product(hlo, left, right, outer_rank + 1)
+    return hlo.sum(sums, [outer_rank]) if bands > 1 else sums
+
+
 def _arranged(hlo: Hlo, value: Value, labels: Labels, wanted: Labels) -> Value:
     """The dimensions in the wanted order, with size 1 for those that the value lacks."""
     ordered = hlo.transpose(value, [labels.index(label) for label in wanted if label in labels])
@@ -66,9 +96,13 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
     free = [[label for label in names if label[0] in ("left", "right")] for names in labels]
     natural = [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free[0], *free[1]]
-    order, columns = _choose_columns(op, natural, free, size)
+    few = _narrow_side(op, labels, [math.prod(size[label] for label in side) for side in free], size)
+    if few is None:
+        order, columns = _choose_columns(op, natural, free, size)
+    else:
+        order, columns = natural, free[few]
     outer = [label for label in order if label not in columns]
-    right_side = int(not columns or columns[0][0] == "right")
+    right_side = int(not columns or columns[0][0] == "right") if few is None else few
     depth = [label for label in labels[1 - right_side] if label[0] == "sum"]
 
     element = summing_type(op)
@@ -78,9 +112,15 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     right = hlo.convert(hlo.reshape(right, (*right.shape[: len(outer) + len(depth)], -1)), element)
 
     rows = math.prod(size[label] for label in free[1 - right_side])
-    is_reused = rows > 1 or _is_stationary(op.operands[right_side], op)
-    is_tiled = is_reused and right.shape[-1] >= FEWEST_COLUMNS and math.prod(size[label] for label in depth) > 1
-    sums = (product if is_tiled else multiply_and_sum)(hlo, left, right, len(outer))
+    matrix, terms, width = op.operands[right_side], math.prod(size[label] for label in depth), right.shape[-1]
+    is_stationary, lower = _is_stationary(matrix, op), multiply_and_sum
+    if few is not None and width <= _MOST_DOTS:
+        lower = dots
+    elif rows <= _FEW_ROWS and not is_stationary and _is_read_by_rows(matrix, labels[right_side], columns, terms):
+        lower = _product_in_bands
+    elif (rows > 1 or is_stationary) and width >= FEWEST_COLUMNS and terms > 1:
+        lower = product
+    sums = lower(hlo, left, right, len(outer))
     sums = hlo.reshape(hlo.convert(sums, op.result.element), [size[label] for label in (*outer, *columns)])
     return _arranged(hlo, sums, [*outer, *columns], natural)
 
@@ -91,6 +131,33 @@ Label = tuple[str, int]
 def _labels(side: str, operand: Value, batch: Sequence[int], summed: Sequence[int]) -> list[Label]:
     shared = {dim: (role, at) for role, dims in (("batch", batch), ("sum", summed)) for at, dim in enumerate(dims)}
     return [shared.get(dim, (side, dim)) for dim in range(len(operand.shape))]
+
+
+def _as_stored(value: Value, labels: Sequence[Label]) -> tuple[Value, Label | None]:
+    """What an operand is a view of, and the dimension that memory runs along there."""
+    while view := made_by(value, "stablehlo.convert", "stablehlo.transpose"):
+        order = view.integers("permutation", range(len(labels)))
+        value, labels = view.operands[0], [labels[dim] for dim in inverse(order)]
+    return value, next((labels[dim] for dim in reversed(wide_dims(value.shape))), None)
+
+
+def _is_read_by_rows(matrix: Value, labels: list[Label], columns: list[Label], terms: int) -> bool:
+    """An operand that is computed on the way is left to a plain sum, into which it is fused."""
+    source, innermost = _as_stored(matrix, labels)
+    row_bytes = math.prod(matrix.shape[labels.index(label)] for label in columns) * element_bytes(source.element)
+    return innermost in columns[-1:] and not made_by(source, *ELEMENTWISE) and is_streamed(terms, row_bytes)
+
+
+def _narrow_side(op: Operation, labels: list[list[Label]], free: list[int], size: dict[Label, int]) -> int | None:
+    """An operand of a few vectors, if the other is large and lies along the depth in memory.
+
+    The large one is then best read as it lies, as the left operand: so few vectors do not pay for transposing it.
+    """
+    few = int(free[1] <= free[0])
+    large, innermost = _as_stored(op.operands[1 - few], labels[1 - few])
+    if not innermost or innermost[0] != "sum" or size[innermost] < _SHORTEST_DOT or _is_stationary(large, op):
+        return None
+    return few if 1 < free[few] <= min(size[innermost] // 4, free[1 - few] // 4, _MOST_NARROW) else None
 
 
 def _choose_columns(

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from befit.ir import I32, I64, DenseArrayAttr, FloatType, Operation, TensorType,
 from befit.ir.dtypes import dtype_of
 from befit.ir.rewriting import Rules
 from befit.kernels.library import is_library_op
-from befit.passes.simplify.matching import constant_of, made_by, splat_of, wide_dims
+from befit.passes.simplify.matching import constant_of, inverse, made_by, splat_of, wide_dims
 
 RULES: Rules[Hlo] = Rules()
 
@@ -23,10 +24,24 @@ _RUN_ALONG_MEMORY, _RUN_ACROSS_MEMORY = 8192, 256
 _SHORTEST_ROW = 8
 
 
-def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window) -> Value:
-    """Pad `source`, and view it as [positions..., taps...]."""
+def stored(hlo: Hlo, value: Value, order: Sequence[int] = ()) -> Value:
+    """The same value, but kept in memory, with its dimensions in this order there."""
+    order = order or range(len(value.shape))
+    laid_out = hlo.transpose(value, order)
+    if not in_registers(value.type):
+        laid_out = hlo.create("flow.stage", [laid_out], [laid_out.type]).result
+    return hlo.transpose(laid_out, inverse(order))
+
+
+def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window, order: Sequence[int] = ()) -> Value:
+    """Pad `source`, and view it as [positions..., taps...].
+
+    With an `order`, what is padded or transposed is first `stored`, so that no tap has to test where it lies.
+    """
     low, high = [pair[0] for pair in window.padding], [pair[1] for pair in window.padding]
     padded = hlo.pad(source, filler, low, high, [dilation - 1 for dilation in window.base_dilations])
+    if order and made_by(padded, "stablehlo.pad", "stablehlo.transpose"):
+        padded = stored(hlo, padded, order)
     shape = (*window.positions(source.shape), *window.dimensions)
     steps = {"strides": DenseArrayAttr.of(window.strides), "dilations": DenseArrayAttr.of(window.window_dilations)}
     return hlo.create("flow.windows", [padded], [TensorType(shape, source.element)], dict(steps)).result
