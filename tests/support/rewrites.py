@@ -22,7 +22,8 @@ ROUNDS_OTHERWISE = {
     "complex_ops._product", "parts.pass_parts", "batch_norm._batch_norm_inference", "batch_norm._batch_norm_training",
     "batch_norm._batch_norm_grad", "products._einsum", "products._one_element_type",
     "products.lower_dot", "convolutions.lower_convolution", "winograd.use_winograd",
-    "reductions.split_long_reduction", "reductions.reduce_over_windows", "layouts.reduce_before_transposing",
+    "reductions.split_long_reduction", "reductions.reduce_over_windows", "reductions.pool_in_two_steps",
+    "layouts.reduce_before_transposing",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
     "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve",
@@ -98,6 +99,8 @@ def _check(name, old, previous, op, replacement):
         created.append(new)
         new = new.next
     run = _near([*old.inputs, *values, *(x for new in created for x in new.inputs())]).union(created)
+    if name == "folding.fold":  # it looks all the way up to the constants
+        run |= _ancestors(old.inputs)
     is_exact = name not in ROUNDS_OTHERWISE
     for is_extreme in (False, True) if is_exact else (False,):
         trial = _Trial(op, run, is_extreme, any(inner.name == "stablehlo.while" for inner in old.copy().walk()))
@@ -124,6 +127,11 @@ def _near(values):
         ops |= level
         values = [x for op in level for x in op.operands]
     return ops
+
+
+def _ancestors(values):
+    ops = {x.producer for x in values}
+    return ops.union(*(_ancestors(op.operands) for op in ops))
 
 
 class _Trial(Interpreter):

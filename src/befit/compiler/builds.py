@@ -15,7 +15,14 @@ from befit.compiler import cache, checkpoints
 from befit.compiler.abi import exported_functions
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import Job, key_of
-from befit.compiler.portable import pool_chunks, read_program, share_derived_weights, store_program, take_variables
+from befit.compiler.portable import (
+    fold_weights,
+    pool_chunks,
+    read_program,
+    share_derived_weights,
+    store_program,
+    take_variables,
+)
 from befit.compiler.scopes import declared_record
 from befit.compiler.simplify import recognition
 from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
@@ -171,6 +178,7 @@ def _plan(model: Job, options: Options) -> tuple[list[Scope], list[Job]]:
 
     A trial lowers the function at some shape, to refuse it early and to learn the layouts of its weights.
     """
+    fold_weights(model.module)
     signatures = [Signature(name, record) for name, record in _records(model).items()]
     scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
     untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]

@@ -2,6 +2,7 @@
 
 from befit.compiler.stream import Pool
 from befit.dialects import func
+from befit.dialects.stablehlo.builder import Hlo
 from befit.errors import Error
 from befit.files import Chunk
 from befit.formats.bytecode import read_bytecode, write_artifact
@@ -10,6 +11,8 @@ from befit.formats.model.reader import ModelFile
 from befit.ir import Builder, DenseElementsAttr, IntegerAttr, Module, Operation, StringAttr, TensorType
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import symbols_of, unused_name
+from befit.passes.simplify import folding
+from befit.passes.simplify.matching import is_ordinary, splat_of
 
 _WEIGHT = "befit.weight"
 """The target of a custom call that stands for the bytes of the weights from `befit.offset` on."""
@@ -27,6 +30,18 @@ def take_variables(module: Module) -> dict[str, Variable]:
             variables[func.name_of(op)] = Variable(str(value.type.element), value.type.shape, _spelled_out(value))
             del op.attributes["initial_value"]
     return variables
+
+
+def fold_weights(module: Module) -> None:
+    """Compute what follows from large constants alone, so that the file holds the result and not its operands too."""
+
+    def is_on_weights(op: Operation) -> bool:
+        values = (*op.operands, *op.results)
+        is_usual = all(is_ordinary(x.type) and x.tensor.size for x in values)
+        return is_usual and any(tensor_bytes(x.tensor) >= _SMALLEST_SHARED and splat_of(x) is None for x in op.operands)
+
+    if any(_large_constant(op, _SMALLEST_SHARED) for op in module.walk()):
+        folding.STATIC_RULES.only_where(is_on_weights).apply(module, Hlo, folding.is_arithmetic)
 
 
 def share_derived_weights(module: Module, lowered: Module) -> None:

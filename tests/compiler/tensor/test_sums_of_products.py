@@ -136,3 +136,25 @@ def test_a_large_matrix_is_read_a_few_whole_rows_at_a_time():
     ops = ops_of(jax.numpy.matmul, np.zeros(2048, np.float32), np.zeros((2048, 1024), np.float32))
     (schedule,) = [op.attributes["schedule"] for op in ops if hasattr(op.attributes.get("schedule"), "part_steps")]
     assert (schedule.part_steps, schedule.staging, schedule.block_panels * schedule.columns >= 1024) == (8, (), True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "window", "options", "most_taps"),
+    [
+        ((300,), (101,), {}, 10),
+        ((2, 150), (1, 36), {"padding": "SAME", "window_dilation": (1, 2)}, 6),
+        ((90, 3), (35, 1), {"padding": [(-2, 7), (1, 0)], "base_dilation": (2, 1)}, 7),
+        ((30, 41), (7, 9), {"padding": "SAME"}, 9),
+        ((9, 20, 21), (3, 6, 8), {"window_strides": (1, 2, 1), "padding": [(1, 1), (0, 3), (4, 0)]}, 8),
+        ((32, 32), (8, 8), {"window_strides": (8, 8)}, 64),
+    ],
+)
+@pytest.mark.parametrize(("initial", "reducer"), [(0.0, lax.add), (-math.inf, lax.max)])
+def test_windows_that_overlap_share_their_work(shape, window, options, most_taps, initial, reducer):
+    def pool(x):
+        return lax.reduce_window(x, initial, reducer, window, **{"window_strides": [1] * len(shape)} | options)
+
+    x = np.random.default_rng(0).integers(-999, 999, shape).astype(np.float32)
+    sums = [op for op in ops_of(pool, x) if op.name == "stablehlo.reduce"]
+    assert max(op.operands[0].tensor.size // op.result.tensor.size for op in sums) == most_taps
+    assert_agrees(pool, x)

@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import astuple
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,7 @@ RULES: Rules[Hlo] = Rules()
 _RUN_ALONG_MEMORY, _RUN_ACROSS_MEMORY = 8192, 256
 """How many elements one partial result of a long reduction takes in. Along memory, each lane gets only a share."""
 _SHORTEST_ROW = 8
+_MANY_TAPS = 16
 
 
 def stored(hlo: Hlo, value: Value, order: Sequence[int] = ()) -> Value:
@@ -33,13 +36,17 @@ def stored(hlo: Hlo, value: Value, order: Sequence[int] = ()) -> Value:
     return hlo.transpose(laid_out, inverse(order))
 
 
+def _padded(hlo: Hlo, source: Value, filler: Value | float, window: Window) -> Value:
+    low, high = [pair[0] for pair in window.padding], [pair[1] for pair in window.padding]
+    return hlo.pad(source, filler, low, high, [dilation - 1 for dilation in window.base_dilations])
+
+
 def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window, order: Sequence[int] = ()) -> Value:
     """Pad `source`, and view it as [positions..., taps...].
 
     With an `order`, what is padded or transposed is first `stored`, so that no tap has to test where it lies.
     """
-    low, high = [pair[0] for pair in window.padding], [pair[1] for pair in window.padding]
-    padded = hlo.pad(source, filler, low, high, [dilation - 1 for dilation in window.base_dilations])
+    padded = _padded(hlo, source, filler, window)
     if order and made_by(padded, "stablehlo.pad", "stablehlo.transpose"):
         padded = stored(hlo, padded, order)
     shape = (*window.positions(source.shape), *window.dimensions)
@@ -48,12 +55,47 @@ def windows_of(hlo: Hlo, source: Value, filler: Value | float, window: Window, o
 
 
 @RULES.on("stablehlo.reduce_window")
+def pool_in_two_steps(hlo: Hlo, op: Operation) -> Value | None:
+    """Windows that overlap share work: one axis goes first, or short pieces of a long window do."""
+    identity, window, source = identity_of(op.body), window_of(op), op.operands[0]
+    taps, axes = math.prod(window.dimensions), wide_dims(window.dimensions)
+    if identity is None or splat_of(op.operands[1]) != identity or taps < _MANY_TAPS or is_library_op(op):
+        return None
+    axis, shape, initial = axes[0], op.result.shape, op.operands[1]
+    assert op.body.first
+    reducer, ones = op.body.first.name, (1,) * len(shape)
+    lists, plain = astuple(window)[:5], (ones, ones, ((0, 0),) * len(shape), ones, ones)
+
+    def pool(value: Value, on_axis: Sequence[Any], elsewhere: Sequence[Any]) -> Value:
+        sizes, *others = ([*rest[:axis], own[axis], *rest[axis + 1 :]] for own, rest in zip(on_axis, elsewhere))
+        return hlo.reduce_window([value], [initial], sizes, lambda hlo, a, b: hlo.apply(reducer, a, b), *others)[0]
+
+    if len(axes) > 1:
+        between = math.prod((*source.shape[:axis], shape[axis], *source.shape[axis + 1 :]))
+        work = between * (window.dimensions[axis] + 2) + math.prod(shape) * taps // window.dimensions[axis]
+        return pool(pool(source, lists, plain), plain, lists) if 2 * work <= math.prod(shape) * taps else None
+    if taps < 2 * _MANY_TAPS or max(window.strides) > 1 or shape[axis] < taps:
+        return None
+    padded, piece, step = _padded(hlo, source, initial, window), math.isqrt(taps), window.window_dilations[axis]
+
+    def run(value: Value, start: int, size: int, step: int) -> Value:
+        taken = hlo.slice_along(value, axis, start, None)
+        return pool(taken, ([size] * len(shape), *plain[1:4], [step] * len(shape)), plain)
+
+    whole = hlo.slice_along(run(run(padded, 0, piece, step), 0, taps // piece, piece * step), axis, 0, shape[axis])
+    rest = taps % piece
+    return hlo.apply(reducer, whole, run(padded, (taps - rest) * step, rest, step)) if rest else whole
+
+
+@RULES.on("stablehlo.reduce_window")
 def reduce_over_windows(hlo: Hlo, op: Operation) -> list[Value] | None:
     if is_library_op(op):
         return None
     count, rank = len(op.results), len(op.results[0].shape)
     inputs, initials = op.operands[:count], op.operands[count:]
-    views = [windows_of(hlo, source, initial, window_of(op)) for source, initial in zip(inputs, initials)]
+    window = window_of(op)
+    order = range(rank) if rank and window.dimensions[-1] > 3 and any(window.padding[-1]) else ()
+    views = [windows_of(hlo, source, initial, window, order) for source, initial in zip(inputs, initials)]
     body = op.clone()
     body.set_operands(())
     types, taps = [result.type for result in op.results], DenseArrayAttr.of(range(rank, 2 * rank))

@@ -1,20 +1,24 @@
 """Computing at compile time what does not depend on the arguments."""
 
 import functools
+import importlib.util
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from befit import reference
+from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import Attribute, Block, DenseElementsAttr, Operation, TensorType, Type, Value
-from befit.ir.dtypes import dtype_of, tensor_bytes
+from befit.dialects.stablehlo.windows import window_of
+from befit.ir import Attribute, Block, DenseElementsAttr, FloatType, Operation, TensorType, Type, Value
+from befit.ir.dtypes import Array, dtype_of, tensor_bytes
 from befit.ir.rewriting import ANY_OP, Rules
 from befit.passes.simplify.matching import constant_of, is_ordinary
+from befit.reference import lapack
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
@@ -24,37 +28,109 @@ _SMALL_GROWTH = 4096
 """Bytes that a folded constant may take beyond its operands. Larger results stay expressions, and files stay small."""
 _MOST_SPLAT_ELEMENTS = 1 << 24
 """A splat takes one element to write down, but all of them to sum or to index."""
+_MOST_STEPS = 1 << 27
+"""The work of one op, in elements that NumPy goes through: a fraction of a second."""
+_STEPS_A_TURN = 1 << 13
+"""What a turn of a loop in Python is worth."""
+_MOST_PENDING_OPS = 12
 
 _MOVEMENT = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "reshape", "transpose", "slice", "reverse")}
-_OTHERS = {f"stablehlo.{name}" for name in ("iota", "concatenate", "pad", "gather", "bitcast_convert")}
+_VIEWS = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "iota", "reshape", "transpose")}
+"""They cost nothing where they are used. A weight keeps its layout until a compile has chosen one."""
+_OTHERS = (
+    "iota concatenate pad gather scatter dynamic_update_slice bitcast_convert reduce reduce_window dot_general "
+    "convolution fft cholesky triangular_solve custom_call"
+)
+_FOLDED = ELEMENTWISE | _MOVEMENT | {f"stablehlo.{name}" for name in _OTHERS.split()}
 
 
-@STATIC_RULES.on(*ELEMENTWISE, *_MOVEMENT, *_OTHERS, "stablehlo.reduce", "stablehlo.dot_general")
-def fold(hlo: Hlo, op: Operation) -> Value | None:
-    constants = []
-    for operand in op.operands:
-        if not (constant := constant_of(operand)):
-            return None
-        constants.append(constant)
-    if all(constant.is_splat for constant in constants) and (op.name in ELEMENTWISE or op.name in _MOVEMENT):
-        return _fold_splats(hlo, op, constants)
-    if not _is_worth_folding(op, constants):
+@STATIC_RULES.on(*_FOLDED)
+def fold(hlo: Hlo, op: Operation) -> Value | list[Value] | None:
+    """Ops that were too large to fold by themselves are folded with their user, if its result is small enough."""
+    pending: dict[Operation, None] = {}
+    is_small = all(x.tensor.size <= FEW_ELEMENTS for x in op.operands)  # those would have been folded already
+    if not _collect(op, pending, 0 if is_small else _MOST_PENDING_OPS):
         return None
-    return hlo.constant(reference.evaluate(op, [constant.array for constant in constants])[0])
+    constants = [constant for x in op.operands if (constant := constant_of(x))]
+    is_direct = len(pending) == 1
+    if is_direct and all(x.is_splat for x in constants) and (op.name in ELEMENTWISE or op.name in _MOVEMENT):
+        return _fold_splats(hlo, op, constants)
+    if any(result.tensor.size > FEW_ELEMENTS for result in op.results):
+        freed = sum(len(x.data) for x in constants) if is_direct else _freed_bytes(op)
+        growth = _SMALL_GROWTH if is_direct else min(freed, _SMALL_GROWTH)
+        if op.name in _VIEWS or max(tensor_bytes(result.tensor) for result in op.results) > freed + growth:
+            return None
+    if not all(map(_is_quick, pending)) or any(x.result.tensor.size > _MOST_SPLAT_ELEMENTS for x in list(pending)[:-1]):
+        return None
+    known: dict[Value, Array] = {}
+    for each in pending:
+        arrays = [constant.array if (constant := constant_of(x)) else known[x] for x in each.operands]
+        known.update(zip(each.results, reference.evaluate(each, arrays)))
+    return [hlo.constant(known[result]) for result in op.results]
 
 
-def _is_worth_folding(op: Operation, constants: list[DenseElementsAttr]) -> bool:
-    if op.name == "stablehlo.reduce" and identity_of(op.body) is None:
+def is_arithmetic(op: Operation) -> bool:
+    """Whether an op may be erased once `fold` has made it unused."""
+    return (op.name == "stablehlo.constant" or op.name in _FOLDED) and reference.can_evaluate(op)
+
+
+def _collect(op: Operation, pending: dict[Operation, None], depth: int) -> bool:
+    """Whether only a few ops lie between constants and this op. Each is added to `pending`, after its operands."""
+    for operand in op.operands:
+        if not constant_of(operand) and (inner := operand.producer) not in pending:
+            if (
+                not depth
+                or not inner
+                or inner.name not in _FOLDED
+                or inner.results[1:]
+                or not is_ordinary(operand.type)
+            ):
+                return False
+            if not _collect(inner, pending, depth - 1):
+                return False
+    pending[op] = None
+    return len(pending) <= _MOST_PENDING_OPS
+
+
+def _freed_bytes(op: Operation) -> float:
+    """Its share of the constants behind it, which stay in the file for as long as anything else uses them."""
+    if op.name == "stablehlo.constant" and (constant := constant_of(op.result)):
+        return len(constant.data)
+    return sum(_freed_bytes(x.producer) / len(x.users) for x in set(op.operands) if x.producer)
+
+
+def _is_quick(op: Operation) -> bool:
+    """Whether the reference can run the op, and soon."""
+    constants, name = list(map(constant_of, op.operands)), op.name.removeprefix("stablehlo.")
+    if op.name not in ELEMENTWISE and any(x and x.is_splat and x.type.size > _MOST_SPLAT_ELEMENTS for x in constants):
         return False
-    if op.name == "stablehlo.dot_general" and math.prod(operand.tensor.size for operand in op.operands) >= 1 << 32:
+    if name == "custom_call":
+        is_finite = all(x and np.isfinite(x.array).all() for x in constants)
+        if not lapack.knows(op.string("call_target_name")) or not is_finite or not importlib.util.find_spec("scipy"):
+            return False
+    elif op.regions and (not reference.can_evaluate(op) or op.results[1:]):
         return False
-    if op.name not in ELEMENTWISE and any(x.is_splat and x.type.size > _MOST_SPLAT_ELEMENTS for x in constants):
-        return False
-    if op.result.tensor.size <= FEW_ELEMENTS:
-        return True
-    # Views cost nothing where they are used. A weight keeps its layout until a compile has chosen one.
-    is_view = op.name.removeprefix("stablehlo.") in ("broadcast_in_dim", "iota", "reshape", "transpose")
-    return not is_view and tensor_bytes(op.result.tensor) <= sum(len(each.data) for each in constants) + _SMALL_GROWTH
+    size, shape = op.results[0].tensor.size, op.operands[0].shape if op.operands else ()
+    match name:
+        case "reduce":
+            return identity_of(op.body) is not None
+        case "dot_general":
+            summed = op.get("dot_dimension_numbers", DotDimensions).lhs_contracting_dimensions
+            steps = (
+                size
+                * math.prod(shape[dim] for dim in summed)
+                // (32 if isinstance(op.result.element, FloatType) else 1)
+            )
+        case "convolution" | "reduce_window":
+            channels = op.operands[1].tensor.size // (taps := math.prod(window_of(op).dimensions))
+            steps = taps * (_STEPS_A_TURN + size * (1 + math.isqrt(channels)))
+        case "scatter":
+            steps = op.operands[-1].tensor.size * _STEPS_A_TURN
+        case "cholesky" | "triangular_solve" | "custom_call":
+            steps = max(x.tensor.size for x in op.operands) * _STEPS_A_TURN // 64
+        case _:
+            steps = 0
+    return steps <= _MOST_STEPS
 
 
 def _fold_splats(hlo: Hlo, op: Operation, constants: list[DenseElementsAttr]) -> Value:
