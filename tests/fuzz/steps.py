@@ -172,6 +172,44 @@ def ordering(w, t):
     return Tensor(jnp.sort(t.x, axis), t.exact)
 
 
+def sparse_product(w, t):
+    require(is_wide_float(t) or is_integer(t))
+    count, rows = w.one_of(40, 1500), t.x.shape[0] if t.x.ndim else 0
+    require(rows and count * t.x.size <= rows * MOST_ELEMENTS)
+    places, weights = w.fresh((2, count), "int32") % (rows + 1), w.fresh((count, *[1] * (t.x.ndim - 1)), t.x.dtype)
+    sums = jax.ops.segment_sum(weights * t.x[places[0] % rows], w.one_of(jnp.sort, jnp.flip)(places[1]), rows)
+    return Tensor(scaled(sums, (count / rows + 1) ** 2), is_integer(t))
+
+
+def nearest(w, t):
+    require(is_wide_float(t) and w.may_bend(t))
+    axis, select = w.axis(t), w.one_of(lax.approx_max_k, lax.approx_min_k)
+    return Tensor(select(t.x, min(w.one_of(1, 5), t.x.shape[axis]), axis)[0], t.exact)
+
+
+def spectrum(w, t):
+    require(is_wide_float(t))
+    axes = sorted({w.axis(t), w.axis(t)})
+    y, size = jnp.fft.rfftn(t.x, axes=axes), math.prod(t.x.shape[axis] for axis in axes)
+    back = jnp.fft.irfftn(y * 1j, [t.x.shape[axis] for axis in axes], axes)
+    return Tensor(w.one_of(back, (y.real + y.imag) / size, jnp.fft.fftn(t.x, axes=axes).imag / size), False)
+
+
+def linear_algebra(w, t):
+    """On well-conditioned matrices, and with results that no choice of signs changes."""
+    require(is_wide_float(t) and t.x.ndim >= 2 and t.x.shape[-2] <= 100 and not w.is_differentiated)
+    x = jnp.tanh(t.x) / math.sqrt(math.prod(t.x.shape[-2:]))
+    require(t.x.size * t.x.shape[-2] <= MOST_ELEMENTS * t.x.shape[-1])
+    a = x @ x.mT + jnp.eye(x.shape[-2], dtype=x.dtype)
+
+    def root():
+        values, vectors = jnp.linalg.eigh(a)
+        return vectors * jnp.sqrt(values)[..., None, :] @ vectors.mT
+
+    solves = lambda: jnp.linalg.solve(jnp.flip(a, -1), x), lambda: jnp.linalg.cholesky(a)
+    return Tensor(w.one_of(*solves, root, lambda: jnp.linalg.svd(x, compute_uv=False))(), False)
+
+
 def pool(w, t):
     require(is_wide_float(t))
     sizes, strides = ([min(w.one_of(1, 1, 2, 3), size) for size in t.x.shape] for _ in range(2))

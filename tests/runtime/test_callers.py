@@ -87,7 +87,7 @@ def test_arguments_are_converted_alike_in_any_mode(name):
 @MODES
 def test_lapack_gives_the_same_in_any_mode(name):
     with jax.enable_x64():
-        x = floats(60, 50).astype(np.float64) * 1e-160
+        x = floats(300, 50).astype(np.float64) * 1e-160
         program = befit.compile(exported(lambda x: jnp.linalg.qr(x, "r") * 1e-150, x))
     expected = program(x)
     with in_mode(name):

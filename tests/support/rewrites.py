@@ -26,7 +26,8 @@ ROUNDS_OTHERWISE = {
     "layouts.reduce_before_transposing",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
-    "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve",
+    "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve", "spectra.skip_unused_vectors",
+    "calls.approximate_top_k",
 }  # fmt: skip
 """`docs/accuracy.md` tells users of these. Every other rule must keep every bit, also of NaN, infinities and zeros."""
 

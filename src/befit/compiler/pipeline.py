@@ -141,7 +141,7 @@ PHASES = {
     Phase.ABI: Step(_abi, verify_wrappers),
     Phase.SIMPLIFY: Step(lambda job: simplify_program(job.module, job.exact), verify_simplified),
     Phase.TENSOR: Step(lambda job: lower_to_dispatches(job.module, job.target, job.exact), verify_dispatches),
-    Phase.SCHEDULE: Step(lambda job: schedule_kernels(job.module, job.target), verify_schedules),
+    Phase.SCHEDULE: Step(lambda job: schedule_kernels(job.module, job.target, job.exact), verify_schedules),
     Phase.STREAM: Step(_stream, verify_stream),
     Phase.HOST: Step(_host, verify_host),
 }

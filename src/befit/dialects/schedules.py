@@ -107,6 +107,9 @@ class LibrarySchedule(Attribute):
     shared: int = 0
     """The bytes at the start of the workspace that all use."""
     calls_lapack: bool = False
+    lanes: int = 1
+    """How many rows of an FFT, or matrices of an eigenvalue problem, share each vector. Of a scatter, how many parts
+    of sorted indices a thread takes turns among."""
 
 
 def _read_loop(parser: Parser) -> Attribute:
@@ -126,7 +129,7 @@ _FIELDS: dict[type[Attribute], list[Field]] = {
     Nest: [_LOOPS, _ZERO, _ONE, _ZERO, _FLAG],
     Tiling: [INTEGER, INTEGER, INTEGER, _ZERO],
     ProductSchedule: [*[INTEGER] * 5, _LOOPS, _ZERO, _ZERO, _LIST, _FLAG, _ONE, _FLAG, _ZERO, *[_FLAG] * 4],
-    LibrarySchedule: [_ONE, _ZERO, _ZERO, _FLAG],
+    LibrarySchedule: [_ONE, _ZERO, _ZERO, _FLAG, _ONE],
 }
 _KINDS: dict[str, type[Attribute]] = {
     "nest": Nest,

@@ -1,7 +1,11 @@
-"""The ops that are not fused. Each is a kernel by itself, with a generator of its own."""
+"""The ops that are not fused. Each is a kernel by itself, with a generator of its own.
+
+Only a scatter may have company: the ops that compute its updates.
+"""
 
 import re
 
+from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import window_of
@@ -20,6 +24,29 @@ def is_library_op(op: Operation) -> bool:
     if op.name == "stablehlo.custom_call":
         return op.string("call_target_name").startswith("lapack_") or is_host_call(op)
     return op.name in _ALWAYS
+
+
+def library_op_of(kernel: Operation) -> Operation:
+    """Of a kernel without stages."""
+    ops = list(kernel.body)
+    return next((op for op in ops if op.name == "stablehlo.scatter"), ops[0])
+
+
+def has_list_of_rows(scatter: Operation) -> bool:
+    """Whether its indices are one list of single numbers, and updates with different numbers never meet."""
+    numbers, indices = (
+        scatter.get("scatter_dimension_numbers", ScatterDimensions),
+        scatter.operands[len(scatter.results)],
+    )
+    updates, dropped = scatter.operands[-1].shape, numbers.inserted_window_dims + numbers.input_batching_dims
+    windows = dict(
+        zip((axis for axis in range(len(scatter.results[0].shape)) if axis not in dropped), numbers.update_window_dims)
+    )
+    spans = [updates[windows[axis]] if axis in windows else 1 for axis in numbers.scatter_dims_to_operand_dims]
+    dim, size = next(((dim, size) for dim, size in enumerate(updates) if size > 1), (0, 0))
+    return (
+        spans == [1] and not numbers.input_batching_dims and dim not in windows.values() and size == indices.tensor.size
+    )
 
 
 def library_ties(op: Operation) -> list[int]:

@@ -25,7 +25,7 @@ ALIGNMENT = 64
 TASK_STACK_BYTES = 1 << 19
 """About the most stack that a kernel takes for scratch memory, unless a person has scheduled it."""
 
-SCRATCH_ON_STACK_BYTES = 1 << 16
+SCRATCH_ON_STACK_BYTES = 3 << 17
 """So much of a library kernel's scratch memory lies on the stack, and the rest in its workspace."""
 
 STACK_BYTES = 4 << 20

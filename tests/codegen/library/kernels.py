@@ -29,7 +29,7 @@ def _backwards(context, task, closure, count, grain):
         task(closure, begin, min(begin + grain, count))
 
 
-def kernel_of(build, *arrays):
+def kernel_of(build, *arrays, exact=False):
     """A function whose body is the one op that `build(hlo, *arguments)` makes."""
     kernel = func.create("kernel", map(type_of, arrays))
     hlo = Hlo(kernel.body)
@@ -38,7 +38,7 @@ def kernel_of(build, *arrays):
     func.return_(hlo, op.results)
     func.retype(kernel)
     kernel.attributes["tied_operands"] = DenseArrayAttr.of(library_ties(op))
-    schedule_kernel(kernel, Target.host())
+    schedule_kernel(kernel, Target.host(), exact)
     return kernel
 
 
@@ -73,8 +73,8 @@ def run(build, *arrays, target=None):
 
 
 def both(build, *arrays):
-    """For each result, what native code gives and what the reference interpreter gives."""
-    kernel = kernel_of(build, *arrays)
+    """For each result, what native code gives and what the reference interpreter gives, which has LAPACK's signs."""
+    kernel = kernel_of(build, *arrays, exact=True)
     assert is_library_op(kernel.body.first)
     module = Module()
     module.body.append(kernel)

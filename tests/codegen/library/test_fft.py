@@ -33,6 +33,17 @@ def test_several_axes(kind, batch, lengths):
     check(kind, batch, lengths, is_double=False)
 
 
+@pytest.mark.parametrize("kind", NUMPY)
+@pytest.mark.parametrize(("rows", "length"), [(16, 1), (17, 2), (21, 7), (35, 48), (19, 2 * 53), (16, 127)])
+def test_rows_that_share_vectors(kind, rows, length):
+    check(kind, (rows,), (length,), is_double=rows == 35)
+
+
+@pytest.mark.parametrize("length", [11, 11 * 13, 17 * 32, 19 * 23, 16 * 113, 128 * 3])
+def test_large_primes_and_eights(length):
+    check("FFT", (), (length,), is_double=length % 2 == 1)
+
+
 @pytest.mark.parametrize("length", [13 * 2**12, 10_007])
 def test_a_long_sequence_works_in_the_workspace(length):
     check("FFT", (2,), (length,), is_double=True)

@@ -43,15 +43,16 @@ def call(routine, results, **options):
 
     def build(hlo, *operands):
         dtype = next(np.dtype(name) for name in LETTERS if element_of(name) is operands[0].element)
+        batch = operands[0].shape[0]
         kinds = {
             "int": I32,
             "real": element_of(np.finfo(dtype).dtype),
             "complex": element_of(np.result_type(dtype, 1j)),
         }
         types = [
-            TensorType((BATCH, *shape[:-1]), kinds[shape[-1]])
+            TensorType((batch, *shape[:-1]), kinds[shape[-1]])
             if shape[-1] in kinds
-            else TensorType((BATCH, *shape), element_of(dtype))
+            else TensorType((batch, *shape), element_of(dtype))
             for shape in results
         ]
         name = LETTERS[dtype.name] + (lapack.COMPLEX_NAMES.get(routine, routine) if dtype.kind == "c" else routine)
@@ -75,7 +76,9 @@ def assert_agrees(build, *arrays, roundings=50, skipped=()):
 
 
 @pytest.mark.parametrize("lower", [False, True])
-@pytest.mark.parametrize(("n", "dtype"), [(1, "f8"), (4, "f8"), (5, "c8"), (11, "f4"), (19, "c16"), (130, "f8")])
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(1, "f8"), (4, "f8"), (5, "c8"), (11, "f4"), (19, "c16"), (37, "f4"), (130, "f8")]
+)
 def test_cholesky_reads_one_triangle(n, dtype, lower):
     a = positive(n, dtype)
     masked = np.where(np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T, a, np.nan)
@@ -91,10 +94,25 @@ def test_cholesky_fails_one_matrix_at_a_time():
     assert run(call("potrf", [(3, 3), STATUS], uplo="L"), a)[1].tolist() == [0, 2]
 
 
+SYSTEMS = [
+    (3, 1, "f8"),
+    (9, 37, "f4"),
+    (4, 5, "c16"),
+    (60, 3, "c8"),
+    (50, 2, "f8"),
+    (7, 1, "f4"),
+    (45, 70, "f8"),
+    (33, 5, "f4"),
+    (16, 1, "f4"),
+    (21, 19, "c8"),
+    (90, 40, "f4"),
+]
+
+
 @pytest.mark.parametrize(("case", "options"), list(enumerate(itertools.product("LR", "LU", "NTC", "NU"))))
 def test_triangular_solve(case, options):
     side, uplo, transpose, diagonal = options
-    n, count, dtype = [(3, 1, "f8"), (9, 37, "f4"), (4, 5, "c16"), (60, 3, "c8"), (50, 2, "f8")][case % 5]
+    n, count, dtype = SYSTEMS[case % len(SYSTEMS)]
     a, b = positive(n, dtype), matrices((n, count) if side == "L" else (count, n), dtype)
     a += a * 0.3j if a.dtype.kind == "c" else np.triu(a)
     attributes = {
@@ -107,7 +125,16 @@ def test_triangular_solve(case, options):
     assert_agrees(call("trsm", [b.shape[1:]], side=side, uplo=uplo, trans_x=transpose, diag=diagonal), a, b)
 
 
-SHAPES = [(1, 1, "f8"), (4, 4, "f8"), (3, 5, "f4"), (21, 9, "f4"), (10, 19, "f8"), (60, 50, "f8"), (4, 3, "c8")]
+SHAPES = [
+    (1, 1, "f8"),
+    (4, 4, "f8"),
+    (3, 5, "f4"),
+    (21, 9, "f4"),
+    (10, 19, "f8"),
+    (60, 50, "f8"),
+    (40, 9, "c16"),
+    (4, 3, "c8"),
+]
 
 
 @pytest.mark.parametrize(("m", "n", "dtype"), SHAPES)
@@ -124,6 +151,15 @@ def test_lu_and_qr(m, n, dtype):
     assert_near(
         adjoint(np.triu(pivoted)) @ np.triu(pivoted), adjoint(b := np.take_along_axis(a, order[:, None] - 1, 2)) @ b, 20
     )
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "dtype"), [(64, 64, "f4"), (19, 70, "f4"), (5, 40, "f8"), (70, 17, "f8"), (131, 131, "f8")]
+)
+def test_lu_in_panels(m, n, dtype):
+    a = matrices((m, n), dtype)
+    a[1, :, 3] = 0
+    assert_agrees(call("getrf", [(m, n), (min(m, n), "int"), STATUS]), a, roundings=200)
 
 
 @pytest.mark.parametrize("scale", [0, 2.0**-1000, 2.0**1000])
@@ -177,7 +213,7 @@ def test_a_malformed_call_is_refused(build, message):
         object_of(kernel_of(build, np.zeros((BATCH, 4, 4))), Target.host())
 
 
-@pytest.mark.parametrize(("n", "needs_scipy"), [(30, False), (100, True)])
+@pytest.mark.parametrize(("n", "needs_scipy"), [(300, False), (1100, True)])
 def test_only_a_large_solve_needs_scipy(n, needs_scipy):
     kernel = kernel_of(call("getrf", [(n, n), (n, "int"), STATUS]), np.zeros((BATCH, n, n)))
     assert Library([object_of(kernel, Target.host())]).defines(lapack.MARKER) == needs_scipy
@@ -190,10 +226,10 @@ def test_without_scipy_the_error_says_to_install_it(monkeypatch):
 
 
 def test_overlapping_calls_keep_the_library_on_one_thread_until_the_last_ends(monkeypatch):
-    program = befit.compile(b"""func.func @main(%a: tensor<100x100xf64>) -> tensor<100x100xf64> {
+    program = befit.compile(b"""func.func @main(%a: tensor<1100x1100xf64>) -> tensor<1100x1100xf64> {
       %r:3 = stablehlo.custom_call @lapack_dgetrf_ffi(%a)
-        : (tensor<100x100xf64>) -> (tensor<100x100xf64>, tensor<100xi32>, tensor<i32>)
-      return %r#0 : tensor<100x100xf64> }""")
+        : (tensor<1100x1100xf64>) -> (tensor<1100x1100xf64>, tensor<1100xi32>, tensor<i32>)
+      return %r#0 : tensor<1100x1100xf64> }""")
     settings, seen, first_inside, second_inside = [4], [], threading.Event(), threading.Event()
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)
@@ -215,7 +251,7 @@ def test_overlapping_calls_keep_the_library_on_one_thread_until_the_last_ends(mo
         pointer = ctypes.c_void_p.from_address(lapack.table() + 8 * slot)
         monkeypatch.setattr(pointer, "value", ctypes.cast(stand_in, ctypes.c_void_p).value)
     with ThreadPoolExecutor(1) as pool:
-        first = pool.submit(program, np.eye(100))
+        first = pool.submit(program, np.eye(1100))
         assert first_inside.wait(30)
-        program(np.eye(100))
+        program(np.eye(1100))
     assert seen == [1, 1] and settings == [4, 1, 4]

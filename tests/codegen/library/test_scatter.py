@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from befit.dialects.schedules import SCHEDULE
 from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.dialects.stablehlo.builder import Hlo, padding_attribute
 from befit.ir import DenseArrayAttr, TensorType
 from tests.codegen.arithmetic.lanes import assert_identical
-from tests.codegen.library.kernels import both, run
+from tests.codegen.library.kernels import both, kernel_of, run, run_kernel
 
 DTYPES = ["float32", "int64", "bfloat16", "uint8", "float64", "bool"]
 
@@ -61,6 +62,23 @@ def test_extreme_indices_change_nothing(dtype):
     numbers = ScatterDimensions((1, 2), (), (), (), (0, 1), 1)
     arrays = np.zeros((4, 32)), indices, np.ones((len(indices), 2, 9))
     assert not run(lambda hlo, x, i, u: hlo.scatter([x], i, [u], numbers, Hlo.add), *arrays)[0].any()
+
+
+@pytest.mark.parametrize("window", [(), (3,), (21,)])
+def test_a_long_list_is_applied_in_order_however_it_is_cut(window):
+    """The sums round, so another order would give other bits. The test's pool runs the tasks from the last."""
+    rng, count = np.random.default_rng(0), 5003
+    numbers = ScatterDimensions((1,) * len(window), (0,), (), (), (0,), 1)
+    rows, updates = np.sort(rng.integers(-3, 303, count)), rng.normal(size=(count, *window))
+    kernel = kernel_of(
+        lambda hlo, x, i, u: hlo.scatter([x], i, [u], numbers, Hlo.add), np.zeros((300, *window)), rows, updates
+    )
+    assert kernel.body.first.attributes[SCHEDULE].shared
+    for indices in (rows, rows * 0, rows // 200, rng.permutation(rows), np.r_[rows[:-1], 7], np.r_[9, rows[1:]]):
+        target, inside = rng.normal(size=(300, *window)), (indices >= 0) & (indices < 300)
+        (actual,) = run_kernel(kernel, [target, indices, updates])
+        np.add.at(target, indices[inside], updates[inside])
+        assert_identical(actual, target)
 
 
 def test_batches_are_shared_among_tasks():

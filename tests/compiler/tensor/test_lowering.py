@@ -51,6 +51,36 @@ def test_work_by_rows_is_one_pass_over_memory(function):
     assert kernel.attributes["schedule"].count >= 8
 
 
+def test_a_sparse_product_is_one_pass():
+    rows, columns = np.random.default_rng(0).integers(0, 300, (2, 2000), np.int32)
+    (kernel,) = kernels_of(lambda x, y: jax.ops.segment_sum(x * y[columns], rows, 300), (2000,), (300,))
+    assert count([kernel], "stablehlo.gather") == count([kernel], "stablehlo.scatter") == 1
+
+
+def test_a_complex_argument_goes_straight_to_its_transform():
+    module = module_after("schedule", exported(jnp.fft.fft, floats(40, 64).astype(np.complex64)), Options())
+    assert sum(op.name == "flow.dispatch" for op in module.walk()) == 1
+
+
+def test_the_nearest_few_need_no_sort():
+    kernels = kernels_of(lambda x: lax.approx_min_k(x, 5, 0), (500, 3))
+    assert (count(kernels, "chlo.top_k"), count(kernels, "stablehlo.sort")) == (1, 0)
+
+
+@pytest.mark.parametrize(("is_counted", "depth"), [(True, 0), (False, 1)])
+def test_an_invariant_loop_leaves_its_loop_if_it_surely_ends(is_counted, depth):
+    def inner(x):
+        return (
+            lax.fori_loop(0, 9, lambda _, y: jnp.sin(y), x)
+            if is_counted
+            else lax.while_loop(lambda y: y < 9, jnp.exp, x)
+        )
+
+    program = exported(lambda x: lax.fori_loop(0, x.astype(int), lambda _, y: y * inner(x), x), floats())
+    loops = [op for op in module_after("simplify", program, Options()).walk() if op.name == "stablehlo.while"]
+    assert (len(loops), sum(op.parent_op in loops for op in loops)) == (2, depth)
+
+
 def test_a_small_loop_needs_no_kernel():
     assert not kernels_of(lambda y: lax.fori_loop(0, 9, lambda _, y: jnp.sin(jnp.roll(y, 1)) * y.sum(), y), (12,))
 

@@ -11,6 +11,7 @@ from befit.dialects.schedules import INLINE, SCHEDULE, Tiling
 from befit.ir import Operation
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import Index
+from befit.kernels.library import library_op_of
 from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
 
 
@@ -27,7 +28,7 @@ def emit_kernel(unit: Unit, shared: Unit, target: Target, kernel: Operation, sym
     else:
         from befit.codegen.kernels.library import emit_library_op  # large, and most programs need none of it
 
-        emit_library_op(frame, next(iter(kernel.body)))
+        emit_library_op(frame, library_op_of(kernel))
     code.finish()
 
 

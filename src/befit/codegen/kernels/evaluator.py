@@ -20,7 +20,7 @@ from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.reductions import emit_reduction
 from befit.codegen.llvm import Register
-from befit.ir import I32, I64, DenseElementsAttr, Operation, Value
+from befit.ir import I32, I64, DenseElementsAttr, Operation, Type, Value
 from befit.kernels.indices import ZERO, Index, Irregular, Position
 from befit.kernels.stages import Stage
 from befit.kernels.walker import Branch, Walker
@@ -113,7 +113,10 @@ class Evaluator(Walker[Register]):
             raise Irregular
         if (op := indices.producer) and op.name == "stablehlo.constant":
             return ZERO + min(max(int(op.get("value", DenseElementsAttr).array.flat[0]), 0), count - 1)
-        return Index.symbol(count, clamped_index(self.value(indices, position), indices.element, count - 1))
+        return Index.symbol(count, self.clamped(self.value(indices, position), indices.element, count - 1))
+
+    def clamped(self, index: Register, element: Type, most: int) -> Register:
+        return clamped_index(index, element, most)
 
     def choose(
         self, position: Position, index: Index, threshold: int, below: Branch[Register], above: Branch[Register]

@@ -44,7 +44,7 @@ class Memory:
         lane_of = {place: lane for lane, place in enumerate(place for run in runs for place in run)}
         picks = [lane_of[place] for place in wanted]
         if _is_transposition(picks, parts):
-            return from_memory(concatenate(_transposed(parts)), self.element)
+            return from_memory(concatenate(transposed(parts)), self.element)
         return from_memory(concatenate(parts).shuffle(picks), self.element)
 
     def store(self, position: Position, value: Register) -> None:
@@ -66,7 +66,7 @@ def _is_transposition(picks: list[int], rows: list[Register]) -> bool:
     return is_square and picks == [lane % side * side + lane // side for lane in range(side * side)]
 
 
-def _transposed(rows: list[Register]) -> list[Register]:
+def transposed(rows: list[Register]) -> list[Register]:
     """Each round trades one bit of the row number for the same bit of the lane number: n log n two-input shuffles."""
     side = bit = len(rows)
     while bit := bit // 2:

@@ -12,6 +12,7 @@ from befit.ir import I8, UNIT, Attribute, Builder, DenseArrayAttr, IntegerAttr, 
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
 from befit.kernels.indices import Index
+from befit.kernels.library import library_op_of
 from befit.kernels.products import Layout
 from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
 from befit.machine import CACHE_LINE, Machine
@@ -20,9 +21,10 @@ _INLINED_CYCLES = 48
 """A call costs about as much as this."""
 
 
-def schedule_kernels(module: Operation, machine: Machine) -> None:
+def schedule_kernels(module: Operation, machine: Machine, exact: bool = False) -> None:
+    """`exact` leaves eigenvectors and singular vectors to LAPACK, so that they have its signs."""
     for kernel, dispatches in dispatches_by_kernel(module).items():
-        if workspace := schedule_kernel(kernel, machine):
+        if workspace := schedule_kernel(kernel, machine, exact):
             for dispatch in dispatches:
                 dispatch.set_results([*dispatch.results, Value(workspace, dispatch, 0)])
                 dispatch.attributes["tied_operands"] = kernel.attributes["tied_operands"]
@@ -35,16 +37,16 @@ def dispatches_by_kernel(module: Operation) -> dict[Operation, list[Operation]]:
     return found
 
 
-def schedule_kernel(kernel: Operation, machine: Machine) -> TensorType | None:
+def schedule_kernel(kernel: Operation, machine: Machine, exact: bool = False) -> TensorType | None:
     """A kernel that needs a workspace gains a last result for it, of the type that this returns."""
     workspace = None
     if stages := stages_of(kernel):
         cycles = _schedule_stages(kernel, stages, Costs(machine))
         is_inlined = cycles <= _INLINED_CYCLES
     else:
-        op = next(iter(kernel.body))
-        (schedule, cycles), is_inlined = schedule_library_op(op), is_worth_inlining(op)
-        op.attributes[SCHEDULE] = schedule
+        op = library_op_of(kernel)
+        schedule, cycles = schedule_library_op(op, machine, exact)
+        op.attributes[SCHEDULE], is_inlined = schedule, is_worth_inlining(op)
         if size := schedule.shared + schedule.tasks * schedule.scratch:
             workspace, end = TensorType((size,), I8), kernel.body.terminator
             end.set_operands([*end.operands, Builder.ahead_of(end).create("flow.tensor.empty", (), [workspace]).result])

@@ -3,21 +3,27 @@
 import math
 from typing import NamedTuple
 
-from befit.compiler.costs import task_count
+from befit.compiler.costs import TASK_CYCLES, task_count
 from befit.dialects.schedules import LibrarySchedule
 from befit.dialects.stablehlo.attributes import EnumAttr, ScatterDimensions
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import ComplexType, Operation
 from befit.ir.dtypes import element_bytes, tensor_bytes
-from befit.kernels.library import direction_of, lapack_names
+from befit.kernels.library import direction_of, has_list_of_rows, lapack_names
+from befit.machine import CACHE_LINE, Machine
 from befit.runtime.convention import ALIGNMENT, SCRATCH_ON_STACK_BYTES
 
 _MOST_TASKS = 64
 """Each has scratch memory of its own."""
-_LARGEST_OWN = 48
-"""Up to this many rows, our code is about as fast as LAPACK's or faster, and the model does not need SciPy."""
+_LARGEST_OWN = {"trsm": math.inf, "potrf": 1024, "getrf": 1024, "geqrf": 256, "orgqr": 256}
+"""Up to so many rows, our code is about as fast as LAPACK's or faster, and the model does not need SciPy."""
+_ALWAYS_OWN = 48 * 48
+"""Elements, however long and thin the matrix."""
+_ALSO_COMPLEX = ("potrf", "trsm")
+_SPECTRA = ("syevd", "gesdd", "gesvd")
 _LARGEST_INLINED = 4
-_OWN, _OWN_IF_REAL = {"potrf", "trsm"}, {"getrf", "geqrf", "orgqr"}
+_TURNS = 4
+"""Among so many runs of sorted indices, an update to one element is done before the next comes."""
 _WORK_MATRICES = {"syevd": 3, "gesdd": 8, "gesvd": 4, "geev": 2}
 """How many times its matrix a routine needs to work in, beside the copies of its operands and results."""
 _ROUNDING_BYTES = 4096
@@ -31,20 +37,20 @@ class _Work(NamedTuple):
     """For all of them."""
     scratch: int = 0
     """At most so many bytes, for one at a time."""
+    lanes: int = 1
+    calls_lapack: bool = False
+    shared: int = 0
 
 
-def schedule_library_op(op: Operation) -> tuple[LibrarySchedule, float]:
+def schedule_library_op(op: Operation, machine: Machine, exact: bool) -> tuple[LibrarySchedule, float]:
     """The schedule, and the cycles."""
     if is_host_call(op):
         return LibrarySchedule(), 0
-    items, cycles, scratch = _work(op)
+    items, cycles, scratch, lanes, calls_lapack, shared = _work(op, machine, exact)
     scratch += _ROUNDING_BYTES + -scratch % ALIGNMENT
-    return LibrarySchedule(
-        max(min(items, task_count(cycles), _MOST_TASKS), 1),
-        scratch if scratch > SCRATCH_ON_STACK_BYTES else 0,
-        _shared_bytes(op),
-        _calls_lapack(op),
-    ), cycles
+    tasks = max(min(items, task_count(cycles), _MOST_TASKS), 1)
+    scratch = scratch if scratch > SCRATCH_ON_STACK_BYTES else 0
+    return LibrarySchedule(tasks, scratch, shared + -shared % ALIGNMENT, calls_lapack, lanes), cycles
 
 
 def is_worth_inlining(op: Operation) -> bool:
@@ -52,33 +58,28 @@ def is_worth_inlining(op: Operation) -> bool:
     if op.name not in ("stablehlo.cholesky", "stablehlo.triangular_solve", "stablehlo.custom_call") or is_host_call(op):
         return False
     is_small = all(max(value.shape, default=1) <= _LARGEST_INLINED for value in op.operands)
-    return is_small and not _calls_lapack(op) and _matrices(op).items == 1 and not _is_complex(op)
+    return is_small and _routine(op) in _LARGEST_OWN and _batch(op) == 1 and not _is_complex(op)
 
 
 def _is_complex(op: Operation) -> bool:
     return isinstance(op.operands[0].element, ComplexType)
 
 
-def _calls_lapack(op: Operation) -> bool:
-    if op.name != "stablehlo.custom_call":
-        return False
-    return not has_own_code(op) or math.prod(op.operands[0].shape[-2:]) > _LARGEST_OWN**2
+def _routine(op: Operation) -> str:
+    return {"stablehlo.cholesky": "potrf", "stablehlo.triangular_solve": "trsm"}.get(op.name) or lapack_names(op)[1]
+
+
+def _batch(op: Operation) -> int:
+    return math.prod(max((value.shape for value in op.operands), key=len)[:-2])
 
 
 def has_own_code(op: Operation) -> bool:
-    return op.name != "stablehlo.custom_call" or lapack_names(op)[1] in (
-        _OWN if _is_complex(op) else _OWN | _OWN_IF_REAL
+    return op.name != "stablehlo.custom_call" or _routine(op) in (
+        _ALSO_COMPLEX if _is_complex(op) else (*_LARGEST_OWN, *_SPECTRA)
     )
 
 
-def _shared_bytes(op: Operation) -> int:
-    """An inverse real FFT transforms its complex axes first, and must leave its operand as it is."""
-    needs_copy = op.name == "stablehlo.fft" and op.get("fft_type", EnumAttr).value == "IRFFT"
-    size = tensor_bytes(op.operands[0].tensor) if needs_copy and len(op.integers("fft_length")) > 1 else 0
-    return size + -size % ALIGNMENT
-
-
-def _work(op: Operation) -> _Work:
+def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
     shape, size = op.operands[0].shape, op.operands[0].tensor.size
     match op.name.partition(".")[2]:
         case "sort":  # two lists of positions and two of keys
@@ -87,7 +88,7 @@ def _work(op: Operation) -> _Work:
         case "top_k":
             return _Work(size // shape[-1], size + 20 * min(size, 8 * op.results[0].tensor.size), 24 * shape[-1])
         case "fft":
-            return _transforms(op)
+            return _transforms(op, machine)
         case "reduce_window":
             axis, _ = direction_of(op) or (0, False)
             return _Work(size // shape[axis], size / 2)
@@ -96,29 +97,52 @@ def _work(op: Operation) -> _Work:
         case "scatter":
             updates, numbers = op.operands[-1], op.get("scatter_dimension_numbers", ScatterDimensions)
             window = math.prod(updates.shape[dim] for dim in numbers.update_window_dims)
-            return _Work(size, updates.tensor.size * (3 / window + 1 / 4))
-    return _matrices(op)
+            cycles = updates.tensor.size * (3 / window + 1 / 4)
+            if has_list_of_rows(op) and cycles > TASK_CYCLES:  # the tasks share whether the list is sorted
+                return _Work(size, cycles, lanes=_TURNS if window <= _TURNS else 1, shared=8)
+            return _Work(size, cycles)
+    return _matrices(op, machine, exact)
 
 
-def _transforms(op: Operation) -> _Work:
+def _transforms(op: Operation, machine: Machine) -> _Work:
     """Two planes each for the input and the spare. An awkward length is padded to under three times itself."""
     lengths, largest = op.integers("fft_length"), max((*op.operands, op.result), key=lambda x: x.tensor.size)
     size, part = (
         largest.tensor.size,
         element_bytes(op.result.element) // (1 + isinstance(op.result.element, ComplexType)),
     )
-    scratch = 4 * max([(3 * lengths[-1] + 1) * part, *((3 * length + 1) * 32 for length in lengths[:-1])])
-    items = min(size // min(lengths), max(16 * tensor_bytes(largest.tensor) // scratch, size // max(lengths)))
-    return _Work(items, size * (2 + math.log2(math.prod(lengths))) / 2, scratch)
+    lanes, last = machine.lanes(part), lengths[-1]
+    # Alone, a row stays in the nearest cache. But it fills the vectors only if it is long and a multiple of them.
+
+    is_regular = last % (4 * lanes) == 0 and last // (last & -last) < 16
+    if size // last < lanes or last > (128 if is_regular else 512):
+        lanes = 1
+    scratch = 4 * max([(3 * last + 1) * part * lanes, *((3 * length + 1) * CACHE_LINE for length in lengths[:-1])])
+    items = min(size // min(lengths), max(16 * tensor_bytes(largest.tensor) // scratch, size // max(lengths) // lanes))
+    # An inverse real FFT transforms its complex axes first, and must leave its operand as it is.
+    shared = tensor_bytes(op.operands[0].tensor) if op.get("fft_type", EnumAttr).value == "IRFFT" and lengths[1:] else 0
+    return _Work(items, size * (2 + math.log2(math.prod(lengths))) / 4, scratch, lanes, shared=shared)
 
 
-def _matrices(op: Operation) -> _Work:
-    shape = max((value.shape for value in op.operands), key=len)
-    count, side = math.prod(shape[:-2]), max(max(value.shape[-2:], default=1) for value in op.operands)
-    element, cycles = element_bytes(op.operands[0].element), 50 + side * math.prod(shape[-2:]) / 2
+def _matrices(op: Operation, machine: Machine, exact: bool) -> _Work:
+    routine, count, element = _routine(op), _batch(op), element_bytes(op.operands[0].element)
+    shape = (1, 1, *op.operands[0].shape)[-2:]
+    (short, long), size = sorted(shape), math.prod(shape)
     copies = sum(tensor_bytes(value.tensor) for value in (*op.operands, *op.results)) // count
-    if not _calls_lapack(op):
-        return _Work(count, count * cycles, copies + 2 * ALIGNMENT * side)
+    is_own_size = long <= _LARGEST_OWN.get(routine, 0) or size <= _ALWAYS_OWN
+    cycles = 50 + 8 * long + size * (1 + short / machine.lanes(element) / 2)
+    if routine == "trsm":  # a cache line of right-hand sides at a time
+        panels = math.ceil(op.operands[-1].tensor.size / count / long * element / ALIGNMENT)
+        return _Work(count * panels, count * panels * (20 * long + size / 4), 2 * ALIGNMENT * (long + 8))
+    if routine in _SPECTRA and has_own_code(op) and not exact:
+        # Jacobi's method takes several times LAPACK's arithmetic, and makes up for it by filling the lanes.
+        lanes = min(machine.lanes(element), 1 << (count - 1).bit_length())
+        if short <= min(3 + 3 * lanes // 2, 24) and long <= min(16 * lanes, 64):
+            groups = math.ceil(count / lanes)
+            return _Work(groups, groups * 30 * short**2 * (8 + long), lanes * (2 * copies + ALIGNMENT), lanes)
+    elif op.name != "stablehlo.custom_call" or (has_own_code(op) and routine in _LARGEST_OWN and is_own_size):
+        return _Work(count, count * cycles, shape[0] * (shape[1] * element + 4 * ALIGNMENT))
     # LAPACK's blocked algorithms want 64 more rows or columns, and a block of 65 x 64.
-    work = _WORK_MATRICES.get(lapack_names(op)[1], 0) * math.prod(shape[-2:]) + 160 * side + 65 * 64 + 64
-    return _Work(count, count * (1000 + cycles), copies + work * element)
+    side = max(max(value.shape[-2:], default=1) for value in op.operands)
+    work = _WORK_MATRICES.get(routine, 0) * size + 160 * side + 65 * 64 + 64
+    return _Work(count, count * (1000 + side * size / 2), copies + work * element, calls_lapack=True)

@@ -16,6 +16,7 @@ from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import Operation
 from befit.ir.dtypes import tensor_bytes
 from befit.kernels.indices import Index
+from befit.kernels.library import library_op_of
 from befit.kernels.products import Layout
 from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
 from befit.machine import CACHE_LINE
@@ -34,7 +35,7 @@ def verify_schedules(module: Operation) -> None:
             for stage in stages:
                 _stage(stage, tile)
         else:
-            _library_op(kernel, next(iter(kernel.body)))
+            _library_op(kernel, library_op_of(kernel))
 
 
 def _require(op: Operation, holds: object, rule: str) -> None:
@@ -45,6 +46,7 @@ def _require(op: Operation, holds: object, rule: str) -> None:
 def _library_op(kernel: Operation, op: Operation) -> None:
     schedule, extra = op.get(SCHEDULE, LibrarySchedule), kernel.body.terminator.operands[len(op.results) :]
     _require(op, schedule.tasks >= 1, "it needs at least one task")
+    _require(op, schedule.lanes in (1, 2, 4, 8, 16), "lanes is a power of two up to 16")
     _require(op, is_host_call(op) or schedule.calls_lapack or has_own_code(op), "only LAPACK has this routine")
     is_aligned = all(size >= 0 and size % ALIGNMENT == 0 for size in (schedule.scratch, schedule.shared))
     _require(op, is_aligned, f"scratch and shared are multiples of {ALIGNMENT}")

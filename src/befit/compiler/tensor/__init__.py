@@ -2,7 +2,7 @@
 
 from befit.compiler.abi import wrapped_functions
 from befit.compiler.costs import Costs
-from befit.compiler.tensor import contraction, convolutions, layouts, products, reductions, shuffles, winograd
+from befit.compiler.tensor import contraction, convolutions, layouts, products, reductions, shuffles, spectra, winograd
 from befit.compiler.tensor.folding import weight_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
 from befit.compiler.tensor.sinking import sink_free_values
@@ -18,7 +18,7 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     """`exact` leaves out the rewrites that trade rounding for speed."""
     origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES
-    lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | direct)
+    lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | spectra.RULES | direct)
     for function in wrapped_functions(module):
         to_fixed_point(function, CORE_RULES | weight_rules(origins) | lowering)
         pack_right_operands(function, origins)
@@ -28,6 +28,7 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
         sink_free_values(function)
         fuse(function.body, kernels, costs)
         _erase_dead_ops(function)
+    kernels.erase_unused(wrapped_functions(module))
 
 
 def _erase_dead_ops(function: Operation) -> None:

@@ -1,13 +1,16 @@
 """What the tensor phase must leave.
 
 - Outside kernels, only dispatches, views and control flow work on tensors in memory.
-- A kernel is either one library op on the kernel's arguments, or stages, some of whose results it returns.
+- A kernel is either one library op on the kernel's arguments, or stages, some of whose results it returns. A scatter's
+  updates may be computed from further arguments.
 """
 
 from befit.compiler.abi import entries_of, wrapped_functions
+from befit.compiler.tensor.fusion.scatters import may_feed_scatter
 from befit.dialects.flow import ENTRY, KERNELS, in_registers
 from befit.ir import Module, Operation, SymbolRefAttr
 from befit.ir.symbols import Symbols
+from befit.kernels.library import library_op_of
 from befit.passes.simplify.matching import is_ordinary
 
 _ON_ANY_TENSOR = {
@@ -46,5 +49,12 @@ def _verify_kernel(kernel: Operation) -> None:
     if stored := {result for op in ops if op.name == "flow.stage" for result in op.results}:
         if len(stored.intersection(returned)) < len(returned):
             raise ops[-1].error("must return results of stages, each only once")
-    elif ops[0].operands != tuple(kernel.body.arguments) or returned[: len(ops[0].results)] != ops[0].results:
-        raise ops[0].error("is in a kernel without stages, and so must take its arguments and give its results")
+    else:
+        op, arguments = library_op_of(kernel), tuple(kernel.body.arguments)
+        ahead, direct = ops[: ops.index(op)], slice(None) if op is ops[0] else slice(len(op.operands) - 1)
+        if (
+            op.operands[direct] != arguments[direct]
+            or returned[: len(op.results)] != op.results
+            or not all(map(may_feed_scatter, ahead))
+        ):
+            raise op.error("is in a kernel without stages, and so must take its arguments and give its results")

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 
 from befit.dialects.common import types_of
+from befit.dialects.stablehlo.attributes import EnumAttr, GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, ORDINARY_OPS, called_computation
+from befit.dialects.stablehlo.elements import kind_of
 from befit.dialects.stablehlo.inference import verify_types
-from befit.ir import Attribute, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, Value
+from befit.ir import I32, Attribute, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.ir.symbols import Symbols
 from befit.passes.expand.core import is_interface
 from befit.passes.expand.parts import has_parts, pass_parts
+from befit.passes.simplify.matching import made_by
 
 _BETTER_THAN_DECOMPOSED = ("chlo.erf", "chlo.erfc", "chlo.top_k")
 
@@ -44,9 +47,13 @@ def rules(symbols: Symbols) -> Rules[Hlo]:
             return [hlo.select(hlo.compare("EQ", x, 0), hlo.divide(-1, x), y)]
         if target in ("AllocateBuffer", "dce_sink"):  # the second has no results: it only keeps its operand alive
             return [hlo.full(result.shape, 0, result.element) for result in op.results]
-        if target in ("ApproxTopK", "stablehlo.dynamic_approx_top_k"):
-            return _exact_top_k(hlo, op, called_computation(op, lambda name: symbols.find(SymbolRefAttr(name))))
         return None
+
+    @rules.on("stablehlo.custom_call")
+    def approximate_top_k(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
+        if op.string("call_target_name") not in ("ApproxTopK", "stablehlo.dynamic_approx_top_k"):
+            return None
+        return _exact_top_k(hlo, op, called_computation(op, lambda name: symbols.find(SymbolRefAttr(name))))
 
     return rules
 
@@ -66,9 +73,36 @@ def _exact_top_k(hlo: Hlo, op: Operation, comparator: Operation) -> list[Value]:
     axis, inputs = _dictionary(op, "mhlo.backend_config").get("reduction_dim"), op.operands[: len(op.results)]
     if not isinstance(axis, IntegerAttr) or len(comparator.body.arguments) != 2 * len(inputs):
         raise op.error("needs a reduction dimension, and a comparator for its inputs")
-    ordered = hlo.sort(inputs, axis.value, lambda inner, *pairs: inner.inline(comparator.body, pairs))
-    count = dict(enumerate(op.results[0].shape)).get(axis.value, 0)
-    results = [hlo.slice_along(value, axis.value, 0, count) for value in ordered]
+    count, direction = dict(enumerate(op.results[0].shape)).get(axis.value, 0), _direction(comparator.body)
+    if direction and 0 < count <= inputs[0].shape[axis.value] and len({x.shape for x in inputs}) == 1:
+        results = _selected(hlo, inputs, axis.value, count, direction)
+    else:
+        ordered = hlo.sort(inputs, axis.value, lambda inner, *pairs: inner.inline(comparator.body, pairs))
+        results = [hlo.slice_along(value, axis.value, 0, count) for value in ordered]
     if [value.type for value in results] != [result.type for result in op.results]:
         raise op.error("needs results that are its inputs, cut short along the reduction dimension")
     return results
+
+
+def _direction(comparator: Block) -> str | None:
+    """GT or LT, if all that it does is to compare the floats of the first input."""
+    (test,), pair = comparator.terminator.operands, tuple(comparator.arguments[:2])
+    if (op := made_by(test, "stablehlo.compare")) and op.operands == pair and kind_of(pair[0].element) == "float":
+        return direction if (direction := op.get("comparison_direction", EnumAttr).value) in ("GT", "LT") else None
+    return None
+
+
+def _selected(hlo: Hlo, inputs: Sequence[Value], axis: int, count: int, direction: str) -> list[Value]:
+    """By `top_k`, which sorts only the few elements that may be among the first."""
+
+    def signed(x: Value) -> Value:
+        return x if direction == "GT" else hlo.apply("negate", x)
+
+    last = len(inputs[0].shape) - 1
+    order = [*range(axis), last, *range(axis + 1, last), axis] if axis < last else range(last + 1)
+    keys, *others = (hlo.transpose(x, order) for x in inputs)
+    types = [TensorType((*keys.shape[:-1], count), element) for element in (keys.element, I32)]
+    best, places = hlo.create("chlo.top_k", [signed(keys)], types, {"k": IntegerAttr(count)}).results
+    numbers = GatherDimensions((), (last,), tuple(range(last)), tuple(range(last)), (last,), last + 1)
+    taken = [hlo.gather(x, places, numbers, [min(size, 1) for size in x.shape]) for x in others]
+    return [hlo.transpose(x, order) for x in (signed(best), *taken)]

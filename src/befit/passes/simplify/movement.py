@@ -64,6 +64,22 @@ def drop_empty_pieces(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
     return op.results
 
 
+@STATIC_RULES.on("stablehlo.concatenate")
+def rejoin_slices(hlo: Hlo, op: Operation) -> Value | None:
+    """Pieces that make up the tensor they were cut from, as the two parts of a complex one do."""
+    axis, cuts = op.integer("dimension"), [made_by(piece, "stablehlo.slice") for piece in op.operands]
+    if not cuts[0] or (whole := cuts[0].operands[0]).type is not op.result.type:
+        return None
+    start = 0
+    for cut in cuts:
+        if not cut or cut.operands[0] is not whole or set(cut.integers("strides")) != {1}:
+            return None
+        if cut.integers("start_indices")[axis] != start:
+            return None
+        start += cut.result.shape[axis]
+    return whole
+
+
 @RULES.on("stablehlo.get_tuple_element")
 def look_into_tuple(hlo: Hlo, op: Operation) -> Value | None:
     inner = made_by(op.operands[0], "stablehlo.tuple")

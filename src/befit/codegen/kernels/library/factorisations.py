@@ -1,19 +1,16 @@
-"""Cholesky, LU and QR, and triangular solves, by operations on whole rows. The results are laid out as LAPACK's."""
+"""Cholesky, LU and QR, by operations on whole rows. The results are laid out as LAPACK's."""
 
-from dataclasses import dataclass
+import functools
 
 import numpy as np
 
 from befit.codegen.arithmetic import register_scalar
 from befit.codegen.arithmetic.floats import at_least, fma, magnitude
-from befit.codegen.kernels.library.job import Buffer, Offset, Worker, runs
+from befit.codegen.kernels.library.job import Buffer, Offset, Worker
 from befit.codegen.kernels.library.matrices import Matrix, Rows
 from befit.codegen.kernels.library.numbers import Number
 from befit.codegen.llvm import Register, Variable
 from befit.ir.dtypes import dtype_of
-
-_PANEL = 16
-"""The right-hand sides that are solved together."""
 
 
 def _note_failure(status: Variable, fails: Register, step: Offset) -> None:
@@ -30,67 +27,28 @@ def cholesky(worker: Worker, a: Matrix, result: Matrix, is_lapack: bool) -> Regi
     code, size = worker.code, a.rows
     work, status = Rows(worker, a.element, size, size), code.variable(code.constant("i32", 0))
     work.load(a)
-    for k in work.span(0, size):
-        pivot = work.get(k, k).real
-        _note_failure(status, ~(pivot > 0), k)
-        root = pivot.intrinsic("sqrt")
-        for column in work.blocks(k):
-            scaled = work.block(k, column).scaled(1 / root)
-            diagonal = Number((root, *(root.like(0) for _ in scaled.parts[1:])))
-            work.set(k, column, diagonal.where(work.column_numbers(column, work.lanes).compare("eq", k), scaled))
-        for row in work.span(k + 1, size):
-            work.add_multiple(row, -work.get(k, row).conjugate(), k, row)
-    for row, column, lanes in work.runs():
-        factor = work.get(row, column, lanes)
-        other = a.get(row, column, lanes) if is_lapack else factor.each(lambda part: part.like(0))
-        value = factor.where(work.column_numbers(column, lanes) >= row, other)
-        failed = value.each(lambda part: part.like(np.nan))
-        result.set(row, column, value if is_lapack else value.where(status.get().compare("eq", 0), failed))
+    for first, stop in work.panels(size, work.height):
+        for column in work.blocks(first):
+            work.eliminate(first, stop, column, lambda row, k: work.get(k, row).conjugate())
+        for k in work.span(first, stop):
+            pivot = work.get(k, k).real
+            _note_failure(status, ~(pivot > 0), k)
+            root = pivot.intrinsic("sqrt")
+            for column in work.blocks(k):
+                scaled = work.block(k, column).scaled(1 / root)
+                diagonal = Number((root, *(root.like(0) for _ in scaled.parts[1:])))
+                work.set(k, column, diagonal.where(work.column_numbers(column, work.lanes).compare("eq", k), scaled))
+            for row in work.span(k + 1, stop):
+                work.add_multiple(row, -work.get(k, row).conjugate(), k, row)
+    for top, column, height, width in work.tiles():
+        rows = []
+        for i, given in enumerate(a.tile(top, column, height, width)):
+            other = given if is_lapack else given.each(lambda part: part.like(0))
+            value = work.get(top + i, column, width).where(work.column_numbers(column, width) >= top + i, other)
+            failed = value.each(lambda part: part.like(np.nan))
+            rows.append(value if is_lapack else value.where(status.get().compare("eq", 0), failed))
+        result.set_tile(top, column, rows)
     return status.get()
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """How a triangular matrix takes part in `op(A) X = B`, or in `X op(A) = B`."""
-
-    on_left: bool
-    lower: bool
-    unit_diagonal: bool
-    transposed: bool
-    conjugated: bool
-
-
-def solve_triangular(
-    worker: Worker, how: Triangle, a: Matrix, b: Matrix, x: Matrix, alpha: Number | None = None
-) -> None:
-    """Every case is a view of forward substitution from the left."""
-    flips = how.transposed == how.on_left
-    a, b, x = a.transposed(flips), b.transposed(not how.on_left), x.transposed(not how.on_left)
-    if how.lower == flips:
-        a, b, x = a.upside_down().transposed().upside_down().transposed(), b.upside_down(), x.upside_down()
-
-    def coefficient(row: Offset, column: Offset) -> Number:
-        return a.get(row, column).conjugate() if how.conjugated else a.get(row, column)
-
-    size = a.rows
-    work = Rows(worker, a.element, size, min(b.columns, _PANEL))
-    for first, width in runs(worker.code, 0, b.columns, work.columns):
-        pieces = [(column, min(work.lanes, width - column)) for column in range(0, width, work.lanes)]
-        for row in work.span(0, size):
-            for column, lanes in pieces:
-                given = b.get(row, first + column, lanes)
-                work.set(row, column, alpha * given if alpha else given)
-        for k in work.span(0, size):
-            solved = [work.block(k, column) for column, _ in pieces]
-            if not how.unit_diagonal:
-                inverse = coefficient(k, k).reciprocal()
-                solved = [inverse * block for block in solved]
-            for (column, lanes), block in zip(pieces, solved):
-                x.set(k, first + column, block.shuffle(range(lanes)))
-            for row in work.span(k + 1, size):
-                factor = -coefficient(row, k)
-                for (column, _), block in zip(pieces, solved):
-                    work.set(row, column, work.block(row, column).plus_product(factor, block))
 
 
 def lu(worker: Worker, a: Matrix, result: Matrix, pivots: Buffer) -> Register:
@@ -98,73 +56,110 @@ def lu(worker: Worker, a: Matrix, result: Matrix, pivots: Buffer) -> Register:
     code = worker.code
     work, status = Rows(worker, a.element, a.rows, a.columns), code.variable(code.constant("i32", 0))
     work.load(a)
-    for k in work.span(0, min(a.rows, a.columns)):
-        pivot, place = code.variable(work.get(k, k).real), code.variable(code.index(k))
-        for row in work.span(k + 1, a.rows):
-            candidate = work.get(row, k).real
-            is_larger = magnitude(candidate) > magnitude(pivot.get())
-            pivot.set(is_larger.select(candidate, pivot.get()))
-            place.set(is_larger.select(row, place.get()))
-        pivots.store(k, (place.get() + 1).resize("i32"))
-        work.swap(k, place.get())
-        is_singular = pivot.get().compare("eq", 0)
-        _note_failure(status, is_singular, k)
-        divisor = is_singular.select(1, pivot.get())
-        for row in work.span(k + 1, a.rows):
-            factor = Number.of(work.get(row, k).real / divisor)
-            for column in work.blocks(k):
-                old, numbers = work.block(row, column), work.column_numbers(column, work.lanes)
-                reduced = old.plus_product(-factor, work.block(k, column))
-                work.set(row, column, reduced.where(numbers > k, old.where(numbers < k, factor)))
+    for first, stop in work.panels(min(a.rows, a.columns), work.lanes):
+        work.eliminate(first, a.rows, first, work.get)
+        for k in work.span(first, stop):
+            pivot, place = _pivot(work, k)
+            pivots.store(k, (place + 1).resize("i32"))
+            work.swap(k, place)
+            is_singular = pivot.compare("eq", 0)
+            _note_failure(status, is_singular, k)
+            divisor, numbers, above = (
+                is_singular.select(1, pivot),
+                work.column_numbers(first, work.lanes),
+                work.block(k, first),
+            )
+            for row in work.span(k + 1, a.rows):
+                factor, old = Number.of(work.get(row, k).real / divisor), work.block(row, first)
+                work.set(
+                    row, first, old.plus_product(-factor, above).where(numbers > k, old.where(numbers < k, factor))
+                )
+        if a.columns > work.lanes:
+            for column in work.blocks(first + work.lanes):
+                work.eliminate(first, stop, column, work.get)
+            for k in work.span(first, stop):
+                for row in work.span(k + 1, stop):
+                    work.add_multiple(row, -work.get(row, k), k, first + work.lanes)
     work.store(result)
     return status.get()
 
 
+def _pivot(work: Rows, k: Offset) -> tuple[Register, Register]:
+    """The first of the largest elements of a column from the diagonal down, and its row."""
+    code, head = work.code, work.get(k, k).real
+    pivot, largest, place = code.variable(head), code.variable(magnitude(head)), code.variable(code.index(k))
+    for row in work.span(k + 1, work.rows):
+        candidate = work.get(row, k).real
+        is_larger = magnitude(candidate) > largest.get()
+        largest.set(is_larger.select(magnitude(candidate), largest.get()))
+        pivot.set(is_larger.select(candidate, pivot.get()))
+        place.set(is_larger.select(row, place.get()))
+    return pivot.get(), place.get()
+
+
 def householder_qr(worker: Worker, a: Matrix, result: Matrix, taus: Buffer) -> None:
     """Of a real matrix: R, and below it the vectors of the reflections, whose leading ones are not stored."""
-    code, steps = worker.code, min(a.rows, a.columns)
-    work = Rows(worker, a.element, a.rows, a.columns)
+    work, vector = Rows(worker, a.element, a.rows, a.columns), worker.scratch(a.element, a.rows)
     work.load(a)
-    for k in work.span(0, steps):
-        head = work.get(k, k).real
-        largest, squares = code.variable(head.like(0)), code.variable(head.like(0))
-        for row in work.span(k + 1, a.rows):
-            largest.set(at_least(magnitude(work.get(row, k).real), largest.get()))
-        is_done = largest.get().compare("eq", 0)
-        # Scaling keeps the squares in range.
-        scale = at_least(at_least(largest.get(), magnitude(head)), float(np.finfo(dtype_of(a.element)).tiny))
-        for row in work.span(k, a.rows):
-            scaled = work.get(row, k).real * (1 / scale)
-            squares.set(fma(scaled, scaled, squares.get()))
-        beta = is_done.select(head, -(squares.get().intrinsic("sqrt") * scale).intrinsic("copysign", head))
-        tau, divisor = is_done.select(0, (beta - head) / beta), is_done.select(1, head - beta)
+    for k in work.span(0, min(a.rows, a.columns)):
+        beta, tau, divisor = _reflection(work, k, float(np.finfo(dtype_of(a.element)).tiny))
         taus.store(k, tau)
         for row in work.span(k + 1, a.rows):
-            result.set(row, k, Number.of(work.get(row, k).real / divisor))
-        _reflect(work, result, k, tau)
+            vector.store(row, work.get(row, k).real / divisor)
+            result.set(row, k, Number.of(vector.load(row)))
+        _reflect(work, vector, k, tau)
         result.set(k, k, Number.of(beta))
         for column in work.span(k + 1, a.columns):
             result.set(k, column, work.get(k, column))
 
 
+def _reflection(work: Rows, k: Offset, tiny: float) -> tuple[Register, Register, Register]:
+    """LAPACK's beta and tau for a column, and the divisor that turns it into the reflection's vector."""
+    head = work.get(k, k).real
+    largest = work.fold(
+        k + 1, head.like(0), lambda most, row: at_least(magnitude(work.get(row, k).real), most), at_least
+    )
+    is_done = largest.compare("eq", 0)
+    scale = at_least(at_least(largest, magnitude(head)), tiny)  # this keeps the squares in range
+    inverse = 1 / scale
+
+    def plus_square(total: Register, row: Offset) -> Register:
+        scaled = work.get(row, k).real * inverse
+        return fma(scaled, scaled, total)
+
+    norm = work.fold(k, head.like(0), plus_square, Register.__add__).intrinsic("sqrt") * scale
+    beta = is_done.select(head, -norm.intrinsic("copysign", head))
+    return beta, is_done.select(0, (beta - head) / beta), is_done.select(1, head - beta)
+
+
 def householder_product(worker: Worker, reflections: Matrix, taus: Buffer, count: int, result: Matrix) -> None:
     """The first columns of Q, from what `householder_qr` gives."""
-    work = Rows(worker, result.element, result.rows, result.columns)
+    work, vector = (
+        Rows(worker, result.element, result.rows, result.columns),
+        worker.scratch(result.element, result.rows),
+    )
     one = worker.code.constant(register_scalar(result.element), 1)
-    for row, column, _ in work.runs():
-        work.set(row, column, Number.of(work.column_numbers(column, work.lanes).compare("eq", row).select(one, 0)))
+    for row in work.span(0, work.rows):
+        for column in work.blocks():
+            work.set(row, column, Number.of(work.column_numbers(column, work.lanes).compare("eq", row).select(one, 0)))
     for step in work.span(0, count):
-        _reflect(work, reflections, count - 1 - step, taus.load(count - 1 - step))
+        k = count - 1 - step
+        for row in work.span(k + 1, work.rows):
+            vector.store(row, reflections.get(row, k).real)
+        _reflect(work, vector, k, taus.load(k))
     work.store(result)
 
 
-def _reflect(work: Rows, reflections: Matrix, k: Offset, tau: Register) -> None:
-    """Multiplies by `I - tau v v^T` from the left, where `v` is column `k` of `reflections` under a leading one."""
+def _reflect(work: Rows, vector: Buffer, k: Offset, tau: Register) -> None:
+    """Multiplies by `I - tau v v^T` from the left, where `v` has a one in row `k`, and `vector` below it."""
+
+    def plus_term(column: Offset, total: Register, row: Offset) -> Register:
+        return fma(work.block(row, column).real, vector.load(row), total)
+
     for column in work.blocks(k):
-        total = work.code.variable(work.block(k, column).real)
+        head = work.block(k, column)
+        below = work.fold(k + 1, head.real.like(0), functools.partial(plus_term, column), Register.__add__)
+        change = Number.of((head.real + below) * -tau)
+        work.set(k, column, head + change)
         for row in work.span(k + 1, work.rows):
-            total.set(fma(work.block(row, column).real, reflections.get(row, k).real, total.get()))
-        change = Number.of(total.get() * -tau)
-        work.set(k, column, work.block(k, column) + change)
-        for row in work.span(k + 1, work.rows):
-            work.set(row, column, work.block(row, column).plus_product(reflections.get(row, k), change))
+            work.set(row, column, work.block(row, column).plus_scaled(change, vector.load(row)))

@@ -71,7 +71,7 @@ class Worker:
         return self.code.arguments[1 + index]
 
     def result_pointer(self, index: int) -> Register:
-        return self.code.arguments[1 + len(self.op.operands) + index]
+        return self.code.arguments[1 + len(self.frame.kernel.body.arguments) + index]
 
     def _workspace(self) -> Register:
         return self.result_pointer(len(self.op.results))
@@ -84,7 +84,7 @@ class Worker:
 
     @property
     def operands(self) -> list[Buffer]:
-        return [Buffer(self.operand_pointer(index), value.element) for index, value in enumerate(self.op.operands)]
+        return [Buffer(self.operand_pointer(x.index), x.element) for x in self.frame.kernel.body.arguments]
 
     @property
     def results(self) -> list[Buffer]:
@@ -138,6 +138,12 @@ def runs(code: Function, start: Offset, stop: Offset, lanes: int) -> Iterator[tu
         whole_vectors = code.index(stop - start).intrinsic("smax", 0).binary("udiv", lanes)
         yield from ((start + index * lanes, lanes) for index in counting(code, 0, whole_vectors))
         yield from ((index, 1) for index in counting(code, start + whole_vectors * lanes, stop))
+
+
+def overlapping(number: Offset, size: int, total: int) -> Offset:
+    """Where a run of `size` begins. The last overlaps the one before it, and so needs no code of its own."""
+    start = number * size
+    return min(start, total - size) if isinstance(start, int) else start.intrinsic("smin", total - size)
 
 
 def nested(code: Function, ranges: Sequence[tuple[Offset, Offset]], unroll: int = 1) -> Iterator[tuple[Offset, ...]]:

@@ -33,13 +33,6 @@ def _potrf(call: Call) -> None:
     call.run(call.option("uplo", "LU"), n, call.given(0, n, n, result=0), n, call.status(1))
 
 
-def _trsm(call: Call) -> None:
-    options, (m, n), one = call.triangle_options(), call.shape(1), call.blank(1)
-    order = m if options[0] == "L" else n
-    one.pointer.store(one.get(0, 0).real.like(1))
-    call.run(*options, m, n, one, call.given(0, order, order), order, call.given(1, m, n, result=0), m)
-
-
 def _getrf(call: Call) -> None:
     m, n = call.shape(0)
     call.run(m, n, call.given(0, m, n, result=0), m, call.wanted(1, min(m, n), element=I32), call.status(2))
@@ -172,5 +165,4 @@ ROUTINES: dict[str, Callable[[Call], None]] = {
     "potrf": _potrf,
     "syevd": _syevd,
     "sytrd": _sytrd,
-    "trsm": _trsm,
 }

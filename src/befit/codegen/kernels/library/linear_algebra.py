@@ -1,13 +1,14 @@
 """Which code runs a factorisation or a solve: our own for StableHLO's ops and small matrices, or else LAPACK's."""
 
 import math
+from collections.abc import Iterator
 
-from befit.codegen.kernels.library import factorisations
-from befit.codegen.kernels.library.factorisations import Triangle
-from befit.codegen.kernels.library.job import Job, Worker
+from befit.codegen.kernels.library import factorisations, spectra
+from befit.codegen.kernels.library.job import Job, Offset, Worker
 from befit.codegen.kernels.library.lapack import ROUTINES
 from befit.codegen.kernels.library.lapack_call import Call, Signature, single_threaded
 from befit.codegen.kernels.library.matrices import Matrix
+from befit.codegen.kernels.library.substitution import Triangle, solve_triangular
 from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elements import real_part
@@ -26,6 +27,13 @@ def _matrices(worker: Worker, item: Register) -> list[Matrix]:
     return [Matrix.in_batch(pointer, value, item) for pointer, value in zip(pointers, (*op.operands, *op.results))]
 
 
+def _shares(job: Job) -> Iterator[tuple[Worker, Register, Offset, int]]:
+    """With more tasks than matrices, each task takes a part of one matrix's right-hand sides."""
+    parts = max(job.schedule.tasks // _batch(job.op), 1)
+    with job.each(_batch(job.op) * parts) as (worker, item):
+        yield worker, item.binary("udiv", parts), item.binary("urem", parts), parts
+
+
 def emit_cholesky(job: Job) -> None:
     with job.each(_batch(job.op)) as (worker, item):
         a, result = (matrix.transposed(bool(job.op.integer("lower", 0))) for matrix in _matrices(worker, item))
@@ -36,9 +44,9 @@ def emit_triangular_solve(job: Job) -> None:
     on_left, lower, unit_diagonal = (bool(job.op.integer(name)) for name in ("left_side", "lower", "unit_diagonal"))
     transpose = job.op.get("transpose_a", EnumAttr).value
     how = Triangle(on_left, lower, unit_diagonal, transpose != "NO_TRANSPOSE", transpose == "ADJOINT")
-    with job.each(_batch(job.op)) as (worker, item):
+    for worker, item, part, parts in _shares(job):
         a, b, x = _matrices(worker, item)
-        factorisations.solve_triangular(worker, how, a, b, x)
+        solve_triangular(worker, how, a, b, x, part, parts)
 
 
 def _potrf(call: Call) -> None:
@@ -47,12 +55,12 @@ def _potrf(call: Call) -> None:
     call.report(factorisations.cholesky(call.worker, a, result, is_lapack=True), 1)
 
 
-def _trsm(call: Call) -> None:
+def _trsm(call: Call, part: Offset, parts: int) -> None:
     side, uplo, transpose, diagonal = call.triangle_options()
     how = Triangle(side == "L", uplo == "L", diagonal == "U", transpose != "N", transpose == "C")
     m, n = call.shape(1)
     a = call.operand(0, m, m) if how.on_left else call.operand(0, n, n)
-    factorisations.solve_triangular(call.worker, how, a, call.operand(1, m, n), call.result(0, m, n))
+    solve_triangular(call.worker, how, a, call.operand(1, m, n), call.result(0, m, n), part, parts)
 
 
 def _getrf(call: Call) -> None:
@@ -76,16 +84,23 @@ def _orgqr(call: Call) -> None:
     call.report(call.code.constant("i32", 0), 1)
 
 
-_OWN = {"potrf": _potrf, "trsm": _trsm, "getrf": _getrf, "geqrf": _geqrf, "orgqr": _orgqr}
+_OWN = {"potrf": _potrf, "getrf": _getrf, "geqrf": _geqrf, "orgqr": _orgqr}
+_SPECTRA = {"syevd": spectra.symmetric_eigenvalues, "gesdd": spectra.singular_values, "gesvd": spectra.singular_values}
 
 
 def emit_lapack_call(job: Job) -> None:
     routine, count = Signature.of(job.op).routine, _batch(job.op)
-    if job.schedule.calls_lapack:
+    if routine == "trsm":
+        for worker, item, part, parts in _shares(job):
+            _trsm(Call(worker, item, count), part, parts)
+    elif job.schedule.calls_lapack:
         with single_threaded(job.frame), job.each(count) as (worker, item):
             call = Call(worker, item, count)
             ROUTINES[routine](call)
             call.copy_out()
+    elif routine in _SPECTRA:
+        with job.each(math.ceil(count / job.schedule.lanes)) as (worker, item):
+            _SPECTRA[routine](spectra.Group(worker, item, job.schedule.lanes, count))
     else:
         with job.each(count) as (worker, item):
             _OWN[routine](Call(worker, item, count))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from befit.codegen.arithmetic.floats import fma, magnitude
+from befit.codegen.kernels.memory import transposed
 from befit.codegen.llvm import Operand, Register, concatenate
 
 
@@ -22,6 +23,12 @@ class Number:
     @staticmethod
     def joined(numbers: Sequence[Number]) -> Number:
         return Number(tuple(map(concatenate, zip(*(number.parts for number in numbers)))))
+
+    @staticmethod
+    def transposed(rows: Sequence[Number]) -> list[Number]:
+        """The columns of a square whose side is a power of two."""
+        planes = zip(*(row.parts for row in rows))
+        return [Number(parts) for parts in zip(*(transposed(list(plane)) for plane in planes))]
 
     @property
     def real(self) -> Register:
@@ -76,6 +83,20 @@ class Number:
     def __mul__(self, other: Number) -> Number:
         product = other.scaled(self.real)
         return product.plus_scaled(other.times_i(), self.parts[1]) if self.parts[1:] else product
+
+
+class Sum:
+    """A number that a loop adds to."""
+
+    def __init__(self, initial: Number) -> None:
+        self._parts = [part.code.variable(part) for part in initial.parts]
+
+    def get(self) -> Number:
+        return Number(tuple(part.get() for part in self._parts))
+
+    def add_product(self, a: Number, b: Number) -> None:
+        for variable, part in zip(self._parts, self.get().plus_product(a, b).parts):
+            variable.set(part)
 
 
 def load_interleaved(pointer: Register, scalar: str, parts: int, lanes: int) -> Number:

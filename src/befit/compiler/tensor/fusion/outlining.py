@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from befit.compiler.tensor.fusion.groups import Group
 from befit.compiler.tensor.fusion.reads import Stage
+from befit.compiler.tensor.fusion.scatters import is_worth_fusing
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.dialects import func
 from befit.dialects.flow import KERNELS, ROWS
@@ -22,6 +23,7 @@ from befit.ir import (
     Value,
 )
 from befit.kernels.library import library_ties
+from befit.passes.simplify.matching import made_by
 
 _NAMING = ("flow.winograd_output", "flow.winograd_input", "flow.product", "stablehlo.reduce", "stablehlo.gather")
 
@@ -35,6 +37,7 @@ class Kernels:
             Operation("builtin.module", (), (), dict(attributes), [Region([Block()])])
         ).body
         self._known: dict[Hashable, SymbolRefAttr] = {}
+        self._by_name: dict[SymbolRefAttr, Operation] = {}
 
     def dispatch(self, groups: Sequence[Group], partition: Partition) -> None:
         readers: dict[Value, set[Group | None]] = {root: set() for group in groups for root in group.roots}
@@ -84,11 +87,39 @@ class Kernels:
         """A library op is a kernel by itself."""
         if op.captures():
             raise op.error("has a region that uses a value from outside, which is not supported")
-        kernel = func.create("", [operand.type for operand in op.operands], private=True, location=op.location)
-        copy = kernel.body.append(op.clone())
-        copy.set_operands(kernel.body.arguments)
-        func.return_(Builder(kernel.body, location=op.location), copy.results)
-        op.replace(self._call(kernel, op, list(op.operands), library_ties(op), Builder.ahead_of(op)).results)
+        feeder = self._feeder(op)
+        operands = [*op.operands[:-1], *feeder.operands] if feeder else list(op.operands)
+        kernel = func.create("", [operand.type for operand in operands], private=True, location=op.location)
+        arguments, builder = list[Value](kernel.body.arguments), Builder(kernel.body, location=op.location)
+        if feeder:
+            body, kept = self._kernel_of(feeder).body, len(op.operands) - 1
+            values: dict[Value, Value] = dict(zip(body.arguments, arguments[kept:]))
+            *ops, stage, _ = body
+            for inner in ops:
+                builder.insert(inner.clone(values))
+            arguments[kept:] = [values[stage.operands[0]]]
+        copy = builder.insert(op.clone())
+        copy.set_operands(arguments)
+        func.return_(builder, copy.results)
+        op.replace(self._call(kernel, op, operands, library_ties(op), Builder.ahead_of(op)).results)
+        if feeder:
+            feeder.erase()
+
+    def _feeder(self, op: Operation) -> Operation | None:
+        """The dispatch whose work a scatter takes over."""
+        feeder = made_by(op.operands[-1], "flow.dispatch") if op.name == "stablehlo.scatter" else None
+        if not feeder or feeder.parent is not op.parent or len(feeder.results) > 1:
+            return None
+        *ops, last, _ = self._kernel_of(feeder).body
+        return feeder if last.name == "flow.stage" and is_worth_fusing(op, ops, feeder.operands) else None
+
+    def _kernel_of(self, dispatch: Operation) -> Operation:
+        return self._by_name[dispatch.get("kernel", SymbolRefAttr)]
+
+    def erase_unused(self, functions: Iterable[Operation]) -> None:
+        used = {self._kernel_of(op) for function in functions for op in function.walk() if op.name == "flow.dispatch"}
+        for kernel in set(self._table) - used:
+            kernel.erase()
 
     def _call(
         self, kernel: Operation, main: Operation, operands: list[Value], ties: list[int], builder: Builder
@@ -100,7 +131,7 @@ class Kernels:
             name = f"{_stem(main)}_{len(self._known)}"
             self._known[key] = SymbolRefAttr(KERNELS, (name,))
             kernel.attributes["sym_name"] = StringAttr(name)
-            self._table.append(kernel)
+            self._by_name[self._known[key]] = self._table.append(kernel)
         attributes = {"kernel": self._known[key], "tied_operands": tied}
         return builder.create("flow.dispatch", operands, func.type_of(kernel).results, attributes)
 
