@@ -16,7 +16,7 @@ A, B = floats(64, 96) / 8, floats(96, 64) / 8
 
 def step(_, x):
     hidden = jnp.tanh(x @ A)
-    return hidden @ B
+    return hidden[::-1] @ B  # the rows meet, so the loop is no ensemble
 
 
 @pytest.fixture(scope="module")

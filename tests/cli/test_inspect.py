@@ -71,7 +71,7 @@ def test_the_graph_follows_data_through_reused_memory_and_into_loops(tmp_path):
     def model(x):
         trunk = jnp.tanh(x @ a)
         joined = jnp.tanh(jnp.tanh(trunk @ b) @ a) @ trunk
-        return jax.lax.fori_loop(0, 100, lambda _, y: jnp.tanh(y @ b) @ a, joined)
+        return jax.lax.fori_loop(0, 100, lambda _, y: jnp.tanh(y[::-1] @ b) @ a, joined)
 
     entry = entry_of(model, floats(64, 64), folder=tmp_path)
     steps = [step for step in entry["routines"][0]["steps"] if step["kind"] != "copy"]

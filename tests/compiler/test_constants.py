@@ -86,7 +86,7 @@ def widened():
         (lambda x: (widened() @ x[0])[None] + x, False),
         (lambda x: x @ jnp.asarray(BYTES).astype(np.float32) / 999, False),
         (lambda x: x @ jnp.sin(widened()), True),
-        (lambda x: widened()[x.argmax(1)], True),
+        (lambda x: widened()[x.argmax(1)], False),
     ],
 )
 def test_a_loop_widens_its_weights_as_it_reads_them(step, is_hoisted):

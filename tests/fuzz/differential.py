@@ -1,13 +1,15 @@
 """Runs random programs in befit and in XLA, and reports where they disagree.
 
-    python -m tests.fuzz.differential FIRST_SEED COUNT [CPU]
+    python -m tests.fuzz.differential [--ensembles] FIRST_SEED COUNT [CPU]
 
 Where the two differ, eager JAX decides. befit's own reference could not: it sees a program through the same importer.
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import os
+import random
 import signal
 import sys
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -18,7 +20,7 @@ import numpy as np
 import befit
 from befit import reference
 from befit.importers import import_model
-from tests.fuzz.programs import program
+from tests.fuzz import ensembles, programs
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
 USUAL_TOLERANCE = 1e-4
@@ -36,10 +38,11 @@ def agree(got, want):
     return np.allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1), equal_nan=True)
 
 
-def verdict(seed, cpu=None, crashes=0):
+def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
     """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
-    with jax.enable_x64():
-        function, arguments = program(seed)
+    is_forced = is_ensemble and seed % 5
+    with jax.enable_x64(), ensembles.any_tiles(random.Random(seed).choice) if is_forced else contextlib.nullcontext():
+        function, arguments = (ensembles if is_ensemble else programs).program(seed)
         jitted = jax.jit(function, keep_unused=True)
         traced = jitted.trace(*arguments)
         lowered = traced.lower()
@@ -49,8 +52,8 @@ def verdict(seed, cpu=None, crashes=0):
         def agrees_with(expected):
             return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))
 
-        is_long = len(traced.jaxpr.eqns) > LONGEST_FOR_XLA
-        if crashes == 0 and not is_long and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
+        is_eager = is_ensemble or len(traced.jaxpr.eqns) > LONGEST_FOR_XLA
+        if crashes == 0 and not is_eager and agrees_with(lowered.compile(QUICK_XLA)(*arguments)):
             return "agree"
         if crashes < 2:
             expected = jax.core.eval_jaxpr(traced.jaxpr.jaxpr, traced.jaxpr.consts, *arguments)
@@ -58,7 +61,7 @@ def verdict(seed, cpu=None, crashes=0):
             expected = reference.run(import_model(lowered.as_text().encode()), "main", arguments)
         if not agrees_with(expected):
             return "befit is wrong"
-        return "XLA crashed" if crashes else "agree" if is_long else "XLA is wrong"
+        return "XLA crashed" if crashes else "agree" if is_eager else "XLA is wrong"
 
 
 def limited_verdict(*arguments):
@@ -67,13 +70,13 @@ def limited_verdict(*arguments):
     return verdict(*arguments)
 
 
-def verdicts(seeds, cpu):
+def verdicts(seeds, cpu, is_ensemble):
     """In another process, since XLA aborts on some programs. If eager JAX does too, the reference judges."""
     pool = new_pool()
     for seed in seeds:
         for crashes in range(3):
             try:
-                outcome = pool.submit(limited_verdict, seed, cpu, crashes).result()
+                outcome = pool.submit(limited_verdict, seed, cpu, crashes, is_ensemble).result()
                 break
             except BrokenProcessPool:
                 outcome, pool = "befit crashed", new_pool()
@@ -93,9 +96,12 @@ def main():
     parser.add_argument("first_seed", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("cpu", nargs="?")
+    parser.add_argument("--ensembles", action="store_true", help="vmapped loops, judged by eager JAX alone")
     options, faults = parser.parse_args(), 0
     os.environ["BEFIT_NO_CACHE"] = "1"
-    for seed, outcome in verdicts(range(options.first_seed, options.first_seed + options.count), options.cpu):
+    os.environ["XLA_FLAGS"] = " ".join(f"--{name}={str(value).lower()}" for name, value in QUICK_XLA.items())
+    seeds = range(options.first_seed, options.first_seed + options.count)
+    for seed, outcome in verdicts(seeds, options.cpu, options.ensembles):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)
         faults += outcome not in ("agree", "XLA is wrong", "XLA crashed")

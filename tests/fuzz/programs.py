@@ -1,5 +1,7 @@
 """Random JAX programs: a few steps, some of which run other steps in a loop, a branch, a gradient or a `vmap`."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jax import lax
 from tests.fuzz import indexing, steps
 from tests.fuzz.writer import (
     FLOATS,
+    IS_LARGE,
     MOST_ELEMENTS,
     OTHERS,
     Tensor,
@@ -93,10 +96,16 @@ STEPS += [steps.extreme, steps.extreme, steps.small_float_sum, steps.small_float
 STEPS += [steps.sparse_product, steps.nearest, steps.spectrum, steps.linear_algebra]
 
 
+def input_shape(rng):
+    while math.prod(shape := random_shape(rng)) < IS_LARGE * MOST_ELEMENTS // 12:
+        pass
+    return shape
+
+
 def program(seed):
     """A function and its arguments."""
     rng = np.random.default_rng(seed)
-    inputs = [random_array(rng, random_shape(rng), rng.choice(FLOATS * 3 + OTHERS)) for _ in range(2)]
+    inputs = [random_array(rng, input_shape(rng), rng.choice(FLOATS * 3 + OTHERS)) for _ in range(2)]
 
     def generated(noise, *xs):
         writer = Writer(np.random.default_rng([seed, 1]), [Tensor(x, True) for x in xs], noise)

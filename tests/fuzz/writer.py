@@ -5,6 +5,7 @@ that jump (comparisons, argmax, conversions to integers) take exact values alone
 """
 
 import math
+import os
 from dataclasses import dataclass
 
 import jax
@@ -48,7 +49,8 @@ SIZES = [
 SIZES = [0, *SIZES, *SIZES, 509, 600, 5003]
 FLOATS = ["float32"] * 6 + ["float64"] * 2
 OTHERS = ["int32", "int32", "int64", "uint8", "int8", "int16", "uint32", "bool", "bfloat16", "float16", "complex64"]
-MOST_ELEMENTS = 150_000
+IS_LARGE = "BEFIT_FUZZ_LARGE" in os.environ  # for timing
+MOST_ELEMENTS = 3_000_000 if IS_LARGE else 150_000
 
 
 @dataclass

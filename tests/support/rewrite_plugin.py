@@ -37,7 +37,9 @@ def _untested():
 
 
 def _is_whole_run(config):
-    return config.args_source == pytest.Config.ArgsSource.TESTPATHS and not (config.option.keyword or config.option.lf)
+    return config.args_source == pytest.Config.ArgsSource.TESTPATHS and not (
+        config.option.keyword or config.getoption("lf", False)
+    )
 
 
 def pytest_sessionfinish(session):

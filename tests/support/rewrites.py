@@ -27,7 +27,7 @@ ROUNDS_OTHERWISE = {
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
     "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve", "spectra.skip_unused_vectors",
-    "calls.approximate_top_k",
+    "calls.approximate_top_k", "sparse_sums.add_in_place",
 }  # fmt: skip
 """`docs/accuracy.md` tells users of these. Every other rule must keep every bit, also of NaN, infinities and zeros."""
 

@@ -102,6 +102,9 @@ def _entry_lines(entry: Entry) -> Iterator[str]:
     yield f"  {entry.name}{entry.signature}"
     yield f"    arena {in_bytes(entry.arena_size)}, lower bound {in_bytes(entry.lower_bound)}"
     yield f"    copies {in_bytes(entry.bytes_copied)}, and {in_bytes(entry.bytes_copied_in_loops)} in loops"
+    for each in entry.ensembles:
+        yield f"    the loop at {each.source} runs its {each.members:,} members in tiles of {each.tile}"
+    yield from (f"    the loop at {each.source} runs whole: {each.reason}" for each in entry.obstacles)
     dispatches = counted(sum(kernel.dispatches for kernel in entry.kernels), "dispatch")
     heaviest = sorted(entry.kernels, key=lambda kernel: -kernel.dispatches * kernel.work.flops)[:_LISTED_KERNELS]
     yield f"    {dispatches} of {counted(len(entry.kernels), 'kernel')}" + (

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from befit.codegen import arithmetic
+from befit.codegen.ensembles import emit_ensemble
 from befit.codegen.host_calls import emit_host_call
 from befit.codegen.llvm import Function, Register, Unit, Variable, vector_type
 from befit.codegen.registers import emit_register_op
@@ -18,7 +19,7 @@ from befit.dialects import flow, func, stream
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
-from befit.ir.symbols import Symbols
+from befit.ir.symbols import Symbols, is_public
 from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
 
 _MOST_PARAMETERS = 64
@@ -38,6 +39,9 @@ class Linkage:
     def function(self, op: Operation) -> str:
         return self.functions.setdefault(op, f"function{len(self.functions)}")
 
+    def entry(self, op: Operation) -> str:
+        return f"enter_{self.function(op)}"
+
     def kernel(self, op: Operation, loop_depth: int) -> str:
         self.loop_depths.setdefault(op, []).append(loop_depth)
         return self.kernels.setdefault(op, f"kernel{len(self.kernels)}")
@@ -46,7 +50,7 @@ class Linkage:
 def emit_entry(unit: Unit, function: Operation, linkage: Linkage) -> str:
     """Define the symbol that the runtime calls. It passes each buffer in the table as an argument."""
     body = linkage.function(function)
-    code = unit.function(f"enter_{body}", ["ptr", "ptr"], "i32", exported=True)
+    code = unit.function(linkage.entry(function), ["ptr", "ptr"], "i32", exported=True)
     context, table = code.arguments
     buffers = [_buffer(table, argument) for argument in function.body.arguments[:_MOST_PARAMETERS]]
     code.finish(code.call(body, [context, *buffers, table], "i32"))
@@ -60,14 +64,14 @@ def _buffer(table: Register, argument: Value) -> Register:
 def emit_function(unit: Unit, target: Target, function: Operation, linkage: Linkage) -> None:
     arguments, results = function.body.arguments, func.type_of(function).results
     parameters = [vector_type(*_layout(argument.type)) for argument in arguments]
-    if flow.ENTRY in function.attributes:
+    if is_public(function):
         # Arguments may overlap one another, but `noalias` promises nothing about memory that is only read.
         arguments = arguments[:_MOST_PARAMETERS]
         parameters = [f"ptr noalias align {ALIGNMENT if each.index < len(Buffer) else 1}" for each in arguments]
         parameters.append("ptr noalias")  # the table
-    slots = ["ptr noalias"] * len(results)
+    slots, is_tile = ["ptr noalias"] * len(results), is_public(function) and flow.ENTRY not in function.attributes
     code = unit.function(linkage.function(function), ["ptr", *parameters, *slots], "i32", attributes="noinline")
-    driver = _Driver(code, target, linkage)
+    driver = _Driver(code, target, linkage, None if is_tile else linkage.timers)
     given = (x.shuffle(range(_layout(argument.type)[1])) for x, argument in zip(code.arguments[1:], arguments))
     returned = driver.run(function.body, given)
     for slot, value in zip(code.arguments[1 + len(arguments) :], returned):
@@ -97,8 +101,8 @@ class _Values(dict[Value, Register]):
 
 
 class _Driver:
-    def __init__(self, code: Function, target: Target, linkage: Linkage) -> None:
-        self.code, self.target, self.linkage = code, target, linkage
+    def __init__(self, code: Function, target: Target, linkage: Linkage, timers: Timers | None) -> None:
+        self.code, self.target, self.linkage, self.timers = code, target, linkage, timers
         self.context = code.arguments[0]
         self.cancelled = self.context.offset(Context.CANCELLED, "ptr").load("ptr", align=8)
         self.values = _Values(code)
@@ -156,6 +160,8 @@ class _Driver:
         match op.name:
             case "stream.dispatch":
                 return self._dispatch(op, addresses)
+            case "stream.ensemble":
+                self._ensemble(op, addresses)
             case "stream.read":
                 return [_load(addresses[0], op.result.tensor)]
             case "stream.write":
@@ -191,12 +197,23 @@ class _Driver:
             status = emit_host_call(self.context, kernel.body.first, pointers, results)
             self._leave_if(status.compare("ne", Status.DONE), status)
         else:
-            symbol = self.linkage.kernel(kernel, self.loop_depth)
-            if self.linkage.timers:
-                self.linkage.timers.call((op, kernel), symbol, self.context, *pointers, *results)
-            else:
-                self.code.call(symbol, [self.context, *pointers, *results], "void")
+            self._call_kernel((op, kernel), self.linkage.kernel(kernel, self.loop_depth), *pointers, *results)
         return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
+
+    def _ensemble(self, op: Operation, addresses: list[Register]) -> None:
+        tile, pools = self.linkage.symbols.callee(op), [self.values[x] for x in stream.values_of(op)]
+        self._call_kernel((op, tile), *emit_ensemble(self.code, op, self.linkage.entry(tile), pools + addresses))
+        self._leave_if_cancelled()
+
+    def _call_kernel(self, site: tuple[Operation, Operation], symbol: str, *pointers: Register) -> None:
+        if self.timers:
+            self.timers.call(site, symbol, self.context, *pointers)
+        else:
+            self.code.call(symbol, [self.context, *pointers], "void")
+
+    def _leave_if_cancelled(self) -> None:
+        flag = self.code.value(f"load volatile i32, {self.cancelled}, align 4", "i32")
+        self._leave_if(flag.compare("ne", 0), self.code.constant("i32", Status.CANCELLED))
 
     def _copy(self, source: Register, target: Register, length: int) -> None:
         code = self.code
@@ -223,8 +240,7 @@ class _Driver:
             following = self.run(op.regions[1].blocks[0], current)
             for variable, register in zip(state, following):
                 variable.set(register)
-            flag = code.value(f"load volatile i32, {self.cancelled}, align 4", "i32")
-            self._leave_if(flag.compare("ne", 0), code.constant("i32", Status.CANCELLED))
+            self._leave_if_cancelled()
         self.loop_depth -= 1
         return current
 

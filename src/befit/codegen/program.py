@@ -12,7 +12,7 @@ from befit.codegen.workers import compile_objects
 from befit.dialects import flow, func, stream
 from befit.dialects.schedules import INLINE
 from befit.ir import Operation
-from befit.ir.symbols import Symbols
+from befit.ir.symbols import Symbols, is_public
 
 _KERNEL_UNITS = 8
 """Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
@@ -34,12 +34,12 @@ class NativeCode:
 
 
 def generate(module: Operation, target: Target, timers: Timers | None = None) -> NativeCode:
-    main, linkage, entries = Unit(), Linkage(Symbols(module), timers), {}
+    main, linkage, entries = Unit(), Linkage(Symbols(module), timers), dict[str, str]()
     for function in func.functions(module):
         if stream.PLAN in function.attributes:
             emit_function(main, target, function, linkage)
-        if flow.ENTRY in function.attributes:
-            entries[func.name_of(function)] = emit_entry(main, function, linkage)
+            symbol = emit_entry(main, function, linkage) if is_public(function) else ""
+            entries |= {func.name_of(function): symbol} if flow.ENTRY in function.attributes else {}
     return NativeCode(compile_objects(_units(main, target, linkage), target), entries)
 
 

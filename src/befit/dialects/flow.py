@@ -19,6 +19,12 @@ ENTRY = "befit.entry"
 DONATED = "befit.donated"
 """On an entry: the arguments that its caller gives up. The stream phase may tie results to them."""
 
+SOURCE = "befit.source"
+"""On an ensemble, or a loop with an obstacle: its location, which a compiled module does not keep."""
+
+OBSTACLE = "befit.obstacle"
+"""On a loop that is not cut into tiles of members: where they meet, for `befit inspect`."""
+
 ROWS = "rows"
 """Cut into so many equal runs, each run of a kernel's stage needs only that run of the stages before it."""
 
@@ -34,6 +40,10 @@ def in_registers(type: Type) -> bool:
 def product_depth(product: Operation) -> int:
     """The number of terms in each sum of a `flow.product`."""
     return math.prod(product.operands[0].shape[len(product.result.shape) - 1 :])
+
+
+def tile_count(ensemble: Operation) -> int:
+    return math.ceil(ensemble.integer("members") / ensemble.integer("tile"))
 
 
 def tied_operands(op: Operation) -> tuple[int, ...]:
@@ -55,6 +65,11 @@ DIALECT = Dialect(
             syntax=DISPATCH_SYNTAX,
             verify=checks.verify_dispatch,
             verify_symbols=checks.verify_against_kernel,
+        ),
+        # Calls a function on each run of `tile` members, in any order. The first `own` operands and all the results
+        # have the members in their first dimension. The last run overlaps the one before it, if it must.
+        _op(
+            "flow.ensemble", "arguments*", "results*", "callee members tile own", verify_symbols=checks.verify_ensemble
         ),
         # The bytes of `source` from `offset` on, read as the result's type. Offsets are in bytes and in bounds.
         _op("flow.tensor.slice", "source offset", "result", verify=checks.verify_slice),

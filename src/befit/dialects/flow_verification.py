@@ -5,7 +5,7 @@ import math
 from befit.dialects import func
 from befit.dialects.common import check_types, types_of
 from befit.dialects.winograd import POINTS, TAPS
-from befit.ir import F32, F64, I64, DenseElementsAttr, Operation, SymbolRefAttr, TensorType, Value
+from befit.ir import F32, F64, I64, DenseElementsAttr, Operation, SymbolRefAttr, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
 
@@ -51,6 +51,21 @@ def verify_against_kernel(op: Operation, symbols: Symbols) -> None:
     _require(op, len(dict(tied)) == len(tied), "each operand tied to one result at most")
     sizes_agree = all(tensor_bytes(op.operands[tie].tensor) == tensor_bytes(result.tensor) for tie, result in tied)
     _require(op, sizes_agree, "each tied result as large as its operand")
+
+
+def verify_ensemble(op: Operation, symbols: Symbols) -> None:
+    _static(op)
+    members, tile, own = (op.integer(name) for name in ("members", "tile", "own"))
+    _require(op, 1 <= tile <= members and 0 <= own <= len(op.operands), "1 <= tile <= members, and `own` operands")
+    signature = func.type_of(symbols.callee(op))
+
+    def whole(type: Type) -> Type:
+        _require(op, isinstance(type, TensorType) and type.shape[:1] == (tile,), f"a callee that sees {tile} members")
+        assert isinstance(type, TensorType)
+        return TensorType((members, *type.shape[1:]), type.element)
+
+    check_types(op, "operands of type", op.operands, [*map(whole, signature.inputs[:own]), *signature.inputs[own:]])
+    check_types(op, "results of type", op.results, list(map(whole, signature.results)))
 
 
 def _verify_range(op: Operation, whole: Value, offset: Value, part: Value) -> None:

@@ -149,6 +149,9 @@ _COMMANDS = [
     _command("stream.dispatch", symbol="kernel"),
     # A call whose first range is the callee's arena. It becomes a `func.call` once memory is planned.
     _command("stream.invoke", symbol="callee"),
+    # A `flow.ensemble`. The first range holds `slots` arenas of the callee, or none if one fits on the stack. `pitches`
+    # are a member's bytes in each other range. Once memory is planned, the values are the two pools of constants.
+    _command("stream.ensemble", "members tile pitches arena slots", symbol="callee"),
 ]
 COMMANDS = frozenset(definition.name for definition in _COMMANDS)
 

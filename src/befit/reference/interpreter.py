@@ -135,6 +135,8 @@ class Interpreter:
                 if self._on_dispatch and name == "flow.dispatch":
                     self._on_dispatch(op, callee, operands, results)
                 return results
+            case "flow.ensemble":
+                return self._ensemble(op, operands)
             case "stablehlo.tuple":
                 return [tuple(operands)]
             case "stablehlo.get_tuple_element":
@@ -146,6 +148,15 @@ class Interpreter:
             case "stablehlo.custom_call":
                 return self._custom_call(op, operands)
         raise op.error("cannot be run by the reference interpreter")
+
+    def _ensemble(self, op: Operation, operands: list[Array]) -> list[Array]:
+        members, size, own = (op.integer(name) for name in ("members", "tile", "own"))
+        results = [np.empty(x.shape, storage_dtype(x.element)) for x in op.results]
+        for start in (min(start, members - size) for start in range(0, members, size)):
+            arguments = [x[start : start + size] for x in operands[:own]] + operands[own:]
+            for result, part in zip(results, self._run(self._symbols.callee(op).body, arguments, {})):
+                result[start : start + size] = part
+        return results
 
     def _custom_call(self, op: Operation, operands: list[Array]) -> list[Array]:
         target = op.string("call_target_name")

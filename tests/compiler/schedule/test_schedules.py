@@ -27,7 +27,7 @@ MODELS = {
     "sum": (lambda x: (x * x).sum(1), (300, 200)),
     "product": (lambda x: jnp.tanh(x @ floats(300, 100, seed=1) / 16), (50, 300)),
     "attention": (attention, (3, 101, 32)),
-    "sort": (jnp.sort, (6, 9000)),
+    "sort": (jnp.sort, (3, 40_000)),
 }
 
 

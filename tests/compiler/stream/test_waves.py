@@ -111,11 +111,11 @@ def too_large_to_inline(x):
         pytest.param(few_rows_of_much_state, [1], id="copying their state costs more"),
         pytest.param(lambda x: [orbit(row) for row in x[:5]], [5, 1], id="more loops than threads"),
         pytest.param(lambda x: (until_small(x[0]), until_small(x[1])), [2, 1], id="unknown trip counts"),
-        pytest.param(lambda x: [orbit(orbit(x[i : i + 2])) for i in (0, 2)], [2, 2, 1], id="two rounds"),
+        pytest.param(lambda x: [orbit(orbit(x[i : i + 1])) for i in (0, 2)], [2, 2, 1], id="two rounds"),
         pytest.param(lambda x: (either_orbit(x[0]), either_orbit(x[1])), [1, 2, 1], id="branches"),
         pytest.param(lambda x: [too_large_to_inline(row) for row in x[:16]], [16, 1], id="calls"),
         pytest.param(lambda x: (filtered(x), filtered(x[8:])), [1, 2, 1], id="LAPACK"),
-        pytest.param(lambda x: (x, *[orbit(x[:2])] * 2, orbit(x[2:4]), x[:0], 7), [2, 1], id="odd results"),
+        pytest.param(lambda x: (x, *[orbit(x[:1])] * 2, orbit(x[2:3]), x[:0], 7), [2, 1], id="odd results"),
     ],
 )
 def test_what_is_split(tmp_path, function, expected):

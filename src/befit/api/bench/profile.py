@@ -11,7 +11,7 @@ import numpy as np
 
 from befit.api.bench.scaling import CORES, seconds_saved, tasks_on_offer
 from befit.api.cache import file_of
-from befit.api.inspection.work import work_of
+from befit.api.inspection.work import work_of, work_of_ensemble
 from befit.codegen.timers import MOST_EVENTS, Timers
 from befit.compiler.builds import rebuild
 from befit.dialects import func
@@ -116,7 +116,10 @@ class Profile:
 
 def _dispatch(site: tuple[Operation, Operation], runs: int, tasks: int, seconds: float) -> Dispatch:
     op, kernel = site
-    work, rate = work_of(kernel), runs / max(seconds, 1e-9) / 1e9
+    work, rate = (
+        work_of_ensemble(op) if op.name == "stream.ensemble" else work_of(kernel),
+        runs / max(seconds, 1e-9) / 1e9,
+    )
     name, source = func.name_of(kernel), str(op.location)
     rates = work.flops * rate, work.bytes_moved * rate
     return Dispatch(name, source, work.ops, work.results, runs, tasks, seconds, *rates)

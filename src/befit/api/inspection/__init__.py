@@ -45,6 +45,24 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Ensemble:
+    """A loop whose members run in tiles, each by itself."""
+
+    source: str
+    members: int
+    tile: int
+    """The members in one."""
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why a loop's members could not be taken apart."""
+
+    source: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Routine:
     """A function of the native code: an entry point, or one that it calls."""
 
@@ -65,6 +83,8 @@ class Entry:
     bytes_copied_in_loops: int
     kernels: list[Kernel]
     routines: list[Routine]
+    ensembles: list[Ensemble]
+    obstacles: list[Obstacle]
 
 
 @dataclass(frozen=True)
@@ -159,13 +179,15 @@ def _entry(signature: Signature, modules: list[Operation]) -> Entry:
     functions = sorted(planned.values(), key=lambda function: flow.ENTRY not in function.attributes)
     routines = [Routine(func.name_of(function), plan_of(function), steps_of(function)) for function in functions]
     definitions = {func.name_of(op): op for each in modules for op in func.functions(symbols_of(each)[flow.KERNELS])}
-    dispatches = Counter(
-        op.get("kernel", SymbolRefAttr).nested[-1]
-        for function in functions
-        for op in function.walk()
-        if op.name == "stream.dispatch"
-    )
+    ops = [op for function in functions for op in function.walk()]
+    dispatches = Counter(op.get("kernel", SymbolRefAttr).nested[-1] for op in ops if op.name == "stream.dispatch")
     kernels = [Kernel(name, count, work_of(definitions[name])) for name, count in dispatches.items()]
     plan = routines[0].plan
     memory = plan.arena_size, plan.lower_bound, plan.bytes_copied, plan.bytes_copied_in_loops
-    return Entry(signature.name, str(signature), *memory, kernels, routines)
+    # Scouting for a flag runs an ensemble twice.
+    cut = {op.get("callee", SymbolRefAttr): op for op in ops if op.name == "stream.ensemble"}.values()
+    ensembles = [Ensemble(op.string(flow.SOURCE, ""), op.integer("members"), op.integer("tile")) for op in cut]
+    obstacles = [
+        Obstacle(op.string(flow.SOURCE, ""), op.string(flow.OBSTACLE)) for op in ops if flow.OBSTACLE in op.attributes
+    ]
+    return Entry(signature.name, str(signature), *memory, kernels, routines, ensembles, obstacles)

@@ -48,7 +48,7 @@ def steps_of(function: Operation) -> list[Step]:
 
 
 def _has_steps(op: Operation) -> bool:
-    return any(inner.name in ("stream.dispatch", "func.call", *_MOVES) for inner in op.walk())
+    return any(inner.name in ("stream.dispatch", "stream.ensemble", "func.call", *_MOVES) for inner in op.walk())
 
 
 class _Tracer:
@@ -113,6 +113,8 @@ class _Tracer:
                 sources |= self._writers(range)
         if op.name == "stream.dispatch":
             sources = self._add("dispatch", op.get("kernel", SymbolRefAttr).nested[-1], depth, sources, ranges)
+        elif op.name == "stream.ensemble":
+            sources = self._add("call", op.get("callee", SymbolRefAttr).root, depth, sources, ranges)
         elif op.name in _MOVES:
             sources = self._add(_MOVES[op.name], "", depth, sources, ranges)
         self._sources.update(dict.fromkeys(op.results, sources))

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from befit.dialects import flow, func
+from befit.dialects import flow, func, stream
 from befit.dialects.flow import product_depth
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import FloatType, Operation, TensorType, Type, Value
@@ -49,6 +49,12 @@ def work_of(kernel: Operation) -> Work:
         sum(_flops(op, needed) for op in kernel.body),
         moved,
     )
+
+
+def work_of_ensemble(op: Operation) -> Work:
+    """Its arithmetic is not counted, since that depends on how long each member runs."""
+    moved = sum(each.length for each in stream.ranges_of(op)[1:])
+    return Work([], [f"{op.integer('members')} members"], ["ensemble"], 0, moved)
 
 
 def _short_name(op: Operation) -> str:

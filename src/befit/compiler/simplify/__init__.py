@@ -1,7 +1,7 @@
 """The simplify phase: from StableHLO as it was exported to few, plain ops. It knows no machine."""
 
 from befit.compiler.abi import entries_of, wrapped_functions
-from befit.compiler.simplify import accumulation
+from befit.compiler.simplify import accumulation, sparse_sums, unrolling
 from befit.compiler.simplify.calls import inline_calls
 from befit.compiler.simplify.recognition import recognise_functions
 from befit.dialects import flow
@@ -20,8 +20,9 @@ def simplify_program(module: Module, exact: bool = False) -> None:
         recognise_functions(module)
     expand(module)
     inline_calls(module)
+    rules = simplify.CORE_RULES | accumulation.RULES | unrolling.RULES
     for function in wrapped_functions(module):
-        simplify.to_fixed_point(function, simplify.CORE_RULES | accumulation.RULES)
+        simplify.to_fixed_point(function, rules if exact else rules | sparse_sums.RULES)
 
 
 def verify_simplified(module: Module) -> None:

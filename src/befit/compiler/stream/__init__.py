@@ -1,6 +1,6 @@
 """The stream phase: tensors become ranges of bytes. `docs/memory.md` describes it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from graphlib import TopologicalSorter
 
 from befit.compiler.stream.addresses import assign_addresses
@@ -46,6 +46,8 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     symbols, derived = symbols_of(module), Pool()
     calls = {name: _callees(op) for name, op in symbols.items() if op.name == "func.func"}
     entries = [name for name in calls if flow.ENTRY in symbols[name].attributes]
+    # A tile's function is entered as an entry is, with all its arguments and results in memory.
+    tiles = {name for caller in calls for name in _callees(symbols[caller], ["flow.ensemble"])}
     callees: dict[str, Function] = {}
     by_new_name: dict[str, Function] = {}
 
@@ -63,7 +65,7 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
 
     for name in _called_from(entries, calls):
         new_name = unused_name(name, symbols.keys() | by_new_name.keys()) if name in entries else name
-        callees[name] = by_new_name[new_name] = plan(symbols[name], new_name, is_entry=False)
+        callees[name] = by_new_name[new_name] = plan(symbols[name], new_name, is_entry=name in tiles)
     launched = {name: plan(symbols[name], name, is_entry=True) for name in entries}
     for name, function in launched.items():
         function.op.attributes[flow.ENTRY] = symbols[name].attributes[flow.ENTRY]
@@ -83,8 +85,8 @@ def _donations(entry: Operation) -> Callable[[int, int], bool]:
     return lambda given, result: given in donated and type.inputs[given] is type.results[result]
 
 
-def _callees(function: Operation) -> list[str]:
-    return [op.get("callee", SymbolRefAttr).root for op in function.walk() if op.name == "func.call"]
+def _callees(function: Operation, names: Sequence[str] = ("func.call", "flow.ensemble")) -> list[str]:
+    return [op.get("callee", SymbolRefAttr).root for op in function.walk() if op.name in names]
 
 
 def _called_from(entries: list[str], calls: dict[str, list[str]]) -> list[str]:

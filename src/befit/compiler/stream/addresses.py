@@ -55,7 +55,7 @@ def _bytes_copied(assignment: Assignment, callees: Mapping[str, Function]) -> tu
     for copy in assignment.copies():
         copied[copy.loop_depth > 0] += copy.ranges[0].length
     for command in assignment.timeline.commands.values():
-        if command.op.name == "stream.invoke":
+        if command.op.name in ("stream.invoke", "stream.ensemble"):
             plan = plan_of(callees[command.op.get("callee", SymbolRefAttr).root].op)
             copied[command.loop_depth > 0] += plan.bytes_copied
             copied[True] += plan.bytes_copied_in_loops
@@ -112,7 +112,7 @@ class _Rewriter:
         else:
             operands = list(op.operands)
             operands[: 2 * len(resources) : 2] = resources
-            op.set_operands(operands)
+            op.set_operands([*operands, *(self.parameters[: Buffer.ARENA] if op.name == "stream.ensemble" else ())])
 
     def _regions(self, op: Operation, addresses: _Addresses) -> None:
         builder, carried = Builder.ahead_of(op), list(self.carried.get(op, ()))

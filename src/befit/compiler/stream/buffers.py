@@ -24,6 +24,7 @@ from befit.ir import (
     Builder,
     DenseArrayAttr,
     DenseElementsAttr,
+    IntegerAttr,
     Operation,
     Region,
     StringAttr,
@@ -37,6 +38,10 @@ from befit.runtime.convention import Buffer
 
 _POOLED_SPLAT_BYTES = 4096
 """A larger splat is filled in at run time, so that it does not swell the file."""
+_STACKED = 128 << 10
+"""A tile's arena lies on its thread's stack, up to this size."""
+_MOST_ARENAS, _ARENAS_BYTES = 64, 32 << 20
+"""Larger ones lie in the caller's arena. Each tile that runs needs one, so these bound the threads of an ensemble."""
 
 
 @dataclass
@@ -63,6 +68,10 @@ def bufferize(
     source: Operation, name: str, is_entry: bool, callees: Mapping[str, Function], weights: Pool, derived: Pool
 ) -> Function:
     return _Bufferizer(source, name, callees, weights, derived).convert(is_entry)
+
+
+def _notes(op: Operation) -> dict[str, Attribute]:
+    return {name: op.attributes[name] for name in (flow.SOURCE, flow.OBSTACLE) if name in op.attributes}
 
 
 def _is_empty(type: Type) -> bool:
@@ -150,6 +159,8 @@ class _Bufferizer:
                 self._branch(op)
             case "func.call":
                 self._call(op)
+            case "flow.ensemble":
+                self._ensemble(op)
             case "flow.dispatch":
                 self._dispatch(op)
             case _ if all(_is_empty(result.type) for result in op.results):
@@ -236,6 +247,31 @@ class _Bufferizer:
         ranges = [arena, *(self._whole(buffer, Access.READ) for buffer in inputs.values()), *outputs]
         self._run("stream.invoke", op, ranges, callee=SymbolRefAttr(func.name_of(callee.op)))
 
+    def _ensemble(self, op: Operation) -> None:
+        callee, members, own = (
+            self.callees[op.get("callee", SymbolRefAttr).root],
+            op.integer("members"),
+            op.integer("own"),
+        )
+        size = callee.arena_size
+        slots = (
+            min(members // op.integer("tile"), max(_ARENAS_BYTES // size, 1), _MOST_ARENAS) if size > _STACKED else 0
+        )
+        inputs = [self._allocate(0) if _is_empty(x.type) else self._buffer(x) for x in op.operands]
+        outputs = [self._allocate(_bytes(x)) for x in op.results]
+        ranges = [
+            self._whole(x, Access.READ if x in inputs else Access.WRITE)
+            for x in (self._allocate(slots * size), *inputs, *outputs)
+        ]
+        pitches = [
+            _bytes(x) // members * (not own <= at < len(inputs)) for at, x in enumerate(op.operands + op.results)
+        ]
+        attributes = {name: op.attributes[name] for name in ("callee", "members", "tile")} | _notes(op)
+        attributes |= {"pitches": DenseArrayAttr.of(pitches), "arena": IntegerAttr(size), "slots": IntegerAttr(slots)}
+        stream.command(self.builder, "stream.ensemble", ranges, (), (), **attributes)
+        for result, buffer in zip(op.results, outputs):
+            self._define(result, buffer)
+
     def _run(self, name: str, op: Operation, ranges: Sequence[Range], **attributes: Attribute) -> None:
         results = _registers(op.results)
         types = [result.type for result in results]
@@ -258,7 +294,7 @@ class _Bufferizer:
 
         self.builder = outer
         loop = outer.create(
-            "scf.while", self._in_registers(op.operands), types, None, [Region([before]), Region([after])]
+            "scf.while", self._in_registers(op.operands), types, _notes(op), [Region([before]), Region([after])]
         )
         self.registers.update(zip(_registers(op.results), loop.results))
         for result, value, buffer, new in zip(_memory(op.results), initial, state, following):

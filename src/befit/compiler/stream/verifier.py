@@ -12,7 +12,8 @@ from befit.dialects import flow, func, stream
 from befit.ir import Operation, SymbolRefAttr, TensorType
 
 _GONE = frozenset(
-    {"flow.dispatch", "stablehlo.case", "stablehlo.while", "stream.discard", "stream.invoke", "stream.resource.alloc"}
+    {"flow.dispatch", "flow.ensemble", "stablehlo.case", "stablehlo.while"}
+    | {"stream.discard", "stream.invoke", "stream.resource.alloc"}
 )
 
 

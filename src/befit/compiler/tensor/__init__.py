@@ -2,6 +2,7 @@
 
 from befit.compiler.abi import wrapped_functions
 from befit.compiler.costs import Costs
+from befit.compiler.ensembles import Ensembles
 from befit.compiler.tensor import contraction, convolutions, layouts, products, reductions, shuffles, spectra, winograd
 from befit.compiler.tensor.folding import weight_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
@@ -19,6 +20,9 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES
     lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | spectra.RULES | direct)
+    ensembles = Ensembles(module, costs)
+    for function in wrapped_functions(module):
+        ensembles.cut(function)
     for function in wrapped_functions(module):
         to_fixed_point(function, CORE_RULES | weight_rules(origins) | lowering)
         pack_right_operands(function, origins)

@@ -14,8 +14,8 @@ from befit.kernels.library import library_op_of
 from befit.passes.simplify.matching import is_ordinary
 
 _ON_ANY_TENSOR = {
-    "flow.dispatch", "flow.tensor.empty", "flow.tensor.slice", "flow.tensor.update", "func.call", "func.func",
-    "func.return", "stablehlo.case", "stablehlo.constant", "stablehlo.return", "stablehlo.while",
+    "flow.dispatch", "flow.ensemble", "flow.tensor.empty", "flow.tensor.slice", "flow.tensor.update", "func.call",
+    "func.func", "func.return", "stablehlo.case", "stablehlo.constant", "stablehlo.return", "stablehlo.while",
 }  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Operation
 from befit.ir.rewriting import Rules
 from befit.passes.cse import cse
-from befit.passes.simplify import algebra, control, folding, indexing, masking, movement
+from befit.passes.simplify import algebra, control, folding, hoisting, indexing, movement, updates
 from befit.passes.simplify.matching import is_ordinary
 
 _MOST_ROUNDS = 8
@@ -18,7 +18,7 @@ _MOST_ROUNDS = 8
 
 def _rules(is_pure: Callable[[Operation], bool], guard: Callable[[Rules[Hlo]], Rules[Hlo]]) -> Rules[Hlo]:
     on_constants = folding.empty_tensor_rules(is_pure) | guard(folding.STATIC_RULES)
-    static = algebra.STATIC_RULES | movement.STATIC_RULES | indexing.STATIC_RULES | masking.STATIC_RULES
+    static = algebra.STATIC_RULES | movement.STATIC_RULES | indexing.STATIC_RULES | updates.STATIC_RULES
     return on_constants | algebra.RULES | movement.RULES | guard(static) | control.rules(is_pure)
 
 
@@ -46,6 +46,6 @@ def to_fixed_point(function: Operation, rules: Rules[Hlo]) -> None:
     """Rewrite an expanded function in rounds: a simpler body may show that a loop carries less, and the reverse."""
     for _ in range(_MOST_ROUNDS):
         changes = rules.apply(function, Hlo, has_no_effect)
-        control.hoist_invariants(function)
+        hoisting.hoist_invariants(function)
         if not changes + cse(function):
             break

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.errors import Error
-from befit.ir import DenseElementsAttr, Operation, TensorType, Type, Value
+from befit.ir import I1, DenseElementsAttr, IntegerType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import Array, dtype_of, element_of
 
 
@@ -78,3 +79,19 @@ def is_outside_loop(value: Value, user: Operation) -> bool:
         if (op := op.parent_op) and op.name == "stablehlo.while":
             return True
     return False
+
+
+def known_trips(loop: Operation) -> int | None:
+    """Where a counter rises by one from one constant to another, as in a scan."""
+    condition, body = (region.blocks[0] for region in loop.regions)
+    test = made_by(condition.terminator.operands[0], "stablehlo.compare")
+    if not test or test.get("comparison_direction", EnumAttr).value != "LT" or test.operands[0].owner is not condition:
+        return None
+    counter, limit = test.operands
+    increment = made_by(body.terminator.operands[counter.index], "stablehlo.add")
+    if not increment or increment.operands[0] is not body.arguments[counter.index]:
+        return None
+    start, stop, step = map(splat_of, (loop.operands[counter.index], limit, increment.operands[1]))
+    if start is None or stop is None or step != 1 or not isinstance(counter.element, IntegerType):
+        return None
+    return max(0, int(stop) - int(start)) if counter.element is not I1 else None

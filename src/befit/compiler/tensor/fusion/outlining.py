@@ -9,7 +9,7 @@ from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.scatters import is_worth_fusing
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.dialects import func
-from befit.dialects.flow import KERNELS, ROWS
+from befit.dialects.flow import KERNELS, ROWS, in_registers
 from befit.ir import (
     Block,
     Builder,
@@ -80,7 +80,7 @@ class Kernels:
         if len(group.nests) > 1:
             kernel.attributes[ROWS] = IntegerAttr(group.rows)
         is_update = group.place.name == "stablehlo.dynamic_update_slice"
-        ties = [operands.index(group.place.operands[0])] if is_update else [-1] * len(results)
+        ties = [operands.index(group.place.operands[0])] if is_update else _state_ties(group, operands, results)
         return self._call(kernel, main, operands, ties, Builder(_block_of(group.place), group.place, main.location))
 
     def dispatch_alone(self, op: Operation) -> None:
@@ -134,6 +134,20 @@ class Kernels:
             self._by_name[self._known[key]] = self._table.append(kernel)
         attributes = {"kernel": self._known[key], "tied_operands": tied}
         return builder.create("flow.dispatch", operands, func.type_of(kernel).results, attributes)
+
+
+def _state_ties(group: Group, operands: list[Value], results: list[Value]) -> list[int]:
+    """A loop's state is updated in place if nothing else reads it, and each element only where it is written."""
+    block, ops = _block_of(group.place), {op for stage in group.stages for op in stage.ops}
+    loop, ties = block.parent_op, [-1] * len(results)
+    if not loop or loop.name != "stablehlo.while" or block is loop.body or len(group.nests) > 1:
+        return ties
+    for old, new in zip(block.arguments, block.terminator.operands):
+        reads = [read for stage in group.stages for read in stage.reads.get(old, ())]
+        is_alone = reads and old.users.keys() <= ops and not any(read.path for read in reads)
+        if new in results and is_alone and not in_registers(old.type) and not any(x.anchor for x in group.stages):
+            ties[results.index(new)] = operands.index(old)
+    return ties
 
 
 def _stem(main: Operation) -> str:

@@ -21,7 +21,7 @@ from befit.kernels.views import AFFINE_VIEWS, OVERLAYS
 from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of
 from befit.passes.simplify.movement import known_starts
 
-CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call")
+CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call", "flow.ensemble")
 
 _DEEPEST = 64
 _MOST_INDEX_COST = 6

@@ -1,4 +1,4 @@
-"""A choice between an array and its updated self must not copy the array."""
+"""An update must cost its own size, and a read of a few elements only those."""
 
 import jax
 import jax.numpy as jnp
@@ -7,6 +7,8 @@ import pytest
 from jax import lax
 
 import befit
+from befit.compiler.builds import Options, module_after
+from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from tests.models import exported, floats
 
 WINDOWS = lax.ScatterDimensionNumbers((1,), (), (0,))
@@ -55,3 +57,47 @@ def test_rows_that_share_an_index_are_masked():
 def test_a_mask_along_the_indexed_dimension_stays(update):
     function = jax.vmap(lambda x, at, mask: jnp.where(mask, update(x, at), x), (0, 0, None))
     assert choices_of_whole_arrays(function, floats(2, 67), np.int32([4, 9]), np.arange(67) % 2 == 0) == 1
+
+
+def large_ops(function, x, *others):
+    """Those that compute all of an array as large as `x`. Also holds the results to XLA's."""
+    source = exported(function, x, *others)
+    np.testing.assert_allclose(befit.compile(source)(x, *others), jax.jit(function)(x, *others), 1e-5, 1e-6)
+    ops = module_after("simplify", source, Options()).walk()
+    return [op.name for op in ops if op.name in ELEMENTWISE and op.result.tensor.size >= x.size]
+
+
+SPARSE = UPDATES | {
+    "pad": lambda x, at: jnp.pad(jnp.stack([at, -at]).astype(x.dtype), (3, len(x) - 5)),
+    "two": lambda x, at: UPDATES["slice"](x, at) + UPDATES["add twice"](x, at),
+    "scaled": lambda x, at: 3 * UPDATES["slice"](x, at),
+}
+del SPARSE["set"]
+
+
+@pytest.mark.parametrize("at", [0, 97, -1, 500])
+@pytest.mark.parametrize("update", SPARSE.values(), ids=SPARSE)
+def test_adding_what_is_mostly_zero_touches_only_the_rest(update, at):
+    x = floats(100)
+    x[::7] = np.inf
+    combine = jnp.subtract if at % 2 else jnp.add
+    assert not large_ops(lambda x, at: combine(x, update(jnp.zeros_like(x), at)), x, np.int32(at))
+
+
+READS = {
+    "gather": lambda y, at: y.at[jnp.stack([at, at + 900, 3])].get(mode="clip"),
+    "window": lambda y, at: lax.dynamic_slice(y, [at], [5]),
+    "two reads": lambda y, at: y[at] + y[3:40:9],
+}
+
+
+@pytest.mark.parametrize("at", [0, 199, -5000])
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_only_what_is_read_is_computed(read, at):
+    assert not large_ops(lambda x, at: read(jnp.exp(jnp.sin(x) * 2 + x), at), floats(200), np.int32(at))
+
+
+def test_what_is_read_whole_is_computed_once():
+    assert (
+        large_ops(lambda x, at: (y := jnp.exp(x))[at] + y, floats(200), np.int32(3)).count("stablehlo.exponential") == 1
+    )

@@ -1,0 +1,171 @@
+"""Making the function that runs one tile, and the `flow.ensemble` that runs it for all."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from befit.compiler.ensembles.axes import MemberDims
+from befit.compiler.ensembles.regions import Region
+from befit.compiler.ensembles.tiles import Tiles
+from befit.dialects import flow, func
+from befit.dialects.stablehlo.builder import Hlo
+from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Value
+from befit.passes.simplify.matching import inverse, splat_of
+
+_SIZES = ("limit_indices", "slice_sizes")
+"""The attributes that spell out a size for each dimension of the first operand."""
+_FREE = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "constant", "convert", "iota", "reshape", "transpose")}
+_SCOUTING, _FOR_EVER = -1, 2**62
+
+
+class Outline:
+    """Its function takes the members' tensors, with the members first, and then the shared ones."""
+
+    def __init__(self, name: str, tiles: Tiles, place: Operation) -> None:
+        self.function, self.tiles = func.create(name, private=True, location=place.location), tiles
+        self.hlo = Hlo(self.function.body, location=place.location)
+        self.dims: MemberDims = {}
+        """Of the function's own values."""
+        self.copies: dict[Value, Value] = {}
+        self._own: list[tuple[Value, int]] = []
+        self._shared: list[Value] = []
+
+    def take_own(self, value: Value, dim: int) -> Value:
+        order = _members_first(value, dim)
+        type = TensorType((self.tiles.size, *(value.shape[at] for at in order[1:])), value.element)
+        argument = self.function.body.add_argument(type, at=len(self._own))
+        self._own.append((value, dim))
+        self.dims[argument] = 0
+        self.dims[taken := self.hlo.transpose(argument, inverse(order))] = dim
+        return taken
+
+    def take_shared(self, value: Value) -> Value:
+        """Constants are copied, so that weights can still be laid out while compiling."""
+        if value not in self.copies and _is_known(value) and value.producer:
+            for operand in value.producer.operands:
+                self.take_shared(operand)
+            self.hlo.insert(value.producer.clone(self.copies))
+        elif value not in self.copies:
+            self._shared.append(value)
+            self.copies[value] = self.function.body.add_argument(value.type)
+        return self.copies[value]
+
+    def copy(self, op: Operation, dims: MemberDims) -> None:
+        """With a tile's size wherever the op has the number of members."""
+        for value in op.inputs():
+            if value in dims and value not in self.copies:
+                self.copies[value] = self.take_own(value, dims[value])
+            elif value not in dims:
+                self.take_shared(value)
+        for old, new in list(zip(op.walk(), self.hlo.insert(op.clone(self.copies)).walk())):
+            arguments = (x for region in old.regions for x in region.blocks[0].arguments)
+            for value in (x for x in (*old.results, *arguments) if x in dims):
+                self._resize(self.copies[value], dims[value])
+            for at, value in enumerate(old.operands):
+                if (old, at) in dims:
+                    splat = Hlo.ahead_of(new).constant(
+                        np.broadcast_to(np.asarray(splat_of(value)), self._shape(value, dims[old, at]))
+                    )
+                    new.set_operands([*new.operands[:at], splat, *new.operands[at + 1 :]])
+                    self.dims[splat] = self.dims[new, at] = dims[old, at]
+            dim = self.dims.get(new.operands[0]) if new.operands else None
+            for name in (name for name in _SIZES if name in new.attributes and dim is not None):
+                sizes = enumerate(new.integers(name))
+                new.attributes[name] = DenseArrayAttr.of(min(n, self.tiles.size) if at == dim else n for at, n in sizes)
+
+    def _shape(self, value: Value, dim: int) -> tuple[int, ...]:
+        return tuple(self.tiles.size if at == dim else size for at, size in enumerate(value.shape))
+
+    def _resize(self, value: Value, dim: int) -> None:
+        value.type, self.dims[value] = TensorType(self._shape(value, dim), value.element), dim
+
+    def finish(self, values: Sequence[Value]) -> None:
+        """A shared result is the same in every tile, and is given once for each member."""
+        results = []
+        for value in values:
+            if value in self.dims:
+                results.append(self.hlo.transpose(value, _members_first(value, self.dims[value])))
+            else:
+                results.append(self.hlo.broadcast_to(value, (self.tiles.size, *value.shape)))
+            self.dims[results[-1]] = 0
+        func.return_(self.hlo, results)
+        func.retype(self.function)
+
+    def call(self, hlo: Hlo, *more: Value) -> Sequence[Value]:
+        own = [hlo.transpose(value, _members_first(value, dim)) for value, dim in self._own]
+        ends = self.function.body.terminator.operands
+        types = [TensorType((self.tiles.members, *x.shape[1:]), x.element) for x in ends]
+        numbers = {"members": self.tiles.members, "tile": self.tiles.size, "own": len(own)}
+        attributes = {
+            "callee": SymbolRefAttr(func.name_of(self.function)),
+            flow.SOURCE: StringAttr(str(self.function.location)),
+            **{k: IntegerAttr(n) for k, n in numbers.items()},
+        }
+        return hlo.create("flow.ensemble", [*own, *self._shared, *more], types, attributes).results
+
+
+def _members_first(value: Value, dim: int) -> list[int]:
+    return [dim, *(at for at in range(len(value.shape)) if at != dim)]
+
+
+def _is_known(value: Value) -> bool:
+    op = value.producer
+    return op is not None and op.name in _FREE and all(map(_is_known, op.operands))
+
+
+def outline_region(region: Region, tiles: Tiles, name: str) -> Outline:
+    outline, results, hlo = Outline(name, tiles, region.loop), region.results(), Hlo.behind(region.last)
+    hlo.location = region.loop.location
+    for op in region.ops:
+        outline.copy(op, region.dims)
+    if flag := region.found.flag:
+        standing = _tell_flag(outline, outline.copies[flag.result])
+        outline.finish([*map(outline.copies.__getitem__, results), standing])
+        scouted = outline.call(hlo, hlo.constant(_SCOUTING, I64))[-1]
+        given = outline.call(hlo, hlo.reduce([scouted], [0], [0], Hlo.maximum)[0])
+    else:
+        outline.finish([outline.copies[x] for x in results])
+        given = outline.call(hlo)
+    for old, new in zip(results, given):
+        if old in region.dims:
+            old.replace_uses(hlo.transpose(new, inverse(_members_first(old, region.dims[old]))))
+        else:
+            old.replace_uses(hlo.reshape(hlo.slice_along(new, 0, 0, 1), old.shape))
+    for op in region.waiting:
+        hlo.insert(op.detach())
+    for op in region.ops:
+        op.erase()
+    return outline
+
+
+def _tell_flag(outline: Outline, is_up: Value) -> Value:
+    """Replace the `any` of a flag that only falls: the function is told for how many iterations that stays true.
+
+    Told `_SCOUTING` instead, a tile stops as soon as its own flags are down. This gives the iterations that it took.
+    """
+    any_op = is_up.producer
+    assert any_op and any_op.parent_op
+    loop = any_op.parent_op
+    condition, body = (region.blocks[0] for region in loop.regions)
+    flag = any_op.operands[0]
+    while flag.producer:
+        flag = flag.producer.operands[0]
+    told, ahead = outline.function.body.add_argument(TensorType((), I64)), Hlo.ahead_of(loop)
+    is_scouting = ahead.compare("EQ", told, _SCOUTING)
+
+    def any_of(hlo: Hlo, flags: Value) -> Value:
+        return hlo.reduce([flags], [False], range(len(flags.shape)), Hlo.or_)[0]
+
+    loop.set_operands([*loop.operands, ahead.constant(0, I64)])
+    loop.set_results([*loop.results, iterations := Value(told.type, loop, 0)])
+    _, iteration = (block.add_argument(told.type) for block in (condition, body))
+    hlo, end = Hlo.ahead_of(body.terminator), body.terminator
+    end.set_operands([*end.operands, hlo.add(iteration, 1)])
+    hlo = Hlo.ahead_of(any_op)
+    any_op.replace([hlo.full(is_up.shape, hlo.or_(is_scouting, hlo.compare("LT", iteration, told)), I1)])
+    hlo, end = Hlo.ahead_of(condition.terminator), condition.terminator
+    goes_on = hlo.select(is_scouting, any_of(hlo, condition.arguments[flag.index]), True)
+    end.set_operands([hlo.and_(end.operands[0], goes_on)])
+    return outline.hlo.select(any_of(outline.hlo, loop.results[flag.index]), _FOR_EVER, iterations)
