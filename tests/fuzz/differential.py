@@ -99,7 +99,8 @@ def main():
     parser.add_argument("--ensembles", action="store_true", help="vmapped loops, judged by eager JAX alone")
     options, faults = parser.parse_args(), 0
     os.environ["BEFIT_NO_CACHE"] = "1"
-    os.environ["XLA_FLAGS"] = " ".join(f"--{name}={str(value).lower()}" for name, value in QUICK_XLA.items())
+    flags = [f"--{name}={str(value).lower()}" for name, value in QUICK_XLA.items()]  # for eager JAX
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
     seeds = range(options.first_seed, options.first_seed + options.count)
     for seed, outcome in verdicts(seeds, options.cpu, options.ensembles):
         if outcome != "agree":

@@ -2,7 +2,8 @@
 
     python -m tests.fuzz.timing FIRST_SEED COUNT
 
-Only programs on which XLA takes over a millisecond count. Each time is the best of a few calls, on all cores.
+Only programs on which XLA takes over a millisecond count. Each time is the best of a few calls. Under
+`taskset` with one core it is CPU time, so that the machine need not be quiet.
 """
 
 import argparse
@@ -26,8 +27,8 @@ LEAST_SECONDS, MOST_OVER_XLA = 1e-3, 2
 
 
 def seconds_of(call):
-    first = timeit.timeit(call, number=1)
-    return min(timeit.repeat(call, number=1, repeat=4 if first < 0.02 else 1))
+    timer = timeit.Timer(call, timer=time.process_time if len(os.sched_getaffinity(0)) == 1 else time.perf_counter)
+    return min(timer.repeat(4 if timer.timeit(1) < 0.02 else 1, number=1))
 
 
 def times(seed):
