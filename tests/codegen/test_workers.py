@@ -4,7 +4,7 @@ import pytest
 
 from befit.codegen import workers
 from befit.codegen.llvm import Unit
-from befit.codegen.objects import compile_object
+from befit.codegen.objects import Effort, compile_object
 from befit.codegen.target import Target
 
 
@@ -23,9 +23,9 @@ def threads(monkeypatch):
     """Those on which units were compiled."""
     seen = set()
 
-    def noted(text, target):
+    def noted(*arguments):
         seen.add(threading.current_thread())
-        return compile_object(text, target)
+        return compile_object(*arguments)
 
     monkeypatch.setattr(workers, "compile_object", noted)
     monkeypatch.setattr(workers, "usable_cpus", lambda: 4)
@@ -33,8 +33,8 @@ def threads(monkeypatch):
 
 
 def assert_all_compiled(count):
-    texts = [chain(10 * length) for length in range(count)]
-    assert workers.compile_objects(iter(texts), Target.host()) == [compile_object(x, Target.host()) for x in texts]
+    units, host = [(chain(10 * length), list(Effort)[length % 3]) for length in range(count)], Target.host()
+    assert workers.compile_objects(iter(units), host) == [compile_object(text, host, effort) for text, effort in units]
 
 
 def test_threads_make_the_same_bytes(threads):
@@ -62,4 +62,4 @@ def test_llvm_gets_no_thread_with_a_small_stack(threads):
 
 def test_a_failure_on_a_thread_reaches_the_caller():
     with pytest.raises(RuntimeError, match="parsing error"):
-        workers.compile_objects([chain(3), "nonsense"], Target.host())
+        workers.compile_objects([(chain(3), Effort.FULL), ("nonsense", Effort.FULL)], Target.host())

@@ -188,7 +188,7 @@ def nearest(w, t):
 
 
 def spectrum(w, t):
-    require(is_wide_float(t))
+    require(is_wide_float(t) and t.x.size)
     axes = sorted({w.axis(t), w.axis(t)})
     y, size = jnp.fft.rfftn(t.x, axes=axes), math.prod(t.x.shape[axis] for axis in axes)
     back = jnp.fft.irfftn(y * 1j, [t.x.shape[axis] for axis in axes], axes)

@@ -147,7 +147,7 @@ class Writer:
                 if t.x.size:
                     raise
                 continue  # such as the largest of no elements
-            self.tensors.append(result)
+            self.tensors.append(Tensor(jnp.asarray(result.x), result.exact))
             self.largest = max(self.largest, result.x.size)
             if not (count := count - 1):
                 break

@@ -1,6 +1,7 @@
 """From LLVM IR to an object file."""
 
 import ctypes
+import enum
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -12,17 +13,24 @@ _LEAST_BYTES, _BYTES_A_CHARACTER = 8 << 20, 64
 """LLVM aborts the process when memory runs out. It has taken 30 to 50 bytes for each character of IR."""
 
 
-def compile_object(text: str, target: Target, as_written: bool = False) -> bytes:
-    """Kernels arrive vectorised and unrolled, so LLVM has only to clean up and select instructions.
+class Effort(enum.Enum):
+    """LLVM's passes ahead of instruction selection. Kernels arrive vectorised and unrolled, so they only clean up."""
 
-    Code that is taken `as_written` only has its variables put into registers, which halves the time.
-    """
+    AS_WRITTEN = ("sroa", "simplify_cfg")
+    """Only puts variables into registers, which halves the time."""
+    BRIEF = (*AS_WRITTEN, "instruction_combine", "loop_rotate", "simplify_cfg")
+    """Moves nothing out of loops. That is enough for a large product, whose inner loop has nothing to move."""
+    FULL = ()
+    """Those of -O1."""
+
+
+def compile_object(text: str, target: Target, effort: Effort = Effort.FULL) -> bytes:
     require_room(_LEAST_BYTES + _BYTES_A_CHARACTER * len(text))
     text = text.replace("attributes #0 = {", f'attributes #0 = {{ "tune-cpu"="{target.cpu}"')
     with target.machine() as machine, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = target.triple, str(machine.target_data)
         module.verify()  # the wheel's LLVM aborts the process on invalid IR
-        _optimize(module, machine, as_written)
+        _optimize(module, machine, effort)
         return _emit(module, machine)
 
 
@@ -34,14 +42,13 @@ def _unlocked(name: str) -> Any:
     return getattr(llvm.ffi.lib, f"LLVMPY_{name}")._cfn
 
 
-def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, as_written: bool) -> None:
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: Effort) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
     with llvm.create_pass_builder(machine, options) as builder:
-        manager = llvm.create_new_module_pass_manager() if as_written else builder.getModulePassManager()
-        if as_written:
-            manager.add_sroa_pass()
-            manager.add_simplify_cfg_pass()
+        manager = llvm.create_new_module_pass_manager() if effort.value else builder.getModulePassManager()
+        for name in effort.value:
+            getattr(manager, f"add_{name}_pass")()
         _unlocked("RunNewModulePassManager")(manager, module, builder)
         # The manager's own `close` frees nothing in llvmlite 0.50. The misspelling is llvmlite's.
         llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
-from befit.codegen.objects import compile_object
+from befit.codegen.objects import Effort, compile_object
 from befit.codegen.target import Target
 from befit.runtime.convention import STACK_BYTES
 from befit.runtime.cpu import usable_cpus
@@ -15,11 +15,11 @@ from befit.runtime.cpu import usable_cpus
 Job = Callable[[], bytes]
 
 
-def compile_objects(texts: Iterable[str], target: Target) -> list[bytes]:
+def compile_objects(units: Iterable[tuple[str, Effort]], target: Target) -> list[bytes]:
     """Each text is started as it arrives. The bytes do not depend on which thread compiles it."""
     pool = ThreadPoolExecutor(usable_cpus())
     try:
-        results = [_started(pool, functools.partial(compile_object, text, target)) for text in texts]
+        results = [_started(pool, functools.partial(compile_object, text, target, effort)) for text, effort in units]
         return [result() for result in results]
     finally:
         pool.shutdown(cancel_futures=True)

@@ -54,7 +54,8 @@ def llvm_texts(monkeypatch):
     texts, compile_objects = [], generate.__globals__["compile_objects"]
 
     def noting(units, target):
-        texts.extend(units := list(units))
+        units = list(units)
+        texts.extend(text for text, _ in units)
         return compile_objects(units, target)
 
     monkeypatch.setitem(generate.__globals__, "compile_objects", noting)

@@ -12,7 +12,7 @@ from llvmlite.binding import llvm_version_info
 
 from befit.cache import cached_bytes
 from befit.codegen.llvm import Unit
-from befit.codegen.objects import compile_object
+from befit.codegen.objects import Effort, compile_object
 from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, trees, waves
 from befit.codegen.target import Target
 
@@ -38,6 +38,6 @@ def support_object(architecture: str) -> bytes:
 @functools.cache
 def _support_object(architecture: str) -> bytes:
     def compiled() -> bytes:
-        return compile_object(support_text(architecture), Target.baseline(architecture), as_written=True)
+        return compile_object(support_text(architecture), Target.baseline(architecture), Effort.AS_WRITTEN)
 
     return cached_bytes(f"support for {architecture} by LLVM {llvm_version_info}", compiled)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from befit.codegen.llvm import Function, Register, Unit
-from befit.codegen.objects import compile_object
+from befit.codegen.objects import Effort, compile_object
 from befit.codegen.support import memory
 from befit.codegen.support.tools import (
     Record,
@@ -54,7 +54,7 @@ def handler_object(architecture: str) -> bytes:
     _end_interrupted(unit.function("end_interrupted", ["ptr", "ptr"], "ptr", attributes="cold noinline"))
     _execute(unit.function("execute", ["ptr", "ptr"], "ptr"))
     _handler(unit.function("befit_xla_handler", ["ptr"], "ptr", exported=True))
-    return compile_object(unit.text(), Target.baseline(architecture), as_written=True)
+    return compile_object(unit.text(), Target.baseline(architecture), Effort.AS_WRITTEN)
 
 
 def _process(code: Function) -> Record:
