@@ -106,6 +106,29 @@ def test_a_flag_that_only_falls_is_shared_among_the_tiles():
         assert_agrees(solve, *arguments)
 
 
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_member_that_is_done_may_write_back_what_it_read(lag):
+    """As Equinox fills its buffers, in a loop inside the solver's."""
+
+    def note(log, at, is_active):
+        return log.at[at].set(jnp.where(is_active, at * 1.0, log[at - lag]))
+
+    def solve(log, steps):
+        def step(state):
+            count, log = state
+            log = lax.fori_loop(0, 9, lambda at, log: jax.vmap(note)(log, count + at, count < steps), log)
+            return jnp.where(count < steps, count + 1, count), log
+
+        return lax.while_loop(lambda state: (state[0] < steps).any(), step, (steps * 0, log))[1]
+
+    arguments = floats(70, 12, 2), np.arange(70, dtype=np.int32) // 10
+    with any_tiles(operator.itemgetter(-1)):
+        ops = module_after("tensor", exported(solve, *arguments), Options()).walk()
+        outer = [op.integer("members") for op in ops if op.name == "flow.ensemble" and op.parent_op.name == "func.func"]
+        assert (70 in outer) == (lag == 0)
+        assert_agrees(solve, *arguments)
+
+
 def test_a_scan_that_carries_nothing_is_an_ensemble():
     def each(x, steps):
         return lax.map(lambda pair: settle(*pair), (x, steps))

@@ -16,6 +16,7 @@ from tests.fuzz.writer import MOST_ELEMENTS, Tensor, Writer, random_array, requi
 MEMBERS = [2, 3, 5, 8, 16, 17, 33, 64, 100, 257]
 SHAPES = [(), (), (1,), (2,), (3,), (3,), (5,), (2, 2), (3, 3), (2, 3), (4, 1), (33,), (70,), (9, 9)]
 MOST_STEPS = 5
+SLIPS = ["no mask", "counted", "stale mask", "rising flag", "all", "neighbour", "shifted window", "other row", "added"]
 
 
 def square_product(w, t):
@@ -93,28 +94,38 @@ def vmapped(w, x, lengths):
 
 def masked_by_hand(w, x, lengths):
     """As Equinox and Diffrax write it, but often with a slip by which a member can tell how long the others ran."""
-    slip = w.one_of(None, None, None, "no mask", "counted", "stale mask", "rising flag", "all", "neighbour")
+    slip = w.one_of(*[None] * 6, *SLIPS)
     has_flag, carries_mask = w.rng.random() < 0.4 or slip == "rising flag", w.rng.random() < 0.5
 
+    def note(log, at, is_active, x):
+        """A member that is done writes back what is there, or by a slip something else."""
+        if slip == "shifted window":  # near the end, only the read is shifted
+            window = jnp.where(is_active, x, lax.dynamic_slice_in_dim(log, at, 2))
+            return log.at[at + jnp.arange(2)].set(window, mode="drop")
+        kept = jnp.where(is_active, x, log[at - (slip == "other row")])
+        return log.at[at].add(kept) if slip == "added" else log.at[at].set(kept)
+
     def step(state):
-        turn, counts, mask, flags, x = state
+        turn, counts, mask, flags, x, log = state
         mask = mask if carries_mask else counts < lengths
         new = jax.vmap(lambda x, own: advance(w, x, own))(x, counts + lengths)
         new = jnp.roll(new, 1, 0) if slip == "neighbour" else new
         new = jnp.where(flags.any(), new + 1, new) if has_flag else new
         x = new if slip == "no mask" else jax.vmap(jnp.where)(mask, new, x)
+        log = lax.fori_loop(0, w.one_of(1, 2), lambda at, log: jax.vmap(note)(log, counts + at, mask, new), log)
         counts = jnp.where(mask, counts + 1, counts)
         flags = jnp.where(
             mask, counts == lengths - 1 if slip == "rising flag" else flags & (counts < lengths - 1), flags
         )
-        return turn + 1, counts, jnp.where(mask, counts < lengths + (slip == "stale mask"), mask), flags, x
+        return turn + 1, counts, jnp.where(mask, counts < lengths + (slip == "stale mask"), mask), flags, x, log
 
     def goes_on(state):
         return (state[1] < lengths + 1).all() & (state[0] < 4) if slip == "all" else (state[1] < lengths).any()
 
-    start = np.int32(0), jnp.zeros_like(lengths), lengths > 0, lengths > w.one_of(-1, 2), x
-    turns, counts, _, _, x = lax.while_loop(goes_on, step, start)
-    return x, counts + turns * (slip == "counted")
+    log = jnp.stack([x + row for row in range(MOST_STEPS)], 1)
+    start = np.int32(0), jnp.zeros_like(lengths), lengths > 0, lengths > w.one_of(-1, 2), x, log
+    turns, counts, _, _, x, log = lax.while_loop(goes_on, step, start)
+    return x, counts + turns * (slip == "counted"), log
 
 
 def program(seed):

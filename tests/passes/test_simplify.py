@@ -77,6 +77,9 @@ def test_a_rule_minds_the_types(type, body, left):
         (lambda x, i: x[np.arange(0, 8, 2)], "gather"),
         (lambda x, i: jnp.take(x, i[None], axis=0, mode="clip"), "gather"),
         (lambda x, i: x.at[i].add(1), "scatter"),
+        (lambda x, i: jnp.take_along_axis(x, jnp.full((8, 2), i), 1), "reduce"),
+        (lambda x, i: lax.reduce(x[:, None], -np.inf, lax.max, [1]), "reduce"),
+        (lambda x, i: jax.vmap(lambda at: lax.dynamic_slice(x, (at, at), (2, 5)))(jnp.arange(7) * i), "concatenate"),
     ],
 )
 def test_befit_opt_has_the_rules_of_a_compile(function, gone):

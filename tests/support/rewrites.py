@@ -140,7 +140,8 @@ class _Trial(Interpreter):
         while op.parent_op:
             op = op.parent_op
         super().__init__(op)
-        self.run, self.is_extreme, self.cuts_loops = run, is_extreme, cuts_loops
+        self.run, self.is_extreme = run, is_extreme
+        self.cuts_loops = cuts_loops or any(x.name == "flow.ensemble" for x in run)
         self.rng, self.known = np.random.default_rng(0), {}
 
     def value(self, value):

@@ -34,8 +34,13 @@ class Ensembles:
         self._symbols, self._names = Symbols(module), set(symbols_of(module))
 
     def cut(self, function: Operation, cores: int = tiling.CORES) -> None:
-        """Outer loops are tried first. A tile may hold an ensemble of its own, as under `vmap` of `vmap`."""
-        for loop in [op for op in function.walk() if op.name == "stablehlo.while"]:
+        """Outer loops go first, and of those the longest, since a neighbour that joins its tiles must take their size.
+
+        A tile may hold an ensemble of its own, as under `vmap` of `vmap`.
+        """
+        loops = [op for op in function.walk() if op.name == "stablehlo.while"]
+        loops.sort(key=lambda op: (tiling.loop_depth(op), -tiling.plain_cycles(op, self._costs, self._symbols)))
+        for loop in loops:
             if _is_inside(loop, function) and (outline := self._as_map(loop, cores) or self._by_axis(loop, cores)):
                 tile = self._module.body.insert(outline.function, function)
                 if outline.tiles.in_lanes:

@@ -23,7 +23,7 @@ from befit.ir import Block, ComplexType, Operation, Region, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.passes.simplify.matching import constant_of, inverse, squeezed
 
-_MOST_ELEMENTS = 64
+MOST_ELEMENTS = 64
 _MOST_OPS = 512
 """For one op of the program."""
 
@@ -33,7 +33,7 @@ def _member_shape(value: Value, dim: int | None) -> tuple[int, ...]:
 
 
 def _is_small(value: Value, dim: int | None) -> bool:
-    most = _MOST_ELEMENTS if dim is not None else _MOST_OPS
+    most = MOST_ELEMENTS if dim is not None else _MOST_OPS
     return 0 < math.prod(_member_shape(value, dim)) <= most and not isinstance(value.element, ComplexType)
 
 

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from befit import reference
-from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.compiler.ensembles.axes import as_gather, indexed_dims
+from befit.dialects.stablehlo.attributes import EnumAttr, GatherDimensions
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import I1, Block, Operation, TensorType, Value
@@ -58,6 +59,11 @@ class Terms:
             return [known[x] if x in known else assumed(self.of(x)) for x in op.operands]
 
         for op in block:
+            if op.name == "stablehlo.while":  # state that an iteration leaves as it is ends as it began
+                body = op.regions[1].blocks[0]
+                state = {x: self.of(x) for x in body.arguments}
+                steps = zip(op.results, terms_of(op), state.values(), self.run(body, known | state, false)[0])
+                known |= {result: first for result, first, old, new in steps if old == new}
             for result in op.results:
                 if result not in known:
                     term = self._of_op(op, result, terms_of(op))
@@ -105,12 +111,42 @@ class Terms:
 
     def _writes_nothing(self, op: Operation, operands: list[Term]) -> bool:
         """An update of what is there already, or a scatter whose indices all lie past the end."""
-        if op.name == "stablehlo.scatter":
-            index = self._splats.get(operands[1]) if len(op.results) == 1 and op.operands[1].tensor.size else None
-            return index is not None and op.result.type is op.operands[0].type and bool(index >= max(op.result.shape))
-        read, given = self._sources.get(operands[1], (op, []))
-        is_same = given == [operands[0], *operands[2:]] and read.operands[0].type is op.result.type
-        return is_same and read.name == "stablehlo.dynamic_slice" and read.result.type is op.operands[1].type
+        is_scatter, (target, *others) = op.name == "stablehlo.scatter", operands
+        if len(op.results) > 1 or op.result.type is not op.operands[0].type:
+            return False
+        index = self._splats.get(others[0]) if is_scatter and op.operands[1].tensor.size else None
+        if index is not None and index >= max(op.result.shape):
+            return True
+        read, given = self._sources.get(others.pop(is_scatter), (op, []))
+        if given != [target, *others] or read.operands[0].type is not op.result.type:
+            return False
+        if is_scatter:
+            return read.name == "stablehlo.gather" and _puts_back(op, read)
+        return read.name == "stablehlo.dynamic_slice" and read.result.type is op.operands[1].type
+
+
+def _puts_back(scatter: Operation, gather: Operation) -> bool:
+    """Whether, with the same indices, the scatter sets each element where the gather took it.
+
+    A window that is wide along an indexed dimension would not do: near the end, only the gather shifts it.
+    """
+    reading, writing = gather.get("dimension_numbers", GatherDimensions), as_gather(scatter)
+    (target, indices, updates), body = scatter.operands, scatter.body
+    read, written = (
+        [
+            (dim, batch, part.shape[at])
+            for dim, batch, at in indexed_dims(target, indices, part, numbers)
+            if part.shape[at] != 1
+        ]
+        for part, numbers in ((gather.result, reading), (updates, writing))
+    )
+    return (
+        body.terminator.operands == (body.arguments[1],)
+        and gather.operands[1].type is indices.type
+        and (reading.start_index_map, reading.index_vector_dim) == (writing.start_index_map, writing.index_vector_dim)
+        and read == written
+        and not any(dim in reading.start_index_map for dim, _, _ in read)
+    )
 
 
 def _changes_nothing(reduction: Operation, is_uniform: bool) -> bool:

@@ -9,25 +9,26 @@ from dataclasses import dataclass, replace
 from befit.compiler.costs import Costs, task_count, vector_cycles
 from befit.compiler.costs.loops import FORK_CYCLES
 from befit.compiler.ensembles.axes import slots_of, value_in
-from befit.compiler.ensembles.lanes import unrolled_ops
+from befit.compiler.ensembles.lanes import MOST_ELEMENTS, unrolled_ops
 from befit.compiler.ensembles.proofs import Independence
 from befit.dialects.flow import REGISTER_ELEMENTS
-from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions
+from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, EnumAttr
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, FloatType, Operation
 from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.ir.symbols import Symbols
 from befit.kernels.library import is_library_op
-from befit.passes.simplify.matching import known_trips
+from befit.passes.simplify.matching import is_generated, known_trips, splat_of
 
 CORES = 16
 """Choices are compared on one core and on so many. With the machine's own count, results would depend on it."""
-_USUAL_TRIPS = 30
+_USUAL_TRIPS = 30, 5
+"""Of a loop whose length is data, and of such a loop inside another."""
 _LEAST_CYCLES = 20_000
 """Less work is not worth a longer compile."""
 _LEAST_GAIN, _MOST_LOSS, _SLIGHT_SHARE = 1.25, 1.1, 0.02
-_WAITING = 0.25
-"""Each doubling of a tile adds this share to the wait for its slowest member."""
+_WAITING = 0.1, 0.25
+"""Each doubling of a tile adds this share to the wait for its slowest member. Short loops differ the most."""
 _KERNEL_CYCLES, _TILE_CYCLES = 6, 60
 _SCALAR_ELEMENT = 4
 """For each element that a gather, a scatter or a library op handles by itself."""
@@ -62,14 +63,26 @@ class Estimate:
         count = self.tiles.count
         return math.ceil(count / threads) * (self.of(op, max(threads // count, 1)) + _TILE_CYCLES)
 
+    def moving(self, loop: Operation) -> float:
+        """Of taking a loop's tensors apart into the tiles, and putting its results together again."""
+        cycles, dims = 0.0, self.found.dims
+        for x in (x for x in (*loop.inputs(), *loop.results) if x in dims and x.users and not is_generated(x)):
+            # Beside another op, a transposition is fused into that, or the op joins the tiles.
+            if dims[x] and (not x.producer or any(user.next is None for user in x.users)):
+                cycles += 2 * tensor_bytes(x.tensor) / self.costs.machine.streamed_bytes
+            if self.tiles.in_lanes and 1 < x.tensor.size / self.tiles.members <= MOST_ELEMENTS:
+                cycles += x.tensor.size / 2
+        return cycles
+
     def of(self, op: Operation, threads: int) -> float:
         if op.name in ("stablehlo.while", "stablehlo.case", "func.call"):
             regions = self.symbols.callee(op).regions if op.name == "func.call" else op.regions
             inside = sum(self._of_block(region.blocks[0], threads) for region in regions)
             if op.name != "stablehlo.while":
                 return inside / len(regions)
-            waiting = 1 + _WAITING * math.log2(self.tiles.size) * (op in self.found.uneven)
-            return inside * waiting * (known_trips(op) or _USUAL_TRIPS)
+            is_inner = loop_depth(op) > 0
+            waiting = 1 + _WAITING[is_inner] * math.log2(self.tiles.size) * (op in self.found.uneven)
+            return inside * waiting * (known_trips(op) or min([_USUAL_TRIPS[is_inner], *_bounds(op)]))
         if op.name == "stablehlo.constant":
             return 0
         lanes = self.costs.lanes(op.results[0].element if op.name != "stablehlo.compare" else op.operands[0].element)
@@ -108,6 +121,25 @@ class Estimate:
         return vectors * (vector_cycles(op) + self.slowdown) + _KERNEL_CYCLES
 
 
+def loop_depth(op: Operation) -> int:
+    outer = op.parent_op
+    return loop_depth(outer) + (outer.name == "stablehlo.while") if outer else 0
+
+
+def plain_cycles(op: Operation, costs: Costs, symbols: Symbols, threads: int = 1) -> float:
+    """As it stands."""
+    return Estimate(Independence({}), Tiles(1, 1), costs, symbols).of(op, threads)
+
+
+def _bounds(loop: Operation) -> Iterator[int]:
+    """The numbers below which its condition keeps a scalar integer."""
+    for op in loop.body:
+        if op.name == "stablehlo.compare" and op.get("comparison_direction", EnumAttr).value == "LT":
+            bound = splat_of(op.operands[1])
+            if not op.result.shape and bound is not None and bound.dtype.kind == "i" and bound > 0:
+                yield int(bound)
+
+
 def _depth(product: Operation) -> int:
     right = product.operands[1].shape
     if product.name == "stablehlo.convolution":
@@ -132,7 +164,9 @@ def choose_tiles(
 
     def cycles(tiles: Tiles) -> tuple[float, float]:
         """The geometric mean of few cores and many, and the time on one."""
-        alone, shared = (estimate(loop, found, tiles, costs, symbols).total(loop, count) for count in (1, cores))
+        guess = estimate(loop, found, tiles, costs, symbols)
+        moving = 0 if tiles is whole else guess.moving(loop)
+        alone, shared = (guess.total(loop, count) + moving / count for count in (1, cores))
         return math.sqrt(alone * shared), alone
 
     whole = Tiles(members, members)
@@ -165,9 +199,9 @@ def loses_little(
 
 def is_worth_mapping(loop: Operation, costs: Costs, symbols: Symbols, cores: int) -> bool:
     """Whether threads do better with an iteration each than with a share of each iteration."""
-    plain, trips = Estimate(Independence({}), Tiles(1, 1), costs, symbols), known_trips(loop) or 1
-    dealt = math.ceil(trips / cores) * (plain.of(loop, 1) / trips + _TILE_CYCLES)
-    return max(dealt * _LEAST_GAIN, _LEAST_CYCLES) < plain.of(loop, cores)
+    trips = known_trips(loop) or 1
+    dealt = math.ceil(trips / cores) * (plain_cycles(loop, costs, symbols) / trips + _TILE_CYCLES)
+    return max(dealt * _LEAST_GAIN, _LEAST_CYCLES) < plain_cycles(loop, costs, symbols, cores)
 
 
 def unrolled_size(ops: list[Operation], found: Independence) -> int:

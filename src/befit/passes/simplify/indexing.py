@@ -9,7 +9,7 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import I1, I64, UI64, Operation, Value
 from befit.ir.rewriting import Rules
-from befit.passes.simplify.matching import constant_of
+from befit.passes.simplify.matching import constant_of, made_by
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
@@ -55,6 +55,20 @@ def gather_evenly_spaced(hlo: Hlo, op: Operation) -> Value | None:
         return None
     is_inside = places[0] >= 0 and places[-1] < source.shape[dim]
     return hlo.slice_along(source, dim, int(places[0]), int(places[-1]) + 1, min(steps)) if is_inside else None
+
+
+@STATIC_RULES.on("stablehlo.gather")
+def drop_idle_indices(hlo: Hlo, op: Operation) -> Value | None:
+    """An index into a dimension that is taken whole is clamped to 0. `vmap` of a dynamic slice has such indices."""
+    (source, indices), numbers = op.operands, op.get("dimension_numbers", GatherDimensions)
+    joined, sizes = made_by(indices, "stablehlo.concatenate"), op.integers("slice_sizes")
+    if not joined or joined.integer("dimension") != numbers.index_vector_dim:
+        return None
+    kept = {dim: x for dim, x in zip(numbers.start_index_map, joined.operands) if sizes[dim] < source.shape[dim]}
+    if any(x.shape[numbers.index_vector_dim] != 1 for x in joined.operands) or not 0 < len(kept) < len(joined.operands):
+        return None
+    fewer = hlo.concatenate(list(kept.values()), numbers.index_vector_dim)
+    return hlo.gather(source, fewer, numbers.replace(start_index_map=tuple(kept)), sizes)
 
 
 def _is_surely_inside(indices: Value, greatest: list[int]) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 
 from befit.dialects.common import is_static
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.reducers import combining_op, identity_of
 from befit.ir import DenseArrayAttr, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import if_same_type, inverse, made_by, splat_of, squeezed, wide_dims
@@ -78,6 +79,18 @@ def rejoin_slices(hlo: Hlo, op: Operation) -> Value | None:
             return None
         start += cut.result.shape[axis]
     return whole
+
+
+@STATIC_RULES.on("stablehlo.reduce")
+def reduce_single_element(hlo: Hlo, op: Operation) -> Value | None:
+    """As in the bounds check of `jnp.take`. A reduction would keep the lookup from fusing with its users."""
+    source, result, combining = op.operands[0], op.results[0], combining_op(op.body)
+    if not combining or identity_of(op.body) is None:
+        return None
+    if not result.tensor.size or source.tensor.size != result.tensor.size or source.element is not result.element:
+        return None
+    given = hlo.broadcast_to(op.operands[1], result.shape), hlo.reshape(source, result.shape)
+    return hlo.like(combining, [given[x.index] for x in combining.operands])[0]
 
 
 @RULES.on("stablehlo.get_tuple_element")
