@@ -73,6 +73,8 @@ class Microkernel(NamedTuple):
                     here = [row.offset(left) for row in rows], [vector.offset(right) for vector in vectors]
                     for extra in range(unroll):
                         self.step(sums, *here, extra * self.left_step, extra * self.right_step, target)
+                        # LLVM would move the next step's loads up here, and spill sums to make room for them.
+                        code.emit('call void asm sideeffect "", "~{memory}"()')
         starts = list(itertools.accumulate(self.vectors, initial=0))
         places = [
             (total, stored.offset(row * self.pitch + start, scalar))
