@@ -22,6 +22,7 @@ _LONGEST_SUM = 2048
 """About how many terms are added one after another, before a new sum starts. Rounding errors grow with this."""
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 1024
 """A block reads the right operand once more, which so many rows pay for. It keeps the address of each on the stack."""
+_SHORTEST_INNER_LOOP = 8
 _ENOUGH_UNITS = 64
 _STREAMS = 8
 """Rows that a core reads side by side as fast as it reads one."""
@@ -37,6 +38,9 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
     depth, size, budget = tuple(draft_of_depth(layout).loops), layout.element_bytes, costs.machine.working_set_bytes
     pitch, is_converted = direct_pitch(layout, depth, columns, costs.lanes(layout.result.element))
     is_staged = pitch is None or (tiles > 2 and (pitch > 2 * CACHE_LINE or is_converted))
+
+    if not is_staged and depth[1:] and depth[-1].size < min(depth[-2].size, _SHORTEST_INNER_LOOP):
+        depth = *depth[:-2], depth[-1], depth[-2]  # such as three channels that lie apart in an image
 
     is_one_kept = tiles <= 2 or min(layout.rows, layout.columns) * layout.depth * size <= 2 * budget
     if tiles <= 2 and not is_staged and is_streamed(layout.batches * layout.depth, pitch or 0):

@@ -151,7 +151,8 @@ def _product(op: Operation, schedule: ProductSchedule, layout: Layout) -> None:
     across = math.ceil(layout.rows / schedule.rows if schedule.panels_first else layout.columns / schedule.columns)
     _require(op, schedule.pieces <= across, f"a unit can be cut into at most {across} pieces")
     _loops(op, depth, draft_of_depth(layout).loops)
-    _require(op, _is_row_major(depth), "the depth's loops keep their order, and have no lanes")
+    _require(op, all(loop.lanes == 1 for loop in depth), "the depth's loops have no lanes")
+    _require(op, _is_row_major(depth) or not schedule.staging, "with staging, the depth's loops keep their order")
     if schedule.part_steps or schedule.part_loop:
         is_inside = 0 <= schedule.part_loop < len(depth) and 1 <= schedule.part_steps <= depth[schedule.part_loop].size
         _require(op, is_inside, "a part is some steps of one of the depth's loops")

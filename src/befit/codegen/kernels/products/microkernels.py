@@ -3,11 +3,13 @@
 A tile of sums stays in registers. Each step along the depth broadcasts one element of each of the tile's rows of the
 left operand, and multiplies it by a few vectors of the right one. Sizes and addresses come in tables:
 
-    void microkernel(T *sums, int64_t adds, char **lefts, int64_t left_offset, char **rights,
+    void microkernel(T *sums, int64_t adds, char **lefts, int64_t left_offset, char **rights, Ahead *ahead,
                      Segment *segments, int64_t segment_count, Prefetch *prefetches, int64_t prefetch_count);
 
 A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}. Before each, every `Prefetch`,
-{address, pitch}, is asked for and moved on. If `adds` is not 0, the tile is added to what `sums` holds.
+{address, pitch}, is asked for and moved on. `Ahead` is {progress, pace, strips...}: within the steps, the strips of the
+next panel are asked for side by side, and the progress is handed from tile to tile. If `adds` is not 0, the tile is
+added to what `sums` holds.
 """
 
 import itertools
@@ -20,6 +22,8 @@ from befit.ir import Type
 from befit.ir.dtypes import element_bytes
 
 UNROLL = 4
+PACE_BITS = 8
+"""Progress and pace count lines, with so many bits after the point."""
 Offset = int | Register
 Sums = list[list[Variable]]
 """By row and vector."""
@@ -38,6 +42,11 @@ class Microkernel(NamedTuple):
     has_remainders: bool = False
     """Whether a segment's steps may be no multiple of `UNROLL`."""
     prefetches_left: bool = False
+    strips_ahead: int = 0
+    lines_ahead: int = 0
+    """Of each strip, for every `UNROLL` steps."""
+    ahead_step: int = 0
+    """The bytes between two of them."""
 
     @property
     def pitch(self) -> int:
@@ -57,12 +66,12 @@ class Microkernel(NamedTuple):
         return name
 
     def _define(self, unit: Unit, name: str, target: Target) -> None:
-        parameters = ["ptr noalias", "i64", "ptr", "i64", "ptr", "ptr", "i64", "ptr noalias", "i64"]
+        parameters = ["ptr noalias", "i64", "ptr", "i64", "ptr", "ptr", "ptr", "i64", "ptr noalias", "i64"]
         code = unit.function(name, parameters, exported=True, attributes="noinline")
-        stored, adds, lefts, left_offset, rights, segments, segment_count, prefetches, prefetch_count = code.arguments
-        scalar, sums = memory_scalar(self.element), self.zeros(code)
+        stored, adds, lefts, left_offset, rights, ahead, segments, segment_count, *prefetches = code.arguments
+        scalar, sums, progress = memory_scalar(self.element), self.zeros(code), code.variable(ahead.load("i64"))
         with code.loop(0, segment_count) as number:
-            _prefetch_all(prefetches, prefetch_count)
+            _prefetch_all(*prefetches)
             left_start, right_start, steps = (segments.offset(number * 3 + at, "i64").load("i64") for at in range(3))
             rows = [lefts.offset(at, "ptr").load("ptr").offset(left_offset + left_start) for at in range(self.rows)]
             vectors = [rights.offset(at, "ptr").load("ptr").offset(right_start) for at in range(len(self.vectors))]
@@ -71,10 +80,13 @@ class Microkernel(NamedTuple):
                 with code.loop(first, stop, unroll) as step:
                     left, right = step * self.left_step, step * self.right_step
                     here = [row.offset(left) for row in rows], [vector.offset(right) for vector in vectors]
+                    if unroll == UNROLL and self.strips_ahead:
+                        self._prefetch_ahead(ahead, progress)
                     for extra in range(unroll):
                         self.step(sums, *here, extra * self.left_step, extra * self.right_step, target)
                         # LLVM would move the next step's loads up here, and spill sums to make room for them.
                         code.emit('call void asm sideeffect "", "~{memory}"()')
+        ahead.store(progress.get())
         starts = list(itertools.accumulate(self.vectors, initial=0))
         places = [
             (total, stored.offset(row * self.pitch + start, scalar))
@@ -87,6 +99,14 @@ class Microkernel(NamedTuple):
         for total, address in places:
             address.store(total.get())
         code.finish()
+
+    def _prefetch_ahead(self, ahead: Register, progress: Variable) -> None:
+        offset = progress.get().lshr(PACE_BITS) * self.ahead_step
+        for number in range(self.strips_ahead):
+            strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
+            for line in range(self.lines_ahead):
+                prefetch(strip.offset(line * self.ahead_step))
+        progress.set(progress.get() + ahead.offset(1, "i64").load("i64"))
 
     def step(
         self, sums: Sums, rows: list[Register], vectors: list[Register], down: Offset, along: Offset, target: Target

@@ -10,15 +10,15 @@ from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.products.blocks import Block, Panel, Part, Span
-from befit.codegen.kernels.products.microkernels import UNROLL, set_prefetch
+from befit.codegen.kernels.products.microkernels import PACE_BITS, UNROLL, set_prefetch
 from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of
 from befit.machine import CACHE_LINE
 
-_PREFETCHES_AT_ONCE = 4
-"""A core has few buffers for lines on their way, so more would stall it."""
+_SHORTEST_SEGMENT = 24
+"""In steps. Starting a segment costs about one."""
 
 
 def emit_inline_tiles(block: Block, panels: Span) -> None:
@@ -67,7 +67,7 @@ def _first_row(block: Block, tile: Register) -> Register:
 def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list[Register]:
     """The start of each of its cache lines. After a block's last panel comes its first again, one part deeper."""
     schedule, layout, right = block.schedule, block.layout, block.right
-    if not schedule.prefetch_right or not right or abs(right.steps[-1]) < CACHE_LINE:
+    if not schedule.prefetch_right or not right or min(map(abs, right.steps)) < CACHE_LINE:
         return []
     following, deeper = panel + 1, block.code.index(0)
     if schedule.part_steps:
@@ -76,7 +76,13 @@ def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list
     last = math.ceil(layout.columns / schedule.columns) - 1
     column = Index.symbol(last + 1, following.intrinsic("smin", last)) * schedule.columns
     lines = range(0, min(schedule.columns, layout.columns), CACHE_LINE // element_bytes(right.element))
-    return [block.right_address(column + at, part.origin).offset(deeper) for at in lines]
+    strips = [block.right_address(column + at, part.origin).offset(deeper) for at in lines]
+    if schedule.part_steps or layout.batches == 1:
+        return strips
+    # In packed weights, the next product of the batch follows the last strip.
+    strip_bytes = block.part_terms * min(right.steps, key=abs)
+    end = block.right_address(ZERO + (layout.columns - 1) // lines.step * lines.step, part.origin)
+    return [(following > last).select(end.offset(strip_bytes * at), strip) for at, strip in enumerate(strips, 1)]
 
 
 class _Calls:
@@ -89,24 +95,30 @@ class _Calls:
         for number, vector in enumerate(panel.vectors):
             rights.offset(number, "ptr").store(vector)
 
-        # Prefetches are asked for between segments, so those must be many enough.
-        lines = math.ceil(block.part_terms / schedule.block_tiles) if ahead else 0
-        fewest = max(math.ceil(lines * len(ahead) / _PREFETCHES_AT_ONCE), schedule.rows * schedule.prefetch_results)
-        tables = [self._segments(length, fewest) for length in block.lengths]
-        each, pitch = math.ceil(lines / len(tables[0])), block.right.steps[-1] if block.right else 0
-        self.far, self.lines_ahead = self._far_results(), each * len(ahead)
-        self.prefetches = block.frame.scratch("prefetches", 16 * (self.lines_ahead + len(self.far) + 1))
-        for number, line in enumerate(ahead):
-            with code.loop(0, each) as at:
-                set_prefetch(self.prefetches, at + number * each, line.offset(at * pitch), each * pitch)
+        pace = code.index(UNROLL << PACE_BITS).binary(
+            "udiv", (block.tiles.stop - block.tiles.start).intrinsic("smax", 1)
+        )
+        following = block.frame.scratch("ahead", 8 * (2 + len(ahead)))
+        for number, field in enumerate([code.index(0), pace, *ahead]):
+            following.offset(number, "ptr").store(field)
+
+        # The last part asks for the results' lines between its segments. All at once, they would stall the core.
+        self.far = self._far_results()
+        pauses = min(schedule.rows, block.part_terms // _SHORTEST_SEGMENT) if self.far else 1
+        tables = [self._segments(length, fewest) for length, fewest in zip(block.lengths, (1, pauses))]
+        self.far_rows = math.ceil(schedule.rows / len(tables[1]))
+        self.prefetches = block.frame.scratch("prefetches", 16 * (self.far_rows * len(self.far) + 1))
 
         here, start = (block.left_address(ZERO, at).cast("ptrtoint", "i64") for at in (part.origin, block.start))
         full, short = (code.address_of(code.unit.table(table.tobytes())) for table in tables)
         count = part.is_short.select(code.index(len(tables[1])), len(tables[0]))
-        self.arguments = [here - start, rights, part.is_short.select(short, full), count, self.prefetches]
+        self.arguments = [here - start, rights, following, part.is_short.select(short, full), count, self.prefetches]
         self.microkernel = panel.microkernel._replace(
             has_remainders=any((table[:, 2] % UNROLL).any() for table in tables),
             prefetches_left=schedule.prefetch_left and block.left.steps[-1] >= CACHE_LINE and len(block.depth) == 1,
+            strips_ahead=len(ahead),
+            lines_ahead=math.ceil(UNROLL / schedule.block_tiles) if ahead else 0,
+            ahead_step=min(block.right.steps, key=abs) if ahead and block.right else 0,
         )
 
     def _segments(self, length: int, fewest: int) -> np.ndarray:
@@ -133,10 +145,15 @@ class _Calls:
         first, stop = _first_row(block, tile), _first_row(block, tile + 1)
         corner = Position(layout.result.shape, [*layout.row(block.origin, Index.symbol(layout.rows, first)), column])
         pitch = min((at for at, size in zip(strides_of(layout.result.shape), layout.row_shape) if size > 1), default=0)
-        for number, (memory, at) in enumerate(self.far, self.lines_ahead):
-            address = memory.address(memory.offset_of(corner)).offset(at)
-            set_prefetch(self.prefetches, code.index(number), address, pitch * element_bytes(memory.element))
-        count = part.is_last.select(code.index(self.lines_ahead + len(self.far)), self.lines_ahead)
+        for number, (memory, at) in enumerate(self.far):
+            address, row_bytes = (
+                memory.address(memory.offset_of(corner)).offset(at),
+                pitch * element_bytes(memory.element),
+            )
+            with code.loop(0, self.far_rows) as row:
+                entry = row * len(self.far) + number
+                set_prefetch(self.prefetches, entry, address.offset(row * row_bytes), self.far_rows * row_bytes)
+        count = part.is_last.select(code.index(self.far_rows * len(self.far)), 0)
 
         least = layout.rows // block.tile_count
         variants = self.microkernel._replace(rows=least), self.microkernel
