@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from befit.dialects.flow import product_depth
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Type
-from befit.ir.dtypes import element_bytes
+from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.machine import Machine
 
 TASK_CYCLES = 4_000
@@ -61,14 +61,17 @@ class Costs:
         if op.name == "stablehlo.gather":
             return op.operands[1].tensor.size * _GATHERED_ROW
         if op.name == "flow.product":
-            weights = op.operands[1].tensor.size
-            return self.product(op.result.tensor.size * product_depth(op) / weights, weights, op.result.element)
+            right = op.operands[1].tensor
+            rows = op.result.tensor.size * product_depth(op) / right.size
+            return self.product(rows, right.size, op.result.element, tensor_bytes(right) > self.machine.reread_bytes)
         if op.name.startswith("flow.winograd"):
             return self.winograd_transform(max(op.result.tensor.size, op.operands[0].tensor.size), op.result.element)
         if op.name in ELEMENTWISE:
             return op.result.tensor.size * vector_cycles(op) / self.lanes(op.result.element)
         if op.name in ("stablehlo.reduce", "flow.stage"):
-            return sum(operand.tensor.size for operand in op.operands) / self.lanes(op.results[0].element)
+            vectors = sum(operand.tensor.size for operand in op.operands) / self.lanes(op.results[0].element)
+            stored = sum(tensor_bytes(result.tensor) for result in op.results)
+            return max(vectors, self.copy(stored) if stored > self.machine.working_set_bytes else 0)
         return 0
 
     def product(self, rows: float, weights: int, element: Type, is_streamed: bool = False) -> float:
