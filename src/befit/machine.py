@@ -24,8 +24,12 @@ class Machine:
     vector_loads = 2
     multiply_add_latency = 4
     copied_bytes = 16
+    cached_bytes = 32
+    """From the second-level cache."""
     streamed_bytes = 6
     """From beyond its own caches, while the other cores do the same."""
+
+    first_cache_bytes = 32 << 10
 
     @property
     def architecture(self) -> str:

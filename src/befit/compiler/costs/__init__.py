@@ -76,8 +76,12 @@ class Costs:
 
     def product(self, rows: float, weights: int, element: Type, is_streamed: bool = False) -> float:
         """Each weight meets `rows` rows. With too few of them, the time is that of loading the weights."""
-        loading = element_bytes(element) / self.machine.streamed_bytes if is_streamed else 1 / self.lanes(element)
-        return weights * max(rows / self.lanes(element) / self.machine.vector_multiply_adds, loading)
+        machine, size = self.machine, element_bytes(element)
+        is_near = weights * size <= machine.first_cache_bytes
+        loading = size / (
+            machine.streamed_bytes if is_streamed else machine.vector_bytes if is_near else machine.cached_bytes
+        )
+        return weights * max(rows / self.lanes(element) / machine.vector_multiply_adds, loading)
 
     def tile_step(self, rows: int, columns: int, element: Type) -> float:
         """One step along the depth, for a tile of sums. The last terms prefer the tile that loads less."""

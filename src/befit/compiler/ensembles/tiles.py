@@ -33,7 +33,6 @@ _KERNEL_CYCLES, _TILE_CYCLES = 6, 60
 _SCALAR_ELEMENT = 4
 """For each element that a gather, a scatter or a library op handles by itself."""
 MOST_UNROLLED_OPS = 6000
-_FIRST_CACHE_BYTES = 32 << 10
 _PARTIAL = {"dynamic_slice": -1, "gather": -1, "slice": -1, "dynamic_update_slice": 1, "scatter": 2}
 """The ops that cost only a part of their first operand, and the operand or result that is this part."""
 
@@ -153,7 +152,7 @@ def _depth(product: Operation) -> int:
 
 def estimate(op: Operation, found: Independence, tiles: Tiles, costs: Costs, symbols: Symbols) -> Estimate:
     state = sum(tensor_bytes(x.tensor) for x in op.results if x in found.dims) * tiles.size / tiles.members
-    slowdown = (2 * state > _FIRST_CACHE_BYTES) + 2 * (2 * state > costs.machine.cache_bytes)
+    slowdown = (2 * state > costs.machine.first_cache_bytes) + 2 * (2 * state > costs.machine.cache_bytes)
     return Estimate(found, tiles, costs, symbols, slowdown + 0.5)
 
 

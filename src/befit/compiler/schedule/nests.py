@@ -1,5 +1,6 @@
 """Scheduling the stages that visit each element of their results once, and the reductions inside them."""
 
+import itertools
 import math
 
 from befit.compiler.costs import Costs, task_count, vector_cycles
@@ -22,6 +23,8 @@ _SHORTEST_ACROSS = 5
 _DOTS_SIDE, _CHEAP_TERM_CYCLES = 4, 4
 """Joint dot products come in tiles of about this side. Each has its own copy of the code for a term."""
 _MOST_SLIDING_STEPS = 16
+_WORTH_ALIGNING = 12
+"""In vectors."""
 
 
 def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
@@ -31,6 +34,7 @@ def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
     inner = next((op.get(SCHEDULE, Nest) for op in stage.fused if op.name == "stablehlo.reduce"), Nest())
     if not inner.joint or not draft.loops:
         vectorise(draft, native)
+        draft.loops[-1:] = [_aligned(loop, native) for loop in draft.loops[-1:]]
     elif inner.loops[-1].lanes > 1:  # a vector of sums for each result, and a load for each row and each column
         columns = draft.loops[-1].size if draft.loops[-1].size <= _DOTS_SIDE + 1 else _DOTS_SIDE
         _tile(draft, min(registers // 2 // columns, _DOTS_SIDE), columns)
@@ -44,6 +48,15 @@ def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
         parallel, outer = parallel + 1, outer * loop.size
     runs = min(math.ceil(wanted / outer), loops[parallel].steps) if loops else 1
     return Nest(tuple(loops), parallel, runs, grain=int(outer * runs > 1))
+
+
+def _aligned(loop: Loop, native: int) -> Loop:
+    """A long piece that starts at an odd place, as a stencil's does, would store each vector across two cache lines."""
+    if loop.lanes < native or loop.size % native:
+        return loop
+    pieces = itertools.pairwise((*loop.cuts, loop.size))
+    more = {start + -start % native for start, stop in pieces if stop - start >= _WORTH_ALIGNING * native}
+    return loop.replace(cuts=tuple(sorted({*loop.cuts, *more})))
 
 
 def _tile(draft: Draft, rows: int, columns: int) -> None:
