@@ -16,6 +16,8 @@ from befit.machine import CACHE_LINE
 
 _MOST_ROWS = _MOST_VECTORS = 8
 """Each row and each vector of a tile takes a general register for its address."""
+_MOST_REGISTERS = 30
+"""Of 32. With fewer to spare, LLVM spills sums."""
 _STAGED_DEPTH = 256
 """A staged panel of about this depth stays in the first-level cache."""
 _LONGEST_SUM = 2048
@@ -96,10 +98,10 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
 
 def _tile(layout: Layout, costs: Costs) -> tuple[int, int]:
     """Its sums, the vectors of the right operand and one element of the left must all fit the registers."""
-    element = layout.result.element
+    element, registers = layout.result.element, min(costs.machine.vector_registers, _MOST_REGISTERS)
 
     def tile(vectors: int) -> tuple[int, int]:
-        fitting = (costs.machine.vector_registers - 1 - vectors) // vectors
+        fitting = (registers - 1 - vectors) // vectors
         count = math.ceil(layout.rows / min(max(fitting, 1), _MOST_ROWS))
         return math.ceil(layout.rows / count), vectors * costs.lanes(element)
 

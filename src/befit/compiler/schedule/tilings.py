@@ -35,12 +35,16 @@ def possible_tilings(
     """Those in which all that passes between the stages of one tile stays in cache."""
     if any(op.name not in ("flow.product", "stablehlo.reduce") for op in anchors):
         return
+    products = [op for op in anchors if op.name == "flow.product"]
+    is_near = (
+        sum(tensor_bytes(op.operands[1].tensor) / _leading_batch(op) for op in products) <= costs.machine.reread_bytes
+    )
     ends = {1, rows} | {count for root in roots for count in itertools.accumulate(root.shape, operator.mul)}
     for outer, total in itertools.combinations(sorted(end for end in ends if rows % end == 0), 2):
         size = total // outer
         if total % outer or not fits(rows, roots, anchors, outer, size):
             continue
-        least = max((_fewest_rows(op, total, costs) for op in anchors if op.name == "flow.product"), default=1)
+        least = max((_fewest_rows(op, total, is_near) for op in products), default=1)
         if most := min(size, costs.machine.working_set_bytes * total // max(passed_bytes, 1)):
             fewest = max(math.ceil(size / most), math.ceil(_FEWEST_TILES / outer))
             heights = dict.fromkeys(math.ceil(size / count) for count in range(fewest, fewest + _COUNTS_TRIED))
@@ -48,12 +52,15 @@ def possible_tilings(
             yield from (tiling for tiling in tilings if tiling.count >= _FEWEST_TILES)
 
 
-def _fewest_rows(product: Operation, total: int, costs: Costs) -> float:
-    """Of the `total` rows that the tiles share. Tiles that take whole products of a batch read nothing twice."""
-    batches, right = _leading_batch(product), product.operands[1].tensor
+def _fewest_rows(product: Operation, total: int, is_near: bool) -> float:
+    """Of the `total` rows that the tiles share. Tiles that take whole products of a batch read nothing twice.
+
+    `is_near` says whether the right operands of all the stages stay in cache together.
+    """
+    batches = _leading_batch(product)
     if batches % total == 0:
         return 1
-    if tensor_bytes(right) > costs.machine.reread_bytes * batches:
+    if not is_near:
         return total / batches
     return min(_FEWEST_PRODUCT_ROWS / _product_rows(product, total), total / batches)
 

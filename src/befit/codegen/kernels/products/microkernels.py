@@ -7,9 +7,9 @@ left operand, and multiplies it by a few vectors of the right one. Sizes and add
                      Segment *segments, int64_t segment_count, Prefetch *prefetches, int64_t prefetch_count);
 
 A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}. Before each, every `Prefetch`,
-{address, pitch}, is asked for and moved on. `Ahead` is {progress, pace, strips...}: within the steps, the strips of the
-next panel are asked for side by side, and the progress is handed from tile to tile. If `adds` is not 0, the tile is
-added to what `sums` holds.
+{address, pitch}, is asked for and moved on. `Ahead` is {offset, end, strips...}: within the steps, the strips of
+the next panel are asked for side by side, and the offset is handed from tile to tile until it reaches the end.
+If `adds` is not 0, the tile is added to what `sums` holds.
 """
 
 import itertools
@@ -22,8 +22,6 @@ from befit.ir import Type
 from befit.ir.dtypes import element_bytes
 
 UNROLL = 4
-PACE_BITS = 8
-"""Progress and pace count lines, with so many bits after the point."""
 Offset = int | Register
 Sums = list[list[Variable]]
 """By row and vector."""
@@ -101,12 +99,12 @@ class Microkernel(NamedTuple):
         code.finish()
 
     def _prefetch_ahead(self, ahead: Register, progress: Variable) -> None:
-        offset = progress.get().lshr(PACE_BITS) * self.ahead_step
-        for number in range(self.strips_ahead):
-            strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
-            for line in range(self.lines_ahead):
-                prefetch(strip.offset(line * self.ahead_step))
-        progress.set(progress.get() + ahead.offset(1, "i64").load("i64"))
+        with ahead.code.when((offset := progress.get()) < ahead.offset(1, "i64").load("i64")):
+            for number in range(self.strips_ahead):
+                strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
+                for line in range(self.lines_ahead):
+                    prefetch(strip.offset(line * self.ahead_step))
+            progress.set(offset + self.lines_ahead * self.ahead_step)
 
     def step(
         self, sums: Sums, rows: list[Register], vectors: list[Register], down: Offset, along: Offset, target: Target

@@ -10,7 +10,7 @@ from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.products.blocks import Block, Panel, Part, Span
-from befit.codegen.kernels.products.microkernels import PACE_BITS, UNROLL, set_prefetch
+from befit.codegen.kernels.products.microkernels import UNROLL, set_prefetch
 from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
@@ -95,11 +95,9 @@ class _Calls:
         for number, vector in enumerate(panel.vectors):
             rights.offset(number, "ptr").store(vector)
 
-        pace = code.index(UNROLL << PACE_BITS).binary(
-            "udiv", (block.tiles.stop - block.tiles.start).intrinsic("smax", 1)
-        )
+        step = min(block.right.steps, key=abs) if ahead and block.right else 0
         following = block.frame.scratch("ahead", 8 * (2 + len(ahead)))
-        for number, field in enumerate([code.index(0), pace, *ahead]):
+        for number, field in enumerate([code.index(0), code.index(block.part_terms * step), *ahead]):
             following.offset(number, "ptr").store(field)
 
         # The last part asks for the results' lines between its segments. All at once, they would stall the core.
@@ -118,7 +116,7 @@ class _Calls:
             prefetches_left=schedule.prefetch_left and block.left.steps[-1] >= CACHE_LINE and len(block.depth) == 1,
             strips_ahead=len(ahead),
             lines_ahead=math.ceil(UNROLL / schedule.block_tiles) if ahead else 0,
-            ahead_step=min(block.right.steps, key=abs) if ahead and block.right else 0,
+            ahead_step=step,
         )
 
     def _segments(self, length: int, fewest: int) -> np.ndarray:
