@@ -36,3 +36,27 @@ def test_three_integers_narrowed_to_bytes_compile_for_aarch64():
         print("compiled")
     """
     assert run_python(script) == "compiled"
+
+
+def test_masks_added_to_vectors_that_are_filled_up_compile_for_avx512():
+    """`nonzero` rounds a quotient down by such a sum. In a process of its own, since LLVM would never return."""
+    script = """
+        import signal
+        import jax, jax.numpy as jnp, numpy as np
+        import befit
+
+        signal.alarm(120)
+        jax.config.update("jax_enable_x64", True)
+        matrix = np.arange(40, dtype=np.float32).reshape(8, 5) % 7
+        for size in 20, 24, 28:
+            def entries(m):
+                places = jnp.nonzero(m, size=size)
+                return m[places], *(place.astype(np.int32) for place in places)
+
+            exported = jax.export.export(jax.jit(entries))(matrix)
+            befit.compile(exported, cpu="icelake-server")
+            places = [place[:size] for place in np.nonzero(matrix)]
+            np.testing.assert_array_equal(befit.compile(exported)(matrix), [matrix[tuple(places)], *places])
+        print("right")
+    """
+    assert run_python(script) == "right"

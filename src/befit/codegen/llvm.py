@@ -112,12 +112,24 @@ class Register:
 
     def select(self, chosen: Operand, otherwise: Operand) -> Register:
         yes, no = self.code.unify(chosen, otherwise, lanes=self.lanes)
+        if yes.name[0] == no.name[0] == "%":  # between `x - 1` and `x`, LLVM would add the mask instead
+            yes = yes._fenced()
         return self.code.value(f"select {self}, {yes}, {no}", yes.scalar, yes.lanes)
 
     def cast(self, opcode: str, scalar: str) -> Register:
         if scalar == self.scalar:
             return self
-        return self.code.value(f"{opcode} {self} to {vector_type(scalar, self.lanes)}", scalar, self.lanes)
+        result = self.code.value(f"{opcode} {self} to {vector_type(scalar, self.lanes)}", scalar, self.lanes)
+        return result._fenced() if self.scalar == "i1" and self.name[0] == "%" else result
+
+    def _fenced(self) -> Register:
+        """Hides where integers come from, if they fill several vectors and the last only in part. It emits no code.
+
+        With AVX-512, LLVM 22 can turn the sum of such a vector and a mask into a difference and back, for ever.
+        """
+        if self.scalar not in ("i32", "i64") or self.lanes == self.whole.lanes or self.lanes * self.bits <= 512:
+            return self
+        return self.bitcast("float" if self.bits == 32 else "double").intrinsic("arithmetic.fence").bitcast(self.scalar)
 
     def resize(self, scalar: str, signed: bool = True) -> Register:
         """Truncate or extend an integer."""
