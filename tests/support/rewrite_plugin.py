@@ -5,7 +5,10 @@ import pytest
 from befit.ir.rewriting import Rules
 from tests.support.rewrites import Checker
 
-BEYOND_THE_REFERENCE = {"the specification leaves the numbers open": ["random.fixed_draws"]}
+BEYOND_THE_REFERENCE = {
+    "the specification leaves the numbers open": ["random.fixed_draws"],
+    "the callee gets its new signature in another step, so the call alone cannot run": ["calls.call"],
+}
 """Rules on StableHLO that need only fire, by the reason why the reference cannot check them."""
 
 _OTHER_DIALECTS = ("arith.", "control_flow.", "fold_subviews.", "switches.")

@@ -103,8 +103,10 @@ def _check(name, old, previous, op, replacement):
     if name == "folding.fold":  # it looks all the way up to the constants
         run |= _ancestors(old.inputs)
     is_exact = name not in ROUNDS_OTHERWISE
+    has_loops = any(inner.name == "stablehlo.while" for inner in old.copy().walk())
+    cuts_loops = has_loops and name != "unrolling.unroll_short_loop"  # which writes out every turn
     for is_extreme in (False, True) if is_exact else (False,):
-        trial = _Trial(op, run, is_extreme, any(inner.name == "stablehlo.while" for inner in old.copy().walk()))
+        trial = _Trial(op, run, is_extreme, cuts_loops)
         if name == "sparse._compressed_rows_product":
             trial.make_up_compressed_rows(*old.inputs)
         expected = trial.results(old.copy(), dict(zip(old.stand_ins, map(trial.value, old.inputs))))
