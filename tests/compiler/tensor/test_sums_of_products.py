@@ -132,6 +132,14 @@ def test_a_matrix_times_a_few_vectors(formula, left, right, dtype):
     assert_agrees(lambda a, b: jax.numpy.einsum(formula, a, b), *arguments)
 
 
+@pytest.mark.parametrize("passes", [1, 7, 8, 33])
+@pytest.mark.parametrize(("depth", "rows"), [(1, 5), (19, 1), (19, 11), (64, 40)])
+def test_a_left_operand_that_is_read_many_times_across_its_rows(passes, depth, rows):
+    rng = np.random.default_rng(0)
+    arguments = integers(rng, 9, depth, passes), integers(rng, depth, rows)
+    assert_agrees(lambda a, b: lax.dot_general(a, b, ((1, 0), ((), ()))).transpose(1, 2, 0), *arguments)
+
+
 def test_a_large_matrix_is_read_a_few_whole_rows_at_a_time():
     ops = ops_of(jax.numpy.matmul, np.zeros(2048, np.float32), np.zeros((2048, 1024), np.float32))
     (schedule,) = [op.attributes["schedule"] for op in ops if hasattr(op.attributes.get("schedule"), "part_steps")]

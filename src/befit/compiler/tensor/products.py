@@ -21,6 +21,8 @@ FEWEST_COLUMNS = 4
 _MOST_NARROW, _MOST_DOTS = 128, 5
 """Up to so many vectors are a narrow operand, and up to so many are better off with `dots` than with a tile."""
 _SHORTEST_DOT = 32
+_MANY_PASSES = 8
+"""A left operand that is read so often is first laid out along the depth."""
 _FEW_ROWS, _BAND_ROWS, _MOST_BANDS = 8, 128, 64
 """A band has so many rows of the matrix for each row of sums that it writes."""
 
@@ -107,6 +109,9 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
 
     element = summing_type(op)
     left = _arranged(hlo, op.operands[1 - right_side], labels[1 - right_side], [*outer, *depth])
+    passes = math.prod(size[label] for label in outer if label in free[right_side])
+    if passes >= _MANY_PASSES and _as_stored(op.operands[1 - right_side], labels[1 - right_side])[1] not in depth:
+        left = stored(hlo, left)
     left = hlo.broadcast_to(hlo.convert(left, element), [size[label] for label in (*outer, *depth)])
     right = _arranged(hlo, op.operands[right_side], labels[right_side], [*outer, *depth, *columns])
     right = hlo.convert(hlo.reshape(right, (*right.shape[: len(outer) + len(depth)], -1)), element)
