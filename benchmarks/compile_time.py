@@ -2,7 +2,7 @@
 
     python benchmarks/compile_time.py [NAME...]
 
-Each model is compiled at one depth and at ten times that depth, and the figure is CPU time.
+Each model is compiled at one depth and at ten times that depth, on one core, and the figure is CPU time.
 Each other program is compiled from its StableHLO by both, and the figure is the better of two wall times.
 The exit status is 1 if a deeper model takes over twelve times as long, or befit over twice as long as XLA.
 """
@@ -145,7 +145,8 @@ def ratio_to_xla(name):
 
 def main(names):
     seconds_to_compile(transformer, 1)  # so that no figure includes the compiler's imports
-    growths = []
+    growths, cores = [], os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])  # only a deep model would use two, and they slow each other
     for model, depth in DEPTHS.items():
         if model.__name__ in names or not names:
             # The shallow compiles surround the deep one and take as long, so a busy machine slows both alike.
@@ -156,6 +157,7 @@ def main(names):
             print(
                 f"{model.__name__:13} depth {depth:3}: {shallow:5.2f} s, ten times: {deep:5.2f} s, {growths[-1]:4.1f}x"
             )
+    os.sched_setaffinity(0, cores)
     ratios = [ratio_to_xla(name) for name in BESIDE_XLA if name in names or not names]
     return max(growths, default=0) > MOST_GROWTH or max(ratios, default=0) > MOST_OVER_XLA
 

@@ -25,6 +25,9 @@ from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
 _MOST_PARAMETERS = 64
 """An entry loads further buffers from the table at each use. LLVM's time grows with the square of the parameters."""
 
+_OPS_TO_A_BLOCK = 500
+"""It also grows with the square of a basic block's length. A look at the flag that cancels a call ends a block."""
+
 
 class Linkage:
     """Names functions and kernels as they are first mentioned."""
@@ -113,7 +116,9 @@ class _Driver:
     def run(self, block: Block, arguments: Iterable[Register]) -> list[Register]:
         """Emit a block. Gives the operands of its terminator."""
         self.values.update(zip(block.arguments, arguments))
-        for op in block:
+        for number, op in enumerate(block, 1):
+            if number % _OPS_TO_A_BLOCK == 0 and not self.loop_depth:
+                self._leave_if_cancelled()
             if op.name in stream.COMMANDS:
                 self.values.update(zip(op.results, self._command(op)))
             elif op is not block.last:

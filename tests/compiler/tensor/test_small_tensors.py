@@ -51,3 +51,9 @@ def test_many_updates_of_one_element_are_left_to_a_kernel():
     export = exported(lambda x: x.at[np.zeros(8, int)].add(x), floats(8))
     assert befit.compile(export)(np.ones(8))[0] == 9
     assert dispatches(export) == 1
+
+
+def test_more_scalars_are_stacked_than_one_basic_block_takes():
+    scalars = floats(700)
+    stack = befit.compile(exported(lambda *xs: jnp.stack(xs), *scalars))
+    np.testing.assert_array_equal(stack(*scalars), scalars)

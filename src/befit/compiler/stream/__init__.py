@@ -10,7 +10,7 @@ from befit.compiler.stream.copies import elide_copies
 from befit.compiler.stream.launches import launch_entries
 from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
-from befit.compiler.stream.schedule import read_before_updating
+from befit.compiler.stream.schedule import read_before_updating, reshape_late
 from befit.compiler.stream.storage import Assignment
 from befit.dialects import flow, func
 from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr
@@ -54,6 +54,7 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     def plan(source: Operation, name: str, is_entry: bool) -> Function:
         if optimize:
             read_before_updating(source)
+            reshape_late(source.body)
         function = bufferize(source, name, is_entry, callees, weights, derived)
         assignment = Assignment(Timeline(function))
         if optimize:

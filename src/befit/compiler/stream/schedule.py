@@ -1,7 +1,7 @@
-"""Ordering the ops of a block so that a tensor is read before it is updated, where the flow of data allows.
+"""Ordering the ops of a block so that values die early. Above all, a tensor is read before it is updated.
 
 In `y = x.at[i].set(a); b = x[j]`, the order of the source would keep `x` alive past the update, which would then have
-to copy all of it. Apart from delaying such updates, and what depends on them, the order stays as it was.
+to copy all of it.
 """
 
 from __future__ import annotations
@@ -20,6 +20,19 @@ def read_before_updating(function: Operation) -> None:
         ops = list(block)[:-1]
         for op in _ordered(block, ops):
             block.insert(op.detach(), block.last)
+
+
+def reshape_late(block: Block) -> None:
+    """Move each reshape in registers down to its only user.
+
+    The operand is then loaded late too. LLVM's time grows with the square of the values that are live at once, as
+    when thousands of scalars are reshaped and then stacked.
+    """
+    for op in reversed(list(block)[:-1]):
+        if op.name == "stablehlo.reshape" and flow.in_registers(op.result.type):
+            users = list(op.result.users)
+            if len(users) == 1 and users[0].parent is block:
+                block.insert(op.detach(), users[0])
 
 
 def _ordered(block: Block, ops: list[Operation]) -> Iterator[Operation]:
