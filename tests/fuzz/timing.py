@@ -33,7 +33,7 @@ def seconds_of(call):
 
 def times(seed):
     """XLA's and befit's, or None if the program is too quick to count."""
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
+    signal.alarm(CPU_SECONDS)  # a timer on CPU time would make Linux count that time in whole ticks of 4 ms
     with jax.enable_x64():
         function, arguments = program(seed)
         lowered = jax.jit(lambda *xs: function(*xs)[0], keep_unused=True).lower(*arguments)
