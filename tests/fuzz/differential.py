@@ -16,6 +16,7 @@ from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import jax
 import numpy as np
+from jax._src import config as jax_config
 
 import befit
 from befit import reference
@@ -38,6 +39,13 @@ def agree(got, want):
     return np.allclose(got, want, 0, tolerance * np.abs(want[np.isfinite(want)]).max(initial=1), equal_nan=True)
 
 
+def with_its_constants(traced):
+    """The lowered program. By default, JAX 0.12 would make further arguments of its large constants."""
+    limit = getattr(jax_config, "embedded_constants_max_bytes", contextlib.nullcontext)
+    with limit(-1):
+        return traced.lower()
+
+
 def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
     """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
     is_forced = is_ensemble and seed % 5
@@ -45,7 +53,7 @@ def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
         function, arguments = (ensembles if is_ensemble else programs).program(seed)
         jitted = jax.jit(function, keep_unused=True)
         traced = jitted.trace(*arguments)
-        lowered = traced.lower()
+        lowered = with_its_constants(traced)
         source = lowered.as_text().encode() if seed % 2 else jax.export.export(jitted)(*arguments)
         results = befit.compile(source, cpu=cpu, exact=seed % 7 == 0)(*arguments)
 

@@ -20,7 +20,7 @@ os.environ["BEFIT_FUZZ_LARGE"] = os.environ["BEFIT_NO_CACHE"] = "1"
 import jax
 
 import befit
-from tests.fuzz.differential import CPU_SECONDS, new_pool
+from tests.fuzz.differential import CPU_SECONDS, new_pool, with_its_constants
 from tests.fuzz.programs import program
 
 LEAST_SECONDS, MOST_OVER_XLA = 1e-3, 2
@@ -36,7 +36,7 @@ def times(seed):
     signal.alarm(CPU_SECONDS)  # a timer on CPU time would make Linux count that time in whole ticks of 4 ms
     with jax.enable_x64():
         function, arguments = program(seed)
-        lowered = jax.jit(lambda *xs: function(*xs)[0], keep_unused=True).lower(*arguments)
+        lowered = with_its_constants(jax.jit(lambda *xs: function(*xs)[0], keep_unused=True).trace(*arguments))
         compiled, held = lowered.compile(), jax.device_put(arguments)
         if (theirs := seconds_of(lambda: compiled(*held).block_until_ready())) < LEAST_SECONDS:
             return None

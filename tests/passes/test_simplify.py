@@ -77,8 +77,6 @@ def test_a_rule_minds_the_types(type, body, left):
         (lambda x, i: x[np.arange(0, 8, 2)], "gather"),
         (lambda x, i: jnp.take(x, i[None], axis=0, mode="clip"), "gather"),
         (lambda x, i: x.at[i].add(1), "scatter"),
-        (lambda x, i: jnp.take_along_axis(x, jnp.full((8, 2), i), 1), "reduce"),
-        (lambda x, i: lax.reduce(x[:, None], -np.inf, lax.max, [1]), "reduce"),
         (lambda x, i: jax.vmap(lambda at: lax.dynamic_slice(x, (at, at), (2, 5)))(jnp.arange(7) * i), "concatenate"),
     ],
 )
@@ -90,6 +88,14 @@ def test_befit_opt_has_the_rules_of_a_compile(function, gone):
     np.testing.assert_allclose(
         reference.run(module, "main", arguments)[0], function(*map(jnp.asarray, arguments)), 1e-6
     )
+
+
+@pytest.mark.parametrize(("element", "start", "op"), [("i1", "true", "and"), ("f32", "0xFF800000", "maximum")])
+def test_a_reduction_of_one_element_is_a_reshape(element, start, op):
+    result = f"tensor<8x{element}>"
+    body = f"""%s = constant dense<{start}> : tensor<{element}>;
+        %r = reduce(%x init: %s) applies stablehlo.{op} across dimensions = [1] : (T, tensor<{element}>) -> {result}"""
+    assert simplified(f"tensor<8x1x{element}>", body, result) == ["reshape"]
 
 
 def test_a_quantized_constant_is_not_the_number_that_it_stores():

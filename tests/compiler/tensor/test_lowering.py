@@ -5,6 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import chlo
+from jax.interpreters import mlir
 
 import befit
 from befit.compiler.builds import Options, module_after
@@ -130,10 +133,19 @@ def test_argmax_takes_the_first_of_equals_and_of_nans():
 
 
 def test_spelled_out_erfc_is_recognised_by_what_it_computes():
-    assert count(kernels_of(lambda x: jax.nn.gelu(x, approximate=False), (100,)), "chlo.erfc") == 1
-    module = module_after("import", exported(lax.erfc, floats(100)), Options())
+    erfc = Primitive("erfc")  # `lax.erfc` as it is in JAX 0.10. JAX 0.12 writes a short formula of its own.
+    erfc.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(erfc, lambda _, x: [chlo.erfc(x)])
+    module = module_after("import", exported(lambda x: x * erfc.bind(x * -0.7) / 2, floats(100)), Options())
+    for op in [op for op in module.walk() if op.name == "stablehlo.composite"]:  # which would give the name away
+        op.name, op.attributes = "func.call", {"callee": op.attributes["decomposition"]}
+
+    def is_recognised():
+        return any(op.name == "chlo.erfc" for op in module_after("tensor", module.clone(), Options()).walk())
+
+    assert is_recognised()
     next(op for op in module.walk() if op.name == "stablehlo.exponential").name = "stablehlo.tanh"
-    assert not any(op.name == "chlo.erfc" for op in module_after("tensor", module, Options()).walk())
+    assert not is_recognised()
 
 
 @pytest.mark.parametrize(("side", "channels", "points"), [(30, 64, 6), (7, 256, 4)])

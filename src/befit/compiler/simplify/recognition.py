@@ -1,8 +1,8 @@
 """Finding a function again after the exporter has spelled it out.
 
-JAX writes `erfc`, the heart of the exact GELU, as some seventy ops, where befit's own takes a third of the time. All
-of those ops carry one location, which bears the function's name. The name is only a hint: the ops are replaced if they
-also compute that function, over its whole range.
+JAX 0.10 writes `erfc`, the heart of the exact GELU, as some seventy ops, where befit's own takes a third of the time.
+All of those ops carry one location, which bears the function's name. The name is only a hint: the ops are replaced if
+they also compute that function, over its whole range.
 """
 
 import itertools
