@@ -7,8 +7,8 @@ left operand, and multiplies it by a few vectors of the right one. Sizes and add
                      Segment *segments, int64_t segment_count, Prefetch *prefetches, int64_t prefetch_count);
 
 A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}. Before each, every `Prefetch`,
-{address, pitch}, is asked for and moved on. `Ahead` is {offset, end, strips...}: within the steps, the strips of
-the next panel are asked for side by side, and the offset is handed from tile to tile until it reaches the end.
+{address, pitch}, is asked for and moved on. `Ahead` is {progress, pace, strips...}: within the steps, the strips of
+the next panel are asked for side by side. The progress, in fractions of a line, is handed from tile to tile.
 If `adds` is not 0, the tile is added to what `sums` holds.
 """
 
@@ -22,6 +22,7 @@ from befit.ir import Type
 from befit.ir.dtypes import element_bytes
 
 UNROLL = 4
+FRACTION_BITS = 16
 Offset = int | Register
 Sums = list[list[Variable]]
 """By row and vector."""
@@ -99,12 +100,13 @@ class Microkernel(NamedTuple):
         code.finish()
 
     def _prefetch_ahead(self, ahead: Register, progress: Variable) -> None:
-        with ahead.code.when((offset := progress.get()) < ahead.offset(1, "i64").load("i64")):
-            for number in range(self.strips_ahead):
-                strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
-                for line in range(self.lines_ahead):
-                    prefetch(strip.offset(line * self.ahead_step))
-            progress.set(offset + self.lines_ahead * self.ahead_step)
+        """A slow pace asks for a line several times, which costs less than a branch would."""
+        offset = progress.get().lshr(FRACTION_BITS) * self.ahead_step
+        for number in range(self.strips_ahead):
+            strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
+            for line in range(self.lines_ahead):
+                prefetch(strip.offset(line * self.ahead_step))
+        progress.set(progress.get() + ahead.offset(1, "i64").load("i64"))
 
     def step(
         self, sums: Sums, rows: list[Register], vectors: list[Register], down: Offset, along: Offset, target: Target

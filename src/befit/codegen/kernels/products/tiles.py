@@ -10,7 +10,7 @@ from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.products.blocks import Block, Panel, Part, Span
-from befit.codegen.kernels.products.microkernels import UNROLL, set_prefetch
+from befit.codegen.kernels.products.microkernels import FRACTION_BITS, UNROLL, set_prefetch
 from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
@@ -96,8 +96,11 @@ class _Calls:
             rights.offset(number, "ptr").store(vector)
 
         step = min(block.right.steps, key=abs) if ahead and block.right else 0
+        # The block's tiles share the next panel's lines evenly.
+        lines, tiles = math.ceil(UNROLL / schedule.block_tiles), block.tiles.stop - block.tiles.start
+        pace = code.index(UNROLL << FRACTION_BITS).binary("udiv", tiles.intrinsic("smax", math.ceil(UNROLL / lines)))
         following = block.frame.scratch("ahead", 8 * (2 + len(ahead)))
-        for number, field in enumerate([code.index(0), code.index(block.part_terms * step), *ahead]):
+        for number, field in enumerate([code.index(0), pace, *ahead]):
             following.offset(number, "ptr").store(field)
 
         # The last part asks for the results' lines between its segments. All at once, they would stall the core.
@@ -115,7 +118,7 @@ class _Calls:
             has_remainders=any((table[:, 2] % UNROLL).any() for table in tables),
             prefetches_left=schedule.prefetch_left and block.left.steps[-1] >= CACHE_LINE and len(block.depth) == 1,
             strips_ahead=len(ahead),
-            lines_ahead=math.ceil(UNROLL / schedule.block_tiles) if ahead else 0,
+            lines_ahead=lines if ahead else 0,
             ahead_step=step,
         )
 
