@@ -31,7 +31,7 @@ BOOLEAN = Field(_read_boolean, lambda printer, value: str(bool(value)).lower())
 
 def read_fields(parser: Parser, kind: type[Attribute], spellings: list[Field]) -> Attribute:
     """Up to and with the closing bracket."""
-    start, fields = parser.position, dict(zip(kind.__match_args__, spellings))
+    start, fields = parser.position, dict(zip(kind.__match_args__, spellings, strict=True))
     values: dict[str, object] = {}
 
     def entry() -> None:
@@ -52,7 +52,7 @@ def read_fields(parser: Parser, kind: type[Attribute], spellings: list[Field]) -
 
 
 def write_fields(printer: Printer, attribute: Attribute, spellings: list[Field], equals: str = " = ") -> str:
-    fields = zip(attribute.fields().items(), spellings)
+    fields = zip(attribute.fields().items(), spellings, strict=True)
     return ", ".join(
         f"{name}{equals}{how.write(printer, value)}" for (name, value), how in fields if value != how.default
     )

@@ -96,6 +96,8 @@ class ProductSchedule(Attribute):
     prefetch_results: bool = False
     inline: bool = False
     """Whether a tile's loop is written in place, and its sums stay in registers. If not, a microkernel is called."""
+    chains: int = 1
+    """An inline tile deals its steps to so many sets of sums in turn, so that no step waits for the one before."""
 
 
 class LibrarySchedule(Attribute):
@@ -128,7 +130,7 @@ _FIELDS: dict[type[Attribute], list[Field]] = {
     Loop: [INTEGER, INTEGER, _ONE, _ONE, _LIST, _FLAG],
     Nest: [_LOOPS, _ZERO, _ONE, _ZERO, _FLAG],
     Tiling: [INTEGER, INTEGER, INTEGER, _ZERO],
-    ProductSchedule: [*[INTEGER] * 5, _LOOPS, _ZERO, _ZERO, _LIST, _FLAG, _ONE, _FLAG, _ZERO, *[_FLAG] * 4],
+    ProductSchedule: [*[INTEGER] * 5, _LOOPS, _ZERO, _ZERO, _LIST, _FLAG, _ONE, _FLAG, _ZERO, *[_FLAG] * 4, _ONE],
     LibrarySchedule: [_ONE, _ZERO, _ZERO, _FLAG, _ONE],
 }
 _KINDS: dict[str, type[Attribute]] = {

@@ -27,6 +27,8 @@ def convolve(x, kernel, **options):
 CASES = {
     "packed weights": (lambda x: jax.nn.relu(x @ floats(300, 333) + floats(333)), [(53, 300)]),
     "one row": (lambda x: x @ floats(70, 450), [(70,)]),
+    "one row, in chains": (lambda x: [x @ floats(131, n) for n in (3, 10, 16, 21, 40)], [(131,)]),
+    "two rows, in chains": (lambda x, w: x @ w, [(2, 67), (67, 17)]),
     "staged and transposed": (lambda x, w: x @ w.T, [(31, 90), (77, 90)]),
     "staged in parts": (lambda x, w: x.T @ w, [(1109, 20), (1109, 70)]),
     "packed at run time, in squares": (lambda x, w: jnp.tanh(x.T @ w / 30), [(701, 390), (701, 290)]),

@@ -26,6 +26,7 @@ MODELS = {
     "map": (lambda x: jnp.tanh(x.T) + 1, (70, 210)),
     "sum": (lambda x: (x * x).sum(1), (300, 200)),
     "product": (lambda x: jnp.tanh(x @ floats(300, 100, seed=1) / 16), (50, 300)),
+    "row": (lambda x: x @ floats(99, 24, seed=1), (99,)),
     "attention": (attention, (3, 101, 32)),
     "sort": (jnp.sort, (3, 40_000)),
 }
@@ -86,6 +87,7 @@ def test_edited_lanes_and_grain_are_obeyed(llvm_texts):
         ("product", {"rows": 99}, "a tile is at most"),
         ("product", {"block_tiles": 0}, "at least 1"),
         ("product", {"size": 301}, "the loops must be"),
+        ("row", {"chains": 9}, "1 to 8 chains"),
         ("attention", {"rows": 102}, "1 <= rows <= size"),
         ("attention", {"size": 100}, "must divide"),
         ("sort", {"tasks": 64}, "the last result must hold"),

@@ -38,7 +38,8 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
     rows, columns = _tile(layout, costs)
     tiles, panels = math.ceil(layout.rows / rows), math.ceil(layout.columns / columns)
     depth, size, budget = tuple(draft_of_depth(layout).loops), layout.element_bytes, costs.machine.working_set_bytes
-    pitch, is_converted = direct_pitch(layout, depth, columns, costs.lanes(layout.result.element))
+    lanes = costs.lanes(layout.result.element)
+    pitch, is_converted = direct_pitch(layout, depth, columns, lanes)
     is_staged = pitch is None or (tiles > 2 and (pitch > 2 * CACHE_LINE or is_converted))
 
     if not is_staged and depth[1:] and depth[-1].size < min(depth[-2].size, _SHORTEST_INNER_LOOP):
@@ -75,11 +76,12 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
 
     prefetch_results = is_far(layout.result.tensor.size) and layout.depth >= _SHORTEST_TO_HIDE_A_MISS
     is_short = layout.depth < _SHORTEST_FOR_A_CALL and epilogue <= _CHEAP_EPILOGUE and not prefetch_results
-    inline = (is_short or rows == 1) and not part[1]
+    chains = _chains(rows * math.ceil(min(columns, layout.columns) / lanes), depth, costs)
+    inline = (is_short or rows == 1 or chains > 1) and not part[1]
     return ProductSchedule(
         rows,
         columns,
-        costs.lanes(layout.result.element),
+        lanes,
         min(math.ceil(height / rows), tiles),
         block_panels,
         depth,
@@ -93,6 +95,7 @@ def schedule_product(layout: Layout, epilogue: int, cycles: float, costs: Costs)
         prefetch_right=not inline and tiles > 1 and layout.right.tensor.size * size >= budget,  # one leaves no time
         prefetch_results=not inline and prefetch_results,
         inline=inline,
+        chains=chains if inline else 1,
     )
 
 
@@ -111,6 +114,12 @@ def _tile(layout: Layout, costs: Costs) -> tuple[int, int]:
         return math.ceil(layout.rows / rows) * row
 
     return min(map(tile, range(1, _MOST_VECTORS + 1)), key=cycles)
+
+
+def _chains(sums: int, depth: Sequence[Loop], costs: Costs) -> int:
+    """Enough to keep the multipliers busy, while each waits for its last result."""
+    in_flight = costs.machine.multiply_add_latency * costs.machine.vector_multiply_adds
+    return max(min(round(in_flight / sums), depth[-1].size // _SHORTEST_INNER_LOOP), 1) if depth else 1
 
 
 def direct_pitch(layout: Layout, depth: Sequence[Loop], columns: int, lanes: int) -> tuple[int | None, bool]:

@@ -26,6 +26,7 @@ _MOST_LANES = 512
 _MOST_COPIES = 1 << 16
 """Of a loop's body, from unrolling and from cuts."""
 _LARGEST_TILE = 16, 256
+_MOST_CHAINS = 8
 
 
 def verify_schedules(module: Operation) -> None:
@@ -157,6 +158,8 @@ def _product(op: Operation, schedule: ProductSchedule, layout: Layout) -> None:
         is_inside = 0 <= schedule.part_loop < len(depth) and 1 <= schedule.part_steps <= depth[schedule.part_loop].size
         _require(op, is_inside, "a part is some steps of one of the depth's loops")
         _require(op, not schedule.inline, "an inline tile goes through the whole depth")
+    most_chains = _MOST_CHAINS if schedule.inline else 1
+    _require(op, 1 <= schedule.chains <= most_chains, f"an inline tile has 1 to {_MOST_CHAINS} chains, and others one")
     if schedule.staging:
         has_lanes = len(schedule.staging) == len(depth) + 1 and min(schedule.staging) >= 1
         _require(

@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import operator
+from functools import reduce
 
 import numpy as np
 
@@ -25,6 +27,7 @@ def emit_inline_tiles(block: Block, panels: Span) -> None:
     """The last tile overlaps the one before it, so that all have one height."""
     code, count = block.code, block.layout.rows
     loops = [loop.replace(dim=at, stride=1) for at, loop in enumerate(block.depth)]
+    loops[-1] = loops[-1].replace(lanes=block.schedule.chains)
     with block.parts() as part:
         for _, column, right, vectors, microkernel in block.panels(part, panels):
             with block.evaluator.scope(), code.loop(*block.tiles) as tile:
@@ -32,12 +35,15 @@ def emit_inline_tiles(block: Block, panels: Span) -> None:
                 if count % microkernel.rows:
                     first = Index.symbol(last + 1, code.index(first).intrinsic("umin", last))
                 rows = [block.left_address(first + at, block.start) for at in range(microkernel.rows)]
-                sums = microkernel.zeros(code)
+                chains = [microkernel.zeros(code) for _ in range(block.schedule.chains)]
                 for steps in Loops(code, block.evaluator.scope).over(loops, [ZERO] * len(loops)):
-                    down, along = (code.index(ravel(steps, walk.steps)) for walk in (block.left, right))
-                    microkernel.step(sums, rows, vectors, down, along, block.frame.target)
-                for at, totals in enumerate(sums):
-                    block.finish(first + at, column, concatenate([total.get() for total in totals]))
+                    offsets = [ravel(steps, walk.steps) for walk in (block.left, right)]
+                    for lane, sums in enumerate(chains[: steps[-1].lanes]):
+                        down, along = (code.index(offset.pick([lane])) for offset in offsets)
+                        microkernel.step(sums, rows, vectors, down, along, block.frame.target)
+                for at, row in enumerate(zip(*chains)):
+                    totals = [reduce(operator.add, (total.get() for total in vector)) for vector in zip(*row)]
+                    block.finish(first + at, column, concatenate(totals))
 
 
 def emit_called_tiles(block: Block, panels: Span) -> None:
