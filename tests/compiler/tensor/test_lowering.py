@@ -70,6 +70,27 @@ def test_the_nearest_few_need_no_sort():
     assert (count(kernels, "chlo.top_k"), count(kernels, "stablehlo.sort")) == (1, 0)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(1,), (7,), (0, 5), (40, 1), (37, 101), (2, 40_000)])
+def test_the_greatest_element_is_found_in_the_total_order(shape, dtype):
+    rng = np.random.default_rng(0)
+    if dtype.startswith("float"):
+        pool = np.array([-np.nan, -np.inf, -2, -1, -0.0, 0, 1, np.inf, np.nan], dtype)
+    else:
+        pool = np.array([np.iinfo(dtype).min, -1, 0, 1, np.iinfo(dtype).max], dtype)
+    with jax.enable_x64():
+        program = befit.compile(exported(lambda x: lax.top_k(x, 1), np.zeros(shape, dtype)))
+    for count in range(1, len(pool) + 1):
+        ranks = rng.integers(count, size=shape)
+        best, place = program(pool[ranks])
+        assert best.tobytes() == pool[ranks.max(-1)].tobytes()
+        np.testing.assert_array_equal(place, ranks.argmax(-1, keepdims=True))
+
+
+def test_the_nearest_one_is_a_reduction():
+    assert not count(kernels_of(lambda x: lax.approx_min_k(x, 1, 0), (500, 30)), "chlo.top_k")
+
+
 @pytest.mark.parametrize(("is_counted", "depth"), [(True, 0), (False, 1)])
 def test_an_invariant_loop_leaves_its_loop_if_it_surely_ends(is_counted, depth):
     def inner(x):

@@ -13,7 +13,7 @@ from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import Window, window_of
-from befit.ir import I32, I64, DenseArrayAttr, FloatType, Operation, TensorType, Value
+from befit.ir import F32, F64, I32, I64, DenseArrayAttr, FloatType, Operation, TensorType, Value
 from befit.ir.dtypes import dtype_of
 from befit.ir.rewriting import Rules
 from befit.kernels.library import is_library_op
@@ -183,6 +183,29 @@ def split_argmax(hlo: Hlo, op: Operation) -> list[Value] | None:
     (place,) = hlo.reduce([hlo.select(is_found, places, nowhere)], [nowhere], dims, Hlo.minimum)
     initial_wins = hlo.or_(hlo.compare("EQ", extreme, first_value), bool(neutral != neutral))
     return [extreme, hlo.select(initial_wins, 0, place)]
+
+
+@RULES.on("chlo.top_k")
+def top_one(hlo: Hlo, op: Operation) -> list[Value] | None:
+    """The greatest element needs no sort. As reductions, it fuses and runs along any axis."""
+    (source,), last = op.operands, len(op.operands[0].shape) - 1
+    integers = {F32: I32, F64: I64, I32: I32, I64: I64}.get(source.element)
+    if op.integer("k") != 1 or integers is None:
+        return None
+    limits = np.iinfo(dtype_of(integers))
+
+    def in_total_order(bits: Value) -> Value:
+        """Negative floats count down where integers count up. This mapping is its own inverse."""
+        if integers is source.element:
+            return bits
+        return hlo.apply("xor", bits, hlo.and_(hlo.apply("shift_right_arithmetic", bits, limits.bits - 1), limits.max))
+
+    keys = in_total_order(hlo.bitcast(source, integers))
+    (best,) = hlo.reduce([keys], [limits.min], [last], Hlo.maximum)
+    is_found = hlo.compare("EQ", keys, hlo.broadcast_in_dim(best, keys.shape, range(last)))
+    places = hlo.select(is_found, hlo.iota(keys.shape, last), keys.shape[last])
+    (place,) = hlo.reduce([places], [keys.shape[last]], [last], Hlo.minimum)
+    return [hlo.reshape(x, op.results[0].shape) for x in (hlo.bitcast(in_total_order(best), source.element), place)]
 
 
 def _counts_along(value: Value, dim: int) -> bool:
