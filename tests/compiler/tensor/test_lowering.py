@@ -87,6 +87,14 @@ def test_the_greatest_element_is_found_in_the_total_order(shape, dtype):
         np.testing.assert_array_equal(place, ranks.argmax(-1, keepdims=True))
 
 
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("shape", [(300_000, 3), (2, 3, 300_000), (9, 60, 4), (0, 50, 2)])
+def test_singular_values_need_no_room_for_vectors(shape, exact):
+    x = floats(*shape)
+    values = befit.compile(exported(jnp.linalg.svdvals, x), exact=exact)(x)
+    np.testing.assert_allclose(values, np.linalg.svd(x.astype(float), compute_uv=False), rtol=1e-5)
+
+
 def test_the_nearest_one_is_a_reduction():
     assert not count(kernels_of(lambda x: lax.approx_min_k(x, 1, 0), (500, 30)), "chlo.top_k")
 

@@ -18,7 +18,7 @@ from befit.passes.simplify import CORE_RULES, has_no_effect, to_fixed_point
 def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -> None:
     """`exact` leaves out the rewrites that trade rounding for speed."""
     origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
-    direct = convolutions.RULES | products.RULES | reductions.RULES
+    direct = convolutions.RULES | products.RULES | reductions.RULES | spectra.EXACT_RULES
     lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | spectra.RULES | direct)
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
