@@ -58,6 +58,8 @@ def main():
         except BrokenProcessPool:
             print(f"seed {seed}: a compiler crashed or did not finish", flush=True)
             found, pool = None, new_pool()
+        except befit.Error as error:
+            sys.exit(f"seed {seed}: {error}")
         if found:
             ratios.append(found[1] / found[0])
             if options.all or ratios[-1] > MOST_OVER_XLA:

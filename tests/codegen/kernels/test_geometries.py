@@ -44,6 +44,11 @@ CASES = {
         [(2, 7, 6, 9)],
     ),
     "kernel gradient": (jax.grad(lambda k, x: (convolve(x, k) ** 2).sum()), [(3, 3, 5, 18), (3, 9, 8, 5)]),
+    "pool gradient": (
+        jax.grad(lambda x: (lax.reduce_window(x, 0.0, lax.add, (1, 3, 3), (1, 2, 2), "SAME") ** 2).sum()),
+        [(3, 21, 19)],
+    ),
+    "columns in pieces": (lambda x, w: jnp.einsum("nkc,ok->nco", x, w), [(50, 33, 3), (6, 33)]),
     "transposition": (lambda x: x.transpose(2, 1, 0) + 1, [(37, 3, 41)]),
     "short rows": (lambda x: jnp.stack([x[:, 2], x[:, 0] * 2], 1), [(301, 3)]),
     "stencil": (lambda x: sum(jnp.pad(x, 1)[i : i + 45, j : j + 83] for i in range(3) for j in range(3)), [(45, 83)]),

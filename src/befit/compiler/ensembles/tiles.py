@@ -193,7 +193,8 @@ def loses_little(
 ) -> bool:
     """If it runs in these tiles, beside a loop that takes so many cycles."""
     cut, whole = (Estimate(found, each, costs, symbols) for each in (tiles, Tiles(tiles.members, tiles.members)))
-    return cut.total(op, 1) <= 3 * whole.total(op, 1) + _SLIGHT_SHARE * beside + tiles.count * _TILE_CYCLES
+    cycles = whole.total(op, 1)
+    return cut.total(op, 1) - cycles <= min(2 * cycles, beside) + _SLIGHT_SHARE * beside + tiles.count * _TILE_CYCLES
 
 
 def is_worth_mapping(loop: Operation, costs: Costs, symbols: Symbols, cores: int) -> bool:

@@ -1,5 +1,6 @@
 """Lowering `dot_general` to `flow.product` on views of its operands."""
 
+import itertools
 import math
 from collections.abc import Hashable, Sequence
 
@@ -100,7 +101,7 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     natural = [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free[0], *free[1]]
     few = _narrow_side(op, labels, [math.prod(size[label] for label in side) for side in free], size)
     if few is None:
-        order, columns = _choose_columns(op, natural, free, size)
+        order, columns = _choose_columns(op, labels, natural, free, size)
     else:
         order, columns = natural, free[few]
     outer = [label for label in order if label not in columns]
@@ -166,13 +167,14 @@ def _narrow_side(op: Operation, labels: list[list[Label]], free: list[int], size
 
 
 def _choose_columns(
-    op: Operation, natural: list[Label], free: list[list[Label]], size: dict[Label, int]
+    op: Operation, labels: list[list[Label]], natural: list[Label], free: list[list[Label]], size: dict[Label, int]
 ) -> tuple[list[Label], list[Label]]:
     """The order to compute the result's dimensions in, and those of its last ones that vectors run along.
 
     The product does what it can of a transposition that follows. The batch stays outermost, where tiles cut it.
     """
     users = list(op.result.users)
+    has_few_rows = min(math.prod(size[label] for label in side) for side in free) <= _FEW_ROWS
     orders = [natural, [*(label for label in natural if label not in free[0]), *free[0]]]
     if len(users) == 1 and users[0].name == "stablehlo.transpose":
         wanted = [natural[dim] for dim in users[0].integers("permutation")]
@@ -184,7 +186,13 @@ def _choose_columns(
         return wide[-run:] if wide and wide[-1][0] != "batch" else []
 
     def width(order: list[Label]) -> int:
-        return min(math.prod(size[label] for label in columns_of(order)), 2 * FEWEST_COLUMNS)
+        columns = columns_of(order)
+        count = math.prod(size[label] for label in columns)
+        wide = ([label for label in reversed(side) if size[label] != 1] for side in labels)
+        run = [label for side in wide for label in itertools.takewhile(columns.__contains__, side)]
+        if run and has_few_rows:  # they do not pay for putting vectors together from short pieces
+            count = min(count, max(math.prod(size[label] for label in run), FEWEST_COLUMNS))
+        return min(count, 2 * FEWEST_COLUMNS)
 
     best = max(orders, key=width)
     return best, columns_of(best)

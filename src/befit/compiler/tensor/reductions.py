@@ -87,6 +87,13 @@ def pool_in_two_steps(hlo: Hlo, op: Operation) -> Value | None:
     return hlo.apply(reducer, whole, run(padded, (taps - rest) * step, rest, step)) if rest else whole
 
 
+def _pays_to_store_padded(source: Value, window: Window) -> bool:
+    """Whether the taps along a row are many and meet its ends, or meet the holes of a dilation."""
+    pad = made_by(source, "stablehlo.pad")
+    has_holes = max(window.base_dilations) > 1 or (pad is not None and any(pad.integers("interior_padding")))
+    return window.dimensions[-1] > 1 if has_holes else window.dimensions[-1] > 3 and any(window.padding[-1])
+
+
 @RULES.on("stablehlo.reduce_window")
 def reduce_over_windows(hlo: Hlo, op: Operation) -> list[Value] | None:
     if is_library_op(op):
@@ -94,7 +101,7 @@ def reduce_over_windows(hlo: Hlo, op: Operation) -> list[Value] | None:
     count, rank = len(op.results), len(op.results[0].shape)
     inputs, initials = op.operands[:count], op.operands[count:]
     window = window_of(op)
-    order = range(rank) if rank and window.dimensions[-1] > 3 and any(window.padding[-1]) else ()
+    order = range(rank) if rank and _pays_to_store_padded(inputs[0], window) else ()
     views = [windows_of(hlo, source, initial, window, order) for source, initial in zip(inputs, initials)]
     body = op.clone()
     body.set_operands(())
