@@ -20,8 +20,8 @@ class Effort(enum.Enum):
     """Only puts variables into registers, which halves the time."""
     BRIEF = (*AS_WRITTEN, "instruction_combine", "loop_rotate", "simplify_cfg")
     """Moves nothing out of loops. That is enough for a large product, whose inner loop has nothing to move."""
-    FULL = ()
-    """Those of -O1."""
+    FULL = None
+    """Those of -O1. An empty tuple would not do: Python 3.11.2 puts a bare object in its place."""
 
 
 def compile_object(text: str, target: Target, effort: Effort = Effort.FULL) -> bytes:
@@ -47,7 +47,7 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: Effor
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
     with llvm.create_pass_builder(machine, options) as builder:
         manager = llvm.create_new_module_pass_manager() if effort.value else builder.getModulePassManager()
-        for name in effort.value:
+        for name in effort.value or ():
             getattr(manager, f"add_{name}_pass")()
         _unlocked("RunNewModulePassManager")(manager, module, builder)
         # The manager's own `close` frees nothing in llvmlite 0.50. The misspelling is llvmlite's.
