@@ -23,8 +23,11 @@ X = floats(400, 64)
 
 
 def orbit(x, steps=LONG, rate=0.5):
-    """It forgets its start so slowly that a wrong start shows, and so surely that rounding does not build up."""
-    return lax.fori_loop(0, steps, lambda _, x: x + (jnp.sin(x) * rate - x) * 1e-4, x)
+    """It forgets its start so slowly that a wrong start shows, and so surely that rounding does not build up.
+
+    Its elements meet. Otherwise, with narrow vectors, threads would share it as an ensemble.
+    """
+    return lax.fori_loop(0, steps, lambda _, x: x + (jnp.sin(jnp.flip(x)) * rate - x) * 1e-4, x)
 
 
 def bidirectional(x):
@@ -167,7 +170,7 @@ def random_graph(seed):
                 case "registers":
                     values.append(jnp.tile(orbit(a[:4] + b[4:8], rate=rate), 12))
                 case "captured":
-                    values.append(lax.fori_loop(0, 3000, lambda _, y, b=b: y + (jnp.tanh(b * y) - y) * 1e-4, a))
+                    values.append(lax.fori_loop(0, 3000, lambda _, y, b=b: y + (jnp.tanh(b * y[::-1]) - y) * 1e-4, a))
                 case "short":
                     values.append(orbit(a, 3, rate) + b)
                 case "mix":
