@@ -1,9 +1,10 @@
 import os
-import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.support.archives import unpack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,7 +28,7 @@ def corpora():
 def saved_models(tmp_path_factory):
     """A folder of small SavedModels with TensorFlow's results, which `fixtures/tensorflow/make.py` wrote."""
     folder = tmp_path_factory.mktemp("saved_models")
-    shutil.unpack_archive(Path(__file__).parent / "fixtures/tensorflow/models.tar.xz", folder, filter="data")
+    unpack(Path(__file__).parent / "fixtures/tensorflow/models.tar.xz", folder)
     return folder
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.models import run_python
+from tests.support.archives import unpack
 
 ROOT = Path(__file__).parents[1]
 
@@ -19,7 +20,7 @@ def built(kind, project, folder):
     if kind == "wheel":
         shutil.unpack_archive(archive, folder / "site", "zip")
         return folder / "site"
-    shutil.unpack_archive(archive, folder, filter="data")
+    unpack(archive, folder)
     return folder / archive.name.removesuffix(".tar.gz")
 
 

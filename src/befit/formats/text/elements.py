@@ -33,7 +33,7 @@ from befit.ir.rare_attributes import DenseStringsAttr, SparseElementsAttr
 from befit.ir.strings import quote
 from befit.ir.types import ShapedType, width_of
 
-_BODY = re.compile(rf'(?:[^<>"/]++|{STRING}|//[^\n]*+)*+')
+_BODY = re.compile(rf'(?>[^<>"/]++|{STRING}|//[^\n]*+)*+')
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*+")
 _ITEM = re.compile(f"({NUMBER}|true|false|{STRING})", re.ASCII)
 _MARK = "0"

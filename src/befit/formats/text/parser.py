@@ -43,7 +43,7 @@ _PLAIN_NAME = token(r'"([\w.]++)"\(')
 _CLOSING, _COLON = token(r"(\))"), token("(:)")
 _ALIASED_LOCATION = token(r"loc\((#[\w$-]++)\)")
 _NEXT_STATEMENT = rf'%{SUFFIX}(?::\d++)? =|[}}^]|"[\w.]++"\(|\w++\.\w|return\b'
-_LINE = re.compile(rf"(?:(%{SUFFIX}) = )?+(?![%\s}}^])([^\n]{{1,1000}}+)\n\s*+(?={_NEXT_STATEMENT})", re.ASCII)
+_LINE = re.compile(rf"(?>(%{SUFFIX}) = )?+(?![%\s}}^])([^\n]{{1,1000}}+)\n\s*+(?={_NEXT_STATEMENT})", re.ASCII)
 _TYPE = operator.attrgetter("type")
 _UNKNOWN_OP = OpDefinition("")
 

@@ -13,11 +13,12 @@ from befit.errors import Error
 
 T = TypeVar("T")
 
-SPACE = r"\s*+(?://[^\n]*+\s*+)*+"
+# A group that repeats possessively is also atomic. Before 3.11.5, Python keeps the part of a plain one that matched.
+SPACE = r"\s*+(?>//[^\n]*+\s*+)*+"
 WORD = r"[A-Za-z_][\w$.]*+"
 SUFFIX = r"(?:\d++|[A-Za-z_$.-][\w$.-]*+)"
 """What follows the sigil in `%value`, `^block`, `#attribute` and `!type`."""
-STRING = r'"(?:[^"\\\n]++|\\[^\n])*+"'
+STRING = r'"(?>[^"\\\n]++|\\[^\n])*+"'
 NUMBER = r"-?(?:0x[0-9a-fA-F]++|\d++(?:\.\d*+(?:[eE][-+]?\d++)?)?)"
 
 
@@ -31,7 +32,7 @@ _WORD = token(f"({WORD})")
 _STRING = token(f"({STRING})")
 _NUMBER = token(f"({NUMBER})")
 _INTEGER = token(r"(-?(?:0x[0-9a-fA-F]++|\d++))")
-_INTEGERS = token(r"\[(-?\d{1,18}(?:, -?\d{1,18})*+)\]")
+_INTEGERS = token(r"\[(-?\d{1,18}(?>, -?\d{1,18})*+)\]")
 _SYMBOL = token(f"@({WORD}|{STRING})")
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
