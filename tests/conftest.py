@@ -6,6 +6,8 @@ from hypothesis import settings
 
 from tests.support.archives import unpack
 
+CORPORA = Path(os.environ.get("BEFIT_CORPORA", "no corpora")).resolve()  # now, since tests change the directory
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -13,8 +15,7 @@ settings.load_profile("seeded")
 class _Corpora:
     def __truediv__(self, name):
         part = Path(name).parts[0]
-        root = Path(os.environ.get("BEFIT_CORPORA", "no corpora")).resolve()
-        if not (root / part).is_dir():
+        if not (CORPORA / part).is_dir():
             pytest.skip(f"needs '{part}' in the folder that BEFIT_CORPORA names: see docs/testing.md")
         return root / name
 
