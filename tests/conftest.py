@@ -17,7 +17,7 @@ class _Corpora:
         part = Path(name).parts[0]
         if not (CORPORA / part).is_dir():
             pytest.skip(f"needs '{part}' in the folder that BEFIT_CORPORA names: see docs/testing.md")
-        return root / name
+        return CORPORA / name
 
 
 @pytest.fixture(scope="session")
