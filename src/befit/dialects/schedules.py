@@ -4,6 +4,9 @@ A schedule cuts work into *units* that threads can share. `grain` is the fewest 
 pool cuts by the threads that it has. A grain of 0 keeps the work on one thread.
 """
 
+import functools
+from typing import get_type_hints
+
 from befit.dialects.fields import BOOLEAN, INTEGER, INTEGERS, Field, read_fields, write_fields
 from befit.ir import Attribute, Type
 from befit.ir.codecs import bracketed
@@ -116,23 +119,23 @@ class LibrarySchedule(Attribute):
 
 def _read_loop(parser: Parser) -> Attribute:
     parser.expect("<")
-    return read_fields(parser, Loop, _FIELDS[Loop])
+    return read_fields(parser, Loop, _spellings(Loop))
+
+
+@functools.cache
+def _spellings(kind: type[Attribute]) -> list[Field]:
+    """From the declaration of its fields, so that a new one prints and reads back."""
+    names: tuple[str, ...] = kind.__match_args__
+    types = get_type_hints(kind)
+    fields = {name: _BY_TYPE[types[name]] for name in names}
+    return [how._replace(default=kind._defaults.get(name, how.default)) for name, how in fields.items()]
 
 
 _LOOPS = Field(
     lambda parser: tuple(parser.enclosed("[]", lambda: _read_loop(parser))),
-    lambda printer, loops: bracketed([f"<{write_fields(printer, loop, _FIELDS[Loop])}>" for loop in loops]),
-    (),
+    lambda printer, loops: bracketed([f"<{write_fields(printer, loop, _spellings(Loop))}>" for loop in loops]),
 )
-_ZERO, _ONE = INTEGER._replace(default=0), INTEGER._replace(default=1)
-_FLAG, _LIST = BOOLEAN._replace(default=False), INTEGERS._replace(default=())
-_FIELDS: dict[type[Attribute], list[Field]] = {
-    Loop: [INTEGER, INTEGER, _ONE, _ONE, _LIST, _FLAG],
-    Nest: [_LOOPS, _ZERO, _ONE, _ZERO, _FLAG],
-    Tiling: [INTEGER, INTEGER, INTEGER, _ZERO],
-    ProductSchedule: [*[INTEGER] * 5, _LOOPS, _ZERO, _ZERO, _LIST, _FLAG, _ONE, _FLAG, _ZERO, *[_FLAG] * 4, _ONE],
-    LibrarySchedule: [_ONE, _ZERO, _ZERO, _FLAG, _ONE],
-}
+_BY_TYPE: dict[object, Field] = {int: INTEGER, bool: BOOLEAN, tuple[int, ...]: INTEGERS, tuple[Loop, ...]: _LOOPS}
 _KINDS: dict[str, type[Attribute]] = {
     "nest": Nest,
     "tiling": Tiling,
@@ -146,10 +149,10 @@ class ScheduleSyntax(DialectSyntax):
         if mnemonic not in _KINDS:
             return None
         parser.expect("<")
-        return read_fields(parser, _KINDS[mnemonic], _FIELDS[_KINDS[mnemonic]])
+        return read_fields(parser, _KINDS[mnemonic], _spellings(_KINDS[mnemonic]))
 
     def print_body(self, printer: Printer, item: Type | Attribute) -> str | None:
         for mnemonic, kind in _KINDS.items():
             if isinstance(item, kind):
-                return f"{mnemonic}<{write_fields(printer, item, _FIELDS[kind])}>"
+                return f"{mnemonic}<{write_fields(printer, item, _spellings(kind))}>"
         return None
