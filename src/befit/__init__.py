@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from befit.runtime.model import RecompileWarning as RecompileWarning
     from befit.runtime.program import Program as Program
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Each name is imported on first use, so that running a model never pays for the compiler.
 _HOMES: dict[str, str] = {

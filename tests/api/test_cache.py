@@ -37,7 +37,7 @@ def test_other_weights_options_and_versions_never_meet_the_entry(lowerings, monk
     befit.compile(edited)
     monkeypatch.setattr(cache, "own_version", lambda: b"another")
     befit.compile(source)
-    assert len(lowerings) == len(requests) + 2
+    assert len(lowerings) == len(requests) + 2 + sum("shapes" in each for each in requests)
 
 
 def test_an_entry_whose_weights_are_damaged_is_replaced(lowerings, cache_folder):

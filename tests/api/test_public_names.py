@@ -15,7 +15,7 @@ NAMES = """Error Function KernelRegistry Module Program RecompileWarning
     compile disable enable jit load read run_passes write"""
 PARAMETERS = {
     befit.compile: "(source, cpu=None, shapes=None, exact=False)",
-    befit.load: "(path, threads=None, verify=True, kernels=None)",
+    befit.load: "(path, threads=None, verify=True, kernels=None, compile=True)",
     befit.jit: "(function=None, /, *, exact=False, **options)",
     befit.enable: "(everything=False, report=False)",
     befit.disable: "()",

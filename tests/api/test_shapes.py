@@ -1,4 +1,4 @@
-"""Functions with open sizes: specialising, building ahead, and the caches."""
+"""Sizes that need a build for each value: specialising, building ahead, and the caches."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +16,16 @@ from befit.formats.model.storage import Storage
 from tests.models import assert_layer, exported, floats, layer, layer_weights, run_python, saved, symbolic
 
 
+def by_batch(function, shape):
+    """The sides of a matrix that is factorised need numbers."""
+    return exported(lambda x: function(x) * jnp.linalg.cholesky(jnp.eye(x.shape[0]))[0, 0], symbolic(shape))
+
+
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    return saved(layer("b"), tmp_path_factory.mktemp("shapes") / "open.bef")
+    return saved(
+        by_batch(lambda x: jnp.tanh(x @ layer_weights()), "b, 48"), tmp_path_factory.mktemp("shapes") / "open.bef"
+    )
 
 
 @pytest.fixture
@@ -66,7 +73,7 @@ def test_all_shapes_share_the_weights_of_the_file(path, cache_folder):
 
 def test_all_shapes_share_weights_that_the_compiler_has_derived(cache_folder):
     weights = floats(200, 200)
-    program = befit.compile(exported(lambda x: x @ (jnp.asarray(weights) * 2 + 1), symbolic("b, 200")))
+    program = befit.compile(by_batch(lambda x: x @ (jnp.asarray(weights) * 2 + 1), "b, 200"))
     for rows in 1, 40:
         x = floats(rows, 200)
         np.testing.assert_allclose(program(x), x @ (weights * 2 + 1), atol=1e-3)
@@ -76,7 +83,7 @@ def test_all_shapes_share_weights_that_the_compiler_has_derived(cache_folder):
 def test_other_weights_never_meet_the_same_cached_code():
     for scale in 1, 2:
         table = floats(500) * scale
-        program = befit.compile(exported(lambda x, table=table: x + jnp.asarray(table)[3], symbolic("n")))
+        program = befit.compile(by_batch(lambda x, table=table: x + jnp.asarray(table)[3], "n"))
         assert program([0.0]) == table[3]
 
 
@@ -106,7 +113,7 @@ def test_a_home_that_cannot_be_written_costs_only_the_cache(path, monkeypatch):
 
 @pytest.mark.parametrize("shapes", [{"b": 5}, [{"b": 5}, {"b": 5}], "b=5", ["5x48"], (5, 48), [(5, 48)], [[(5, 48)]]])
 def test_shapes_that_are_built_ahead_need_no_compiler(shapes, tmp_path, compiled):
-    path = saved(layer("b"), tmp_path / "ahead.bef", shapes=shapes)
+    path = saved(by_batch(lambda x: jnp.tanh(x @ layer_weights()), "b, 48"), tmp_path / "ahead.bef", shapes=shapes)
     check(befit.load(path), 5)
     assert not compiled and len(ModelFile(Storage.open(path)).builds) == 1
 

@@ -78,18 +78,6 @@ def function(body, result="tensor<?xf32>"):
             %r = stablehlo.add %x, %c : (tensor<?xf32>, tensor<3xf32>) -> tensor<?xf32>""",
             "model.mlir:3:.*'stablehlo.add' needs operands of one shape",
         ),
-        (
-            """%n = stablehlo.convert %x : (tensor<?xf32>) -> tensor<?xi32>
-            %r = stablehlo.dynamic_iota %n, dim = 0 : (tensor<?xi32>) -> tensor<?xf32>""",
-            "'stablehlo.dynamic_iota' has a shape that does not follow",
-        ),
-        (
-            """%go = stablehlo.constant dense<true> : tensor<i1>
-            %r = stablehlo.while(%a = %x) : tensor<?xf32> cond { stablehlo.return %go : tensor<i1> } do {
-              %b = stablehlo.concatenate %a, %a, dim = 0 : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
-              stablehlo.return %b : tensor<?xf32> }""",
-            "'stablehlo.while' needs a region of type",
-        ),
         ("%r = func.call @main(%x) : (tensor<?xf32>) -> tensor<?xf32>", "is recursive"),
     ],
 )

@@ -99,7 +99,7 @@ def test_a_call_gets_help_while_another_is_under_way(parallel_for):
 def test_a_change_to_the_support_code_comes_with_a_new_abi():
     """A process runs all files of one ABI on the support code of the first. So raise `ABI`, then note the digest."""
     digest = hashlib.sha256((support_text("x86_64") + support_text("aarch64")).encode()).hexdigest()[:16]
-    assert (convention.ABI, digest) == (5, "8a9007e41cb48b7f")
+    assert (convention.ABI, digest) == (6, "cd7db8a368da5400")
 
 
 @pytest.mark.parametrize(

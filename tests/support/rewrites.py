@@ -16,6 +16,7 @@ from befit.dialects.stablehlo.attributes import TOKEN
 from befit.ir import Block, Operation, TensorType, TupleType, Value
 from befit.reference.interpreter import Interpreter
 from befit.reference.numbers import convert, kind, storage_dtype, widen
+from befit.sizes import current_facts
 
 ROUNDS_OTHERWISE = {
     "chlo._in_float64", "chlo._in_own_precision", "chlo._narrow_erf_inv", "calls.composite", "complex_ops._function",
@@ -94,6 +95,8 @@ class _Snapshot:
 def _check(name, old, previous, op, replacement):
     values = [replacement] if isinstance(replacement, Value) else list(replacement)
     if not old.is_small or not op.name.startswith(("stablehlo.", "chlo.", "flow.")):
+        raise _Unchecked
+    if current_facts().typical or current_facts().found:  # the fuzzer of open sizes checks these
         raise _Unchecked
     created, new = [], previous.next if previous else op.parent.first
     while new is not op:

@@ -32,9 +32,11 @@ def compile(
 ) -> Program:
     """Compile a model: a path, bytes, a `jax.export.Exported`, or a `Module`. Nothing from it is executed.
 
-    `cpu` names one or more CPUs to make code for, by default this machine's. `shapes` lists sizes to build ahead of
-    time for a model with open dimensions, such as `[{"b": 1}, {"b": 32}]`. `exact` leaves out the rewrites that trade
-    rounding for speed: fused multiply-adds outside sums, befit's own `erfc` for JAX's, and Winograd convolutions.
+    `cpu` names one or more CPUs to make code for, by default this machine's. One build serves all values of a
+    model's open sizes, and `shapes` adds builds for some, such as `[{"b": 1}, {"b": 32}]`.
+
+    `exact` leaves out the rewrites that trade rounding for speed: fused multiply-adds outside sums, befit's own `erfc`
+    for JAX's, and Winograd convolutions.
     """
     load_compiler()
     from befit.compiler.builds import Options, compile_model
@@ -63,25 +65,34 @@ def compiled_program(
 
 @shortage_reported("load the model")
 def load(
-    path: PathLike | bytes, threads: int | None = None, verify: bool = True, kernels: KernelRegistry | None = None
+    path: PathLike | bytes,
+    threads: int | None = None,
+    verify: bool = True,
+    kernels: KernelRegistry | None = None,
+    compile: bool = True,
 ) -> Program:
     """Open a .bef file. Calling its functions runs the machine code in it, so load only what you trust.
 
     `threads` is the most that one call uses, by default all the CPUs that the process may use. `verify=False` skips
     the checksum of the weights, which is otherwise checked before the first call. `kernels` serves a plain BEF program.
+    With `compile=False`, only the code in the file runs, and a load or a call that needs any other is an error.
     """
     if not isinstance(path, str | os.PathLike | bytes | bytearray | memoryview):
         raise Error(f"befit.load takes a path or bytes, got {type(path).__name__}")
     storage = Storage.open(path) if isinstance(path, str | os.PathLike) else Storage.of([path], "<bytes>")
-    return program_of(storage, threads, verify, kernels)
+    return program_of(storage, threads, verify, kernels, compile)
 
 
 def program_of(
-    storage: Storage, threads: int | None, verify: bool = True, kernels: KernelRegistry | None = None
+    storage: Storage,
+    threads: int | None,
+    verify: bool = True,
+    kernels: KernelRegistry | None = None,
+    compile: bool = True,
 ) -> Program:
     if not is_sealed(storage.view):
         return _plain_program(storage, kernels, thread_count(threads))
-    model = Model(ModelFile(storage), rebuild, threads, verify)
+    model = Model(ModelFile(storage), rebuild if compile else None, threads, verify)
     model.recompile_incompatible()
     return Program(CompiledProgram(model))
 
@@ -110,13 +121,16 @@ def plain_file(storage: Storage) -> BefFile:
     return file
 
 
-def rebuild(file: ModelFile, scope: Scope) -> Build:
+def rebuild(file: ModelFile, scope: Scope, cause: str = "") -> Build:
     """A build for this machine, from the cache or the compiler."""
     from befit.api.cache import BuildCache
 
     cache = BuildCache.of_scope(file, scope)
     if build := cache.get():
         return build
+    import logging  # which a program that never compiles need not wait for
+
+    logging.getLogger("befit").info("compiling %s", cause or file.name)
     load_compiler()
     from befit.compiler import builds
 

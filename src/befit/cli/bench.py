@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from befit.cli.options import File, FunctionName, InputShapes, InputsOrRandom, Threads
+from befit.cli.options import File, FunctionName, InputShapes, InputsOrRandom, NoCompile, Threads
 from befit.cli.streams import protect, write_output
 from befit.cli.tables import columns, print_json, print_lines
 from befit.errors import Error
@@ -34,6 +34,7 @@ def command(
     ] = False,
     trace: Annotated[str | None, typer.Option(metavar="OUT", help="Write one call as a trace for Perfetto.")] = None,
     json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    no_compile: NoCompile = False,
 ) -> None:
     """Time a function.
 
@@ -53,9 +54,11 @@ def command(
         raise typer.BadParameter("the inputs have shapes of their own", param_hint="--shapes")
     if trace == "-":
         raise typer.BadParameter("standard output is taken by the figures", param_hint="--trace")
+    if no_compile and (profile or trace):
+        raise typer.BadParameter("a profile or a trace needs a build that reads the clock", param_hint="--no-compile")
     protect(file, trace)
-    storage, threads = open_storage(file), thread_count(threads)
-    program = program_of(storage, threads)
+    storage, threads = open_storage(file, not no_compile), thread_count(threads)
+    program = program_of(storage, threads, compile=not no_compile)
     if not is_sealed(storage.view):
         raise Error(f"{file} is a plain BEF program, and `bench` times only models")
     chosen = program.default if function is None else program[function]

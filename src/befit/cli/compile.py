@@ -23,7 +23,9 @@ def command(
     ] = None,
     shapes: Annotated[
         list[str] | None,
-        typer.Option(metavar="SIZES", help="Build open dimensions ahead of time: b=8,n=16 or 8x6,8. May be repeated."),
+        typer.Option(
+            metavar="SIZES", help="Add a build for just these open sizes: b=8,n=16 or 8x6,8. May be repeated."
+        ),
     ] = None,
     exact: Annotated[
         bool, typer.Option("--exact", help="Fuse no multiply-add, replace no function, and use no Winograd.")

@@ -74,6 +74,8 @@ def _lines(report: Report) -> Iterator[str]:
     yield from (f"{report.name}: {kind} of {in_bytes(report.size)}", "", "Functions")
     yield from (f"  {name}{signature}" for name, signature in report.functions.items())
     yield from (f"  {name} was refused: {reason}" for name, reason in report.refused.items())
+    for name, reasons in report.specialised.items():
+        yield from (f"  {name} is built for each {size}, since {reason}" for size, reason in reasons.items())
     yield from ("", "Sections")
     yield from columns(((each.id, each.name, in_bytes(each.size)) for each in report.sections), "><>")
     if report.kind != "model":
@@ -100,6 +102,9 @@ def _entry_lines(entry: Entry) -> Iterator[str]:
     from befit.api.inspection.units import counted, in_bytes, in_flops
 
     yield f"  {entry.name}{entry.signature}"
+    yield from (f"    {remark}" for remark in entry.remarks())
+    if not entry.routines:
+        return
     yield f"    arena {in_bytes(entry.arena_size)}, lower bound {in_bytes(entry.lower_bound)}"
     yield f"    copies {in_bytes(entry.bytes_copied)}, and {in_bytes(entry.bytes_copied_in_loops)} in loops"
     for each in entry.ensembles:

@@ -13,4 +13,5 @@ InputsOrRandom = Annotated[
 InputShapes = Annotated[
     str | None, typer.Option(metavar="SIZES", help="The open sizes of made-up inputs, as b=8,n=16 or 8x6,8.")
 ]
+NoCompile = Annotated[bool, typer.Option("--no-compile", help="Use only the code in the file, or fail.")]
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")]

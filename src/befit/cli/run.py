@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from befit.cli.options import File, FunctionName, InputShapes, Threads
+from befit.cli.options import File, FunctionName, InputShapes, NoCompile, Threads
 from befit.cli.streams import protect, write_output
 from befit.cli.tables import print_lines
 from befit.errors import Error
@@ -24,6 +24,7 @@ def command(
     random: Annotated[bool, typer.Option("--random", help="Make up the inputs.")] = False,
     shapes: InputShapes = None,
     threads: Threads = None,
+    no_compile: NoCompile = False,
 ) -> None:
     """Run a function, and print or save its results. Without inputs, say what it takes.
 
@@ -44,7 +45,7 @@ def command(
     if output == "-" and sys.stdout.isatty():
         raise Error("an .npz file is not written to a terminal")
     protect(file, output)
-    program = open_program(file, threads)
+    program = open_program(file, threads, not no_compile)
     chosen = program.default if function is None else program[function]
     results = dict(arrays.results_by_key(_call(chosen, inputs or [], random, shapes)))
     if output is not None:

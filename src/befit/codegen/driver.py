@@ -21,6 +21,7 @@ from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType,
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols, is_public
 from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
+from befit.sizes import is_open
 
 _MOST_PARAMETERS = 64
 """An entry loads further buffers from the table at each use. LLVM's time grows with the square of the parameters."""
@@ -148,6 +149,8 @@ class _Driver:
                 return self._call(op, operands)
             case "stablehlo.constant":
                 return [arithmetic.constant(code, op.get("value", DenseElementsAttr).array)]
+            case "flow.size":
+                return [code.index(op.integer("value"))]
             case "flow.tensor.empty":
                 scalar, lanes = _layout(op.result.type)
                 return [code.constant(scalar, 0, lanes)]
@@ -233,7 +236,10 @@ class _Driver:
         rest = length % len(line)
         with code.loop(0, length - rest, len(line)) as offset:
             target.offset(offset).store(code.constants("i8", line))
-        if rest:
+        if is_open(rest):
+            with code.loop(length - rest, length, len(pattern)) as offset:
+                target.offset(offset).store(code.constants("i8", list(pattern)))
+        elif rest:
             target.offset(length - rest).store(code.constants("i8", line[:rest]))
 
     def _loop(self, op: Operation, initial: list[Register]) -> list[Register]:

@@ -6,6 +6,7 @@ from befit.codegen.kernels.frame import share
 from befit.codegen.llvm import Function, Register, Unit
 from befit.ir import Operation
 from befit.runtime.convention import Buffer, Context
+from befit.sizes import ceil_div
 
 
 def emit_ensemble(caller: Function, op: Operation, entry: str, pointers: Sequence[Register]) -> tuple[str, Register]:
@@ -16,7 +17,7 @@ def emit_ensemble(caller: Function, op: Operation, entry: str, pointers: Sequenc
         table.offset(slot, "ptr").store(pointer)
     code = caller.unit.function(caller.fresh(f"{caller.name}.ensemble"), ["ptr", "ptr"])
     context, closure = code.arguments
-    units = op.integer("slots") or op.integer("members") // op.integer("tile")
+    units = op.integer("slots") if op.integer("slots") != 0 else op.integer("members") // op.integer("tile")
     arguments = [context, code.address_of(_task(caller.unit, f"{code.name}.task", op, entry)), closure]
     fork = context.offset(Context.PARALLEL_FOR, "ptr").load("ptr")
     code.call(fork, [*arguments, code.index(units), code.index(1)], "void")
@@ -29,11 +30,13 @@ def _task(unit: Unit, name: str, op: Operation, entry: str) -> str:
     code, pitches = unit.function(name, ["ptr", "i64", "i64"]), [0] * len(Buffer) + list(op.integers("pitches"))
     (closure, begin, end), table = code.arguments, code.stack_bytes(8 * len(pitches))
     members, size, slots, arena = (op.integer(name) for name in ("members", "tile", "slots", "arena"))
-    *pointers, context = (closure.offset(slot, "ptr").load("ptr") for slot in range(len(pitches) + 1))
-    pointers[Buffer.ARENA] = pointers[Buffer.ARENA].offset(begin * arena) if slots else code.stack_bytes(arena)
+    with code.at_start():
+        *pointers, context = (closure.offset(slot, "ptr").load("ptr") for slot in range(len(pitches) + 1))
+    code.context, has_slots = context, slots != 0
+    pointers[Buffer.ARENA] = pointers[Buffer.ARENA].offset(begin * arena) if has_slots else code.stack_bytes(arena)
     whole = members // size
-    first, stop = (share(edge, whole, slots) if slots else edge for edge in (begin, end))
-    with code.loop(first, stop.compare("eq", whole).select(-(-members // size), stop)) as tile:
+    first, stop = (share(edge, whole, slots) if has_slots else edge for edge in (begin, end))
+    with code.loop(first, stop.compare("eq", whole).select(ceil_div(members, size), stop)) as tile:
         member = (tile * size).intrinsic("umin", members - size)
         for slot, (pointer, pitch) in enumerate(zip(pointers, pitches)):
             table.offset(slot, "ptr").store(pointer.offset(member * pitch))

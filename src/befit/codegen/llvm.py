@@ -15,7 +15,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from befit.errors import Error
 from befit.kernels.indices import Division, Index
+from befit.runtime.convention import Context
+from befit.sizes import Size, is_open, outermost_step, surely, symbols_in
 
 _BITS = {"float": 32, "double": 64, "half": 16, "ptr": 64}
 _SUFFIXES = {"float": "f32", "double": "f64", "half": "f16", "ptr": "p0"}
@@ -98,6 +101,8 @@ class Register:
 
     def binary(self, opcode: str, other: Operand) -> Register:
         left, right = self.code.unify(self, other)
+        if opcode in _MAY_TRAP and is_open(other):  # an open size may be 0, and then nothing needs the quotient
+            right = right.intrinsic("umax", 1)
         if opcode in _MAY_TRAP and right.lanes < right.whole.lanes:
             repeated = [lane % right.lanes for lane in range(right.whole.lanes)]
             whole = left.shuffle(repeated).binary(opcode, right.shuffle(repeated))
@@ -219,7 +224,7 @@ class Register:
         for piece in pieces:
             self.code.emit(f"store {value.shuffle(piece)}, {self.offset(piece.start, value.scalar)}, align {align}")
 
-    def fill(self, byte: int, length: int) -> None:
+    def fill(self, byte: int, length: int | Register) -> None:
         code = self.code
         arguments = [self, code.constant("i8", byte), code.index(length), code.constant("i1", 0)]
         code.call("llvm.memset.p0.i64", arguments, "void")
@@ -330,6 +335,10 @@ class Function:
         self._slots: list[str] = []
         self._lines: list[str] = []
         self._count = 0
+        self.context = self.arguments[0] if parameters else None
+        """Where it finds the open sizes. It must be known from the first instruction on."""
+        self._sizes: dict[object, Register] = {}
+        self._own_sizes: dict[str, Register] = {}
 
     def _parameter(self, name: str, spelling: str) -> Register:
         words = spelling.replace("<", "").replace(">", "").split()
@@ -351,11 +360,56 @@ class Function:
         return Register(self, name, scalar, lanes)
 
     def constant(self, scalar: str, value: float, lanes: int = 1) -> Register:
+        if isinstance(value, Size):
+            return self._size(value).resize(scalar).splat(lanes)
         return Register(self, literal(scalar, value), scalar).splat(lanes)
+
+    @contextmanager
+    def at_start(self) -> Iterator[None]:
+        """What is written inside runs once, ahead of all else."""
+        lines, self._lines = self._lines, self._slots
+        yield
+        self._lines = lines
+
+    def name_size(self, size: int, value: Register) -> int:
+        """Lets a symbol stand for a register in the code that follows."""
+        self._own_sizes[repr(size)] = value
+        return size
+
+    def _size(self, size: int) -> Register:
+        """Worked out at the start, unless it depends on a size that the function has named itself."""
+        if size in self._sizes:
+            return self._sizes[size]
+        if not symbols_in(size).isdisjoint(self._own_sizes):
+            return self._evaluated(size)
+        with self.at_start():
+            self._sizes[size] = self._evaluated(size)
+        return self._sizes[size]
+
+    def _evaluated(self, size: int) -> Register:
+        name, operands = outermost_step(size)
+        values = [self.index(operand) for operand in operands]
+        match name:
+            case "add" | "mul":
+                return values[0].binary(name, values[1])
+            case "max":
+                return values[0].intrinsic("smax", 0)
+            case "floordiv" if surely(operands[0] >= 0):
+                return values[0].binary("udiv", operands[1])
+            case "floordiv":
+                return (values[0] ^ (sign := values[0] >> 63)).binary("udiv", operands[1]) ^ sign
+        if repr(size) in self._own_sizes:
+            return self._own_sizes[repr(size)]
+        if repr(size) not in self.unit.sizes or self.context is None:
+            raise Error(f"the size {size!r} follows from no argument")
+        table = self.context.offset(Context.SIZES, "ptr").load("ptr")
+        return table.offset(self.unit.sizes.index(repr(size)), "i64").load("i64")
 
     def constants(self, scalar: str, values: Sequence[float]) -> Register:
         if len(values) == 1:
             return self.constant(scalar, values[0])
+        if is_open(*values):
+            return concatenate([self.constant(scalar, value) for value in values])
         listed = ", ".join(f"{scalar} {literal(scalar, value)}" for value in values)
         listed += f", {scalar} poison" * (_filled_up(len(values)) - len(values))
         return Register(self, f"<{listed}>", scalar, len(values))
@@ -375,7 +429,7 @@ class Function:
             term = term if factor == 1 else term.binary("mul nsw", factor)
             total = term if total is None else total.binary("add nsw", term)
         offsets = self.constants("i64", value.offsets)
-        return offsets if total is None else total.binary("add nsw", offsets) if any(value.offsets) else total
+        return offsets if total is None else total.binary("add nsw", offsets) if value.offsets != (0,) else total
 
     def address_of(self, symbol: str) -> Register:
         return Register(self, f"@{symbol}", "ptr")
@@ -488,7 +542,9 @@ class Function:
 class Unit:
     """One LLVM module. Symbols are made by the compiler: no name from a model ever enters the text."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sequence[str] = ()) -> None:
+        self.sizes = sizes
+        """The names of the open sizes, in the order of the context's table."""
         self.functions: dict[str, Function] = {}
         self.declarations: dict[str, str] = {}
         self.globals: list[str] = []

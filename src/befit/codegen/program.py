@@ -1,6 +1,6 @@
 """From a module at the end of the stream phase to object code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from befit.codegen import kernels
@@ -15,6 +15,7 @@ from befit.dialects.schedules import INLINE
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation
 from befit.ir.symbols import Symbols, is_public
+from befit.sizes import NeedsNumber
 
 _KERNEL_UNITS = 8
 """Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
@@ -39,8 +40,8 @@ class NativeCode:
     """The symbol of each entry, by the entry's name."""
 
 
-def generate(module: Operation, target: Target, timers: Timers | None = None) -> NativeCode:
-    main, linkage, entries = Unit(), Linkage(Symbols(module), timers), dict[str, str]()
+def generate(module: Operation, target: Target, timers: Timers | None = None, sizes: Sequence[str] = ()) -> NativeCode:
+    main, linkage, entries = Unit(sizes), Linkage(Symbols(module), timers), dict[str, str]()
     for function in func.functions(module):
         if stream.PLAN in function.attributes:
             emit_function(main, target, function, linkage)
@@ -62,9 +63,12 @@ def _units(main: Unit, target: Target, linkage: Linkage) -> Iterator[tuple[str, 
         count = min(len(large[::_KERNELS_TO_A_UNIT]), _KERNEL_UNITS)
         groups += [(large[n::count], effort) for n in range(count)]
     for number, (group, effort) in enumerate(groups):
-        unit = Unit() if number else main
+        unit = Unit(main.sizes) if number else main
         for kernel in group:
-            kernels.emit_kernel(unit, microkernels, target, kernel, linkage.kernels[kernel], unit is not main)
+            try:
+                kernels.emit_kernel(unit, microkernels, target, kernel, linkage.kernels[kernel], unit is not main)
+            except NeedsNumber as error:
+                raise error.at(func.name_of(kernel).rpartition("_")[0], kernel.location) from None
         yield unit.text(), effort
     if microkernels.functions:
         yield microkernels.text(), Effort.BRIEF

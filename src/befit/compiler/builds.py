@@ -5,16 +5,16 @@ import gc
 import os
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler import cache, checkpoints
 from befit.compiler.abi import exported_functions
 from befit.compiler.phases import Phase
-from befit.compiler.pipeline import Job, key_of
+from befit.compiler.pipeline import Failure, Job, key_of
 from befit.compiler.portable import (
     fold_weights,
     pool_chunks,
@@ -25,7 +25,7 @@ from befit.compiler.portable import (
 )
 from befit.compiler.scopes import declared_record
 from befit.compiler.simplify import recognition
-from befit.compiler.sizes import ShapeRequest, requested_scopes, trial_scopes
+from befit.compiler.sizes import TRIAL_SIZES, ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
 from befit.dialects import tf
 from befit.errors import Error
@@ -40,6 +40,12 @@ from befit.importers import import_model
 from befit.importers.stablehlo import checkpoint_of
 from befit.ir import DictionaryAttr, Module, StringAttr
 from befit.runtime.signature import Signature
+from befit.runtime.sizes import open_shapes, size_of, with_values
+from befit.sizes import NeedsNumber, symbols_in, until_settled
+
+T = TypeVar("T")
+Specialised = dict[str, dict[str, str]]
+"""For each function with open sizes: those that its general build must have as numbers, and why."""
 
 _WORTH_COLLECTING = 32 << 20
 
@@ -99,15 +105,23 @@ def _stop_after(phase: Phase, source: Any, options: Options) -> tuple[Job, Modul
             raise Error(f"the text was printed after the phase '{resumed.finished}', which is later than '{phase}'")
         if phase == Phase.IMPORT:
             return model, model.module
-        scopes, trials = ([], [resumed]) if resumed else _plan(model, options)
-        if not (jobs := [_specialised(model, scope) for scope in scopes] + trials):
-            raise Error(f"the phase '{phase}' needs fixed shapes: give some")
-        with checkpoints.failures_reported() if resumed else nullcontext():
-            if not Phase.TENSOR.follows(phase):
-                _lay_out_weights(model, jobs)
-            if phase.follows(Phase.TENSOR):
-                jobs[0].weights = store_program(model.module.clone())[1]
-            return jobs[0].run(phase), model.module
+        if resumed:
+            with checkpoints.failures_reported():
+                return _first_after(phase, model, [resumed])
+        scopes = _fixed_scopes(model, options)
+        return _as_open_as_possible(
+            model, scopes, lambda model, jobs, trials, _: _first_after(phase, model, jobs + trials)
+        )
+
+
+def _first_after(phase: Phase, model: Job, jobs: Sequence[Job]) -> tuple[Job, Module]:
+    if not jobs:
+        raise Error(f"the phase '{phase}' needs fixed shapes: give some")
+    if not Phase.TENSOR.follows(phase):
+        _lay_out_weights(model, jobs)
+    if phase.follows(Phase.TENSOR):
+        jobs[0].weights = store_program(model.module.clone())[1]
+    return jobs[0].run(phase), model.module
 
 
 def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Build:
@@ -156,14 +170,20 @@ def _compile(source: Any, options: Options) -> list[Chunk]:
     if resumed:
         with checkpoints.failures_reported():
             _lay_out_weights(model, [resumed])
-            return _file(model, [resumed], options.targets())
-    scopes, trials = _plan(model, options)
+            is_general = resumed.scope.function and _open_names(resumed.scope)
+            return _file(model, [resumed], options.targets(), {str(resumed.scope.function): {}} if is_general else {})
+    scopes = _fixed_scopes(model, options)
     entry = cache.entry_of(model.module, list(map(key_of, options.targets())), scopes, options.exact)
     if entry and (stored := cache.stored_file(entry)):
         return [stored]
-    jobs = [_specialised(model, scope) for scope in scopes]
-    _lay_out_weights(model, jobs + trials)
-    chunks = _file(model, jobs, options.targets())
+
+    def attempt(model: Job, jobs: list[Job], trials: list[Job], specialised: Specialised) -> list[Chunk]:
+        _lay_out_weights(model, jobs + trials)
+        for trial in trials:
+            trial.run(Phase.SCHEDULE)
+        return _file(model, jobs, options.targets(), specialised)
+
+    chunks = _as_open_as_possible(model, scopes, attempt)
     if entry:
         entry.write(chunks)
     return chunks
@@ -173,16 +193,48 @@ def _records(model: Job) -> dict[str, str]:
     return {name: declared_record(function) for name, function in exported_functions(model.module).items()}
 
 
-def _plan(model: Job, options: Options) -> tuple[list[Scope], list[Job]]:
-    """The scopes to build, and a trial for each function that none of them holds.
+def _signatures(model: Job) -> list[Signature]:
+    return [Signature(name, record) for name, record in _records(model).items()]
 
-    A trial lowers the function at some shape, to refuse it early and to learn the layouts of its weights.
-    """
+
+def _fixed_scopes(model: Job, options: Options) -> list[Scope]:
     fold_weights(model.module)
-    signatures = [Signature(name, record) for name, record in _records(model).items()]
-    scopes = [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
-    untried = [each for each in signatures if not each.is_fixed and all(each.name != one.function for one in scopes)]
-    return scopes, [trial for each in untried if (trial := _trial(model, each))]
+    signatures = _signatures(model)
+    return [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
+
+
+def _open_names(scope: Scope) -> set[str]:
+    return symbols_in(*(size_of(size) for shape in scope.shapes for size in shape))
+
+
+def _as_open_as_possible(
+    model: Job, scopes: Sequence[Scope], work: Callable[[Job, list[Job], list[Job], Specialised], T]
+) -> T:
+    """Do the work with a job for each scope, and one for each function's general build. A size that stands in the way
+    of that is specialised, and all starts again.
+
+    A function with such sizes gets a trial instead. That lowers it at some values, to refuse it early and to learn the
+    layouts of its weights.
+    """
+    opened = [each for each in _signatures(model) if not each.is_fixed]
+    general = {each.name: Scope(each.name, shapes) for each in opened if (shapes := open_shapes(each)) is not None}
+    specialised: Specialised = {name: {} for name in general}
+    while True:
+        copy = model.fork() if general else model
+        try:
+            jobs = [_specialised(copy, scope) for scope in scopes]
+            jobs += [_specialised(copy, scope) for name, scope in general.items() if not specialised[name]]
+            untried = [each for each in opened if all(each.name != job.scope.function for job in jobs)]
+            trials = [_trial(copy, each, general.get(each.name), specialised.get(each.name, {})) for each in untried]
+            return work(copy, jobs, [trial for trial in trials if trial], specialised)
+        except Failure as failure:
+            if not (names := _open_names(failure.job.scope)):
+                raise
+            cause, reasons = failure.cause, specialised[str(failure.job.scope.function)]
+            if isinstance(cause, NeedsNumber):
+                reasons |= dict.fromkeys(sorted(names & cause.names or names), cause.reason or str(cause))
+            else:
+                reasons |= dict.fromkeys(sorted(names), str(cause))
 
 
 def _lay_out_weights(model: Job, jobs: Sequence[Job]) -> None:
@@ -194,7 +246,7 @@ def _lay_out_weights(model: Job, jobs: Sequence[Job]) -> None:
             share_derived_weights(model.module, job.module)
 
 
-def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target]) -> list[Chunk]:
+def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target], specialised: Specialised) -> list[Chunk]:
     records, variables = _records(model), take_variables(model.module)
     program, weights = store_program(model.module)
     builds = []
@@ -202,26 +254,42 @@ def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target]) -> list[Ch
         job.weights = weights
         builds += [each.build() for each in (job, *[job.fork(target=target) for target in targets[1:]])]
     if builds and builds[0].scope == Scope():
-        records |= builds[0].signatures
-    description = Description(records, _refusals(model.module), model.exact)
+        records = {name: builds[0].signatures.get(name, record) for name, record in records.items()}
+    description = Description(records, _refusals(model.module), model.exact, specialised)
     return model_chunks(description, program, builds, variables, pool_chunks(weights))
+
+
+def _after_abi(model: Job, scope: Scope) -> Job:
+    try:
+        return until_settled(lambda facts: model.fork(scope=scope, facts=facts).run(Phase.ABI))
+    except Failure:
+        raise
+    except Error as error:
+        raise Failure(error, dataclasses.replace(model, scope=scope)) from None
 
 
 def _specialised(model: Job, scope: Scope) -> Job:
     try:
-        return model.fork(scope=scope).run(Phase.ABI)
-    except Error as error:
-        if scope.function is None:
+        return _after_abi(model, scope)
+    except Failure as error:
+        if scope.function is None or _open_names(scope):
             raise
         raise Error(f"{scope.function} cannot take the shapes {', '.join(map(str, scope.shapes))}: {error}") from None
 
 
-def _trial(model: Job, signature: Signature) -> Job | None:
+def _trial(model: Job, signature: Signature, general: Scope | None, specialised: Iterable[str]) -> Job | None:
     failures: list[str] = []
-    for scope in trial_scopes(signature):
+    scopes: Iterable[Scope] = trial_scopes(signature)
+    if general and _open_names(general).difference(specialised):
+        scopes = (
+            general._replace(shapes=with_values(general.shapes, dict.fromkeys(specialised, n))) for n in TRIAL_SIZES
+        )
+    for scope in scopes:
         try:
-            return model.fork(scope=scope).run(Phase.ABI)
-        except Error as error:
+            return _after_abi(model, scope)
+        except Failure as error:
+            if isinstance(error.cause, NeedsNumber) and _open_names(scope):
+                raise
             failures.append(str(error))
     if len(failures) > 1 and len(set(failures)) == 1:
         raise Error(failures[0])  # it does not depend on the shapes

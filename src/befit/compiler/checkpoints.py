@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 from befit.cache import own_version
 from befit.codegen.target import Target
@@ -26,6 +27,8 @@ from befit.formats.text import print_excerpts, print_module
 from befit.formats.text.metadata import spell_metadata
 from befit.importers.stablehlo import CHECKPOINT
 from befit.ir import Module
+from befit.runtime.sizes import size_of, spelled
+from befit.sizes import Facts
 
 
 def checkpoint_text(job: Job, program: Module) -> str:
@@ -37,6 +40,7 @@ def checkpoint_text(job: Job, program: Module) -> str:
         "scope": job.scope,
         "target": [job.target.triple, job.target.cpu, sorted(job.target.features)],
         "checksums": _checksums(job.module),
+        "sizes": _spelled_facts(job),
     }
     parts = {
         "state": json.dumps(state).encode(),
@@ -62,7 +66,7 @@ def resume(printed: Job, entries: Mapping[str, str]) -> tuple[Job, Job | None]:
 
     phase, (function, shapes), (triple, cpu, features) = Phase(state["phase"]), state["scope"], state["target"]
     job = replace(model, module=printed.module, scope=Scope(function, tuple(map(tuple, shapes))))
-    job.constants = [parts["constants"]]
+    job.constants, (job.facts, job.needs) = [parts["constants"]], _read_facts(state["sizes"])
     if phase.follows(Phase.TENSOR):
         job.target = Target(triple, cpu, frozenset(features))
     job.module.metadata.clear()
@@ -70,6 +74,22 @@ def resume(printed: Job, entries: Mapping[str, str]) -> tuple[Job, Job | None]:
     job.finish(phase)
     adopt_weights(job.module, program)
     return model, job
+
+
+def _spelled_facts(job: Job) -> dict[str, Any]:
+    facts = job.facts
+    return {
+        "plain": {"typical": facts.typical, "least": facts.least, "found": facts.found},
+        "same": [list(map(spelled, pair)) for pair in facts.same.items()],
+        "assumed": list(map(spelled, facts.assumed)),
+        "needs": {name: list(map(spelled, margins)) for name, margins in job.needs.items()},
+    }
+
+
+def _read_facts(state: Mapping[str, Any]) -> tuple[Facts, dict[str, list[int]]]:
+    same = {size_of(old): size_of(new) for old, new in state["same"]}
+    facts = Facts(**state["plain"], same=same, assumed=dict.fromkeys(map(size_of, state["assumed"])))
+    return facts, {name: list(map(size_of, margins)) for name, margins in state["needs"].items()}
 
 
 def _judge_edits(phase: Phase, found: Mapping[str, int], printed: Mapping[str, int]) -> None:

@@ -1,7 +1,8 @@
 """The whole way from a model to a build, as a table of phases.
 
     import    one module of StableHLO functions; every argument and result carries its index path
-    abi       shapes are fixed, and index paths become a public wrapper over nested lists
+    abi       every size becomes a number or an expression, and index paths a public wrapper over nested lists;
+              a function is cut into stages where a size depends on data
     simplify  expand into core ops, inline, fold and simplify
     tensor    choose layouts, pack weights, fuse into dispatches
     schedule  each kernel's loops, tiles, vectors, scratch memory and parallel units, as attributes
@@ -13,7 +14,9 @@ Machine code is then generated for those modules. `compiler/builds.py` runs `imp
 to `tensor` once for each set of shapes, and the later ones once for each CPU as well.
 """
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -25,7 +28,9 @@ from befit.codegen.timers import Timers
 from befit.compiler import scopes
 from befit.compiler.abi import exported_functions, wrap_exported_functions
 from befit.compiler.abi.names import free_name_of_kernels, settle_variable_names
+from befit.compiler.abi.stages import call_stages, cut_into_stages
 from befit.compiler.abi.verifier import verify_exports, verify_wrappers
+from befit.compiler.conditions import conditions_of, needs_of_ops
 from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.host.compiled_modules import merge_compiled_modules
 from befit.compiler.phases import Phase
@@ -41,6 +46,7 @@ from befit.compiler.tensor import lower_to_dispatches
 from befit.compiler.tensor.verifier import verify_dispatches
 from befit.dialects import flow, func
 from befit.dialects.iree_input import ABI
+from befit.errors import Error
 from befit.files import Chunk
 from befit.formats.bef.emitter import emit
 from befit.formats.model.layout import Build, Key, Scope
@@ -49,6 +55,8 @@ from befit.ir import Module, Operation
 from befit.ir.verifier import verify
 from befit.passes.shapes import specialize
 from befit.runtime import convention
+from befit.runtime.signature import Signature
+from befit.sizes import Facts, NeedsNumber
 
 
 @dataclass
@@ -66,9 +74,21 @@ class Job:
     constants: Sequence[Chunk] = ()
     """All other constants, which the host phase takes out of the module."""
     finished: Phase | None = None
+    facts: Facts = field(default_factory=Facts)
+    needs: dict[str, list[int]] = field(default_factory=dict)
+    """What the ops of each function need of the open sizes."""
 
     def fork(self, **changes: Any) -> Self:
-        return replace(self, module=self.module.clone(), **changes)
+        facts = Facts(**{name: copy.copy(value) for name, value in vars(self.facts).items()})
+        return replace(replace(self, module=self.module.clone(), facts=facts), **changes)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        try:
+            with self.facts.in_force():
+                yield
+        except Error as error:
+            raise Failure(error, self) from None
 
     def is_past(self, phase: Phase) -> bool:
         return self.finished is not None and self.finished.follows(phase)
@@ -78,25 +98,42 @@ class Job:
         for phase in Phase:
             if phase.follows(self.finished) and not phase.follows(last):
                 self.on_start(phase)
-                PHASES[phase].run(self)
-                self.finish(phase)
+                with self._working():
+                    PHASES[phase].run(self)
+                    self.finish(phase)
         return self
 
     def finish(self, phase: Phase) -> None:
-        verify(self.module, dialects.registry())
-        PHASES[phase].verify(self.module)
+        with self.facts.in_force():
+            verify(self.module, dialects.registry())
+            PHASES[phase].verify(self.module)
         self.finished = phase
 
     def build(self) -> Build:
         """Run the remaining phases, and generate machine code. That uses the module up."""
         host = emit(self.run(Phase.HOST).module)
         self.on_start("machine code")
-        signatures = {func.name_of(each): each.string(ABI) for each in func.functions(self.module)}
+        signatures = {func.name_of(each): each.string(ABI) for each in func.functions(self.module) if each.string(ABI)}
         native = merge_compiled_modules(self.module)
         plans = {func.name_of(op): _statistics(op) for op in func.functions(native) if flow.ENTRY in op.attributes}
-        code, support = generate(native, self.target, self.timers), support_object(self.target.architecture)
-        key = key_of(self.target)
-        return Build(self.scope, key, signatures, code.symbols, plans, [host], support, code.objects, self.constants)
+        sizes = [name for name in (*self.facts.typical, *self.facts.found) if not name.startswith("_")]
+        with self._working():
+            code, support = generate(native, self.target, self.timers, sizes), support_object(self.target.architecture)
+        opened = (Signature(name, record) for name, record in signatures.items() if sizes)
+        conditions = {each.name: conditions_of(each, self.needs.get(each.name, ()), self.facts) for each in opened}
+        parts = [host], support, code.objects, self.constants
+        return Build(self.scope, key_of(self.target), signatures, code.symbols, plans, *parts, sizes, conditions)
+
+
+class Failure(Error):
+    """An error, with the job that it has ended. With fewer sizes open, another job may succeed."""
+
+    def __init__(self, cause: Error, job: Job) -> None:
+        super().__init__(f"{cause}: {cause.reason}" if isinstance(cause, NeedsNumber) and cause.reason else str(cause))
+        self.cause, self.job = cause, job
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Error, self.args
 
 
 def _import(job: Job) -> None:
@@ -105,8 +142,15 @@ def _import(job: Job) -> None:
 
 
 def _abi(job: Job) -> None:
+    job.facts.typical, job.facts.is_learning = scopes.typical_sizes(job.scope), True
     fix_shapes(job.module, job.scope)
+    if job.facts.found:
+        cut_into_stages(job.module, list(exported_functions(job.module).values()))
     wrap_exported_functions(job.module)
+    call_stages(job.module)
+    if job.facts.typical or job.facts.found:
+        job.needs = needs_of_ops(job.module)
+    job.facts.is_learning = False
     free_name_of_kernels(job.module)
 
 
@@ -148,8 +192,8 @@ PHASES = {
 
 
 def _statistics(entry: Operation) -> dict[str, Any]:
-    ties = entry.integers("tied_operands", ())
-    return vars(plan_of(entry)) | ({"tied_operands": list(ties)} if ties else {})
+    ties = {name: list(entry.integers(name)) for name in ("tied_operands", flow.IN_PLACE) if name in entry.attributes}
+    return vars(plan_of(entry)) | ties
 
 
 def key_of(target: Target) -> Key:

@@ -1,6 +1,7 @@
 """A scope says which functions of a model one build holds, and at which shapes."""
 
 import json
+import math
 
 from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.dialects import func
@@ -8,6 +9,11 @@ from befit.dialects.common import is_static
 from befit.dialects.iree_input import EXPORTED_NAMES, STRUCTURE
 from befit.formats.model.layout import Scope
 from befit.ir import ArrayAttr, Module, Operation, StringAttr, TensorType, Type, UnrankedTensorType
+from befit.runtime.sizes import size_of
+from befit.sizes import current_facts, evaluate, symbols_in
+from befit.sizes.facts import USUAL_SIZE
+
+_USUAL_ELEMENTS, _USUAL_BATCH, _USUAL_LENGTH, _FEW = 1 << 17, 4, 4096, 8
 
 
 def declared_record(function: Operation) -> str:
@@ -37,8 +43,22 @@ def _argument_types(function: Operation, scope: Scope) -> list[Type]:
     indices = [index for tree in structure_of(function).arguments for index in leaf_indices(tree)]
     for index, shape in zip(indices, scope.shapes, strict=True):
         if isinstance(type := types[index], TensorType | UnrankedTensorType):
-            types[index] = TensorType(shape, type.element)
+            types[index] = TensorType(current_facts().shape(tuple(map(size_of, shape))), type.element)
     return types
+
+
+def typical_sizes(scope: Scope) -> dict[str, int]:
+    """What the code is tuned for. A size that only ever comes first is taken for a batch, which is small where one
+    item is large."""
+    shapes = [tuple(map(size_of, shape)) for shape in scope.shapes if shape]
+    names = dict.fromkeys(name for shape in shapes for size in shape for name in sorted(symbols_in(size)))
+    inner = symbols_in(*(size for shape in shapes for size in shape[1:]))
+    sizes = dict.fromkeys(names, USUAL_SIZE)
+    for name in names.keys() - inner:
+        item = max(evaluate(math.prod(shape[1:]), sizes) for shape in shapes if name in symbols_in(shape[0]))
+        most = _USUAL_BATCH if inner else _USUAL_LENGTH if item <= _FEW else USUAL_SIZE
+        sizes[name] = max(min(_USUAL_ELEMENTS // max(item, 1), most), 2)
+    return sizes
 
 
 def forget_named_sizes(function: Operation) -> None:

@@ -1,16 +1,15 @@
 """Choosing the shapes at which to compile a function whose signature leaves sizes open."""
 
-import ast
 import contextlib
-import operator
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from befit.errors import Error
 from befit.formats.model.layout import Scope, Shapes
 from befit.runtime.signature import Signature
 from befit.runtime.trees import Leaf
+from befit.sizes import evaluate, parse_size
 
 ShapeRequest = Mapping[str, int] | Sequence[Sequence[int]] | Sequence[int] | str
 """Named sizes, as `{"b": 8}` or "b=8,n=16"; or a shape for each array, as `[(8, 6), (8,)]` or "8x6,8"."""
@@ -18,12 +17,7 @@ ShapeRequest = Mapping[str, int] | Sequence[Sequence[int]] | Sequence[int] | str
 UNNAMED = "?"
 """Stands for every open size that has no name."""
 
-_TRIAL_SIZES = (16, 32, 64, 128, 96, 120, 224, 1024, 8, 4, 2, 1)
-_OPERATIONS: dict[object, Callable[..., int]] = {
-    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.USub: operator.neg,
-    ast.Pow: lambda base, power: base ** min(power, 64),
-    "floordiv": operator.floordiv, "mod": operator.mod, "max": max, "min": min, "non_negative": lambda x: max(x, 0),
-}  # fmt: skip
+TRIAL_SIZES = (16, 32, 64, 128, 96, 120, 224, 1024, 8, 4, 2, 1)
 
 
 def requested_scopes(signatures: Sequence[Signature], requests: ShapeRequest | Sequence[ShapeRequest]) -> list[Scope]:
@@ -41,7 +35,7 @@ def requested_scopes(signatures: Sequence[Signature], requests: ShapeRequest | S
 
 def trial_scopes(signature: Signature) -> Iterator[Scope]:
     """Guesses at shapes that the function accepts."""
-    for size in _TRIAL_SIZES:
+    for size in TRIAL_SIZES:
         if (shapes := _shapes(signature, dict.fromkeys(_size_names(signature), size))) is not None:
             yield Scope(signature.name, shapes)
 
@@ -99,25 +93,10 @@ def _fits(leaf: Leaf, shape: tuple[int, ...]) -> bool:
 
 
 def _evaluate(size: int | str | None, sizes: Mapping[str, int]) -> int:
-    """JAX writes a size as `2*b + floordiv(n, 2)`. The text is parsed, never run. What makes no sense gives -1."""
-
-    def value(node: ast.expr) -> int:
-        match node:
-            case ast.Constant(int(number)):
-                return number
-            case ast.Name(name):
-                return sizes[name]
-            case ast.UnaryOp(operation, operand):
-                return _OPERATIONS[type(operation)](value(operand))
-            case ast.BinOp(left, operation, right):
-                return _OPERATIONS[type(operation)](value(left), value(right))
-            case ast.Call(ast.Name(name), arguments):
-                return _OPERATIONS[name](*map(value, arguments))
-        raise ValueError(size)
-
+    """What makes no sense gives -1."""
     if not isinstance(size, str):
         return sizes[UNNAMED] if size is None else size
     try:
-        return sizes[size] if size in sizes else value(ast.parse(size.replace("^", "**"), mode="eval").body)
-    except (SyntaxError, ValueError, TypeError, KeyError, ArithmeticError, RecursionError):
+        return sizes[size] if size in sizes else evaluate(parse_size(size), sizes, -1)
+    except Error:
         return -1

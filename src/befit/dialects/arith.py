@@ -23,6 +23,7 @@ from befit.ir import (
 from befit.ir.assembly import Derived, Format
 from befit.ir.codecs import FLAG, Codec, enumeration
 from befit.ir.syntax import Custom, DialectSyntax, OperationState, Parser, Printer
+from befit.sizes import is_open
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (
@@ -188,7 +189,7 @@ class _Syntax(DialectSyntax):
             names = _NAMED_RESULTS.get(op.name, ())
             return names[value.index] if value.owner is op and len(names) == len(op.results) else None
         number = op.attributes.get("value")
-        if not isinstance(number, IntegerAttr) or number.value.bit_length() > 64:
+        if not isinstance(number, IntegerAttr) or is_open(number.value) or number.value.bit_length() > 64:
             return "cst"
         if number.type is I1:
             return "true" if number.value else "false"

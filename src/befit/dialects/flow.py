@@ -7,6 +7,7 @@ from befit.dialects import flow_verification as checks
 from befit.dialects.schedules import ScheduleSyntax
 from befit.dialects.ties import DISPATCH_SYNTAX
 from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
+from befit.sizes import Size, ceil_div
 
 REGISTER_ELEMENTS = 32
 
@@ -19,6 +20,8 @@ ENTRY = "befit.entry"
 DONATED = "befit.donated"
 """On an entry: the arguments that its caller gives up. The stream phase may tie results to them."""
 
+IN_PLACE = "in_place"
+"""On an entry: for each result, the argument whose buffer may be passed for it too, or -1."""
 SOURCE = "befit.source"
 """On an ensemble, or a loop with an obstacle: its location, which a compiled module does not keep."""
 
@@ -34,7 +37,9 @@ ANCHORS = frozenset({"flow.product", "flow.winograd_input", "flow.winograd_outpu
 
 def in_registers(type: Type) -> bool:
     """Whether values of this type live in vector registers rather than in memory."""
-    return isinstance(type, TensorType) and type.size <= REGISTER_ELEMENTS and not isinstance(type.element, ComplexType)
+    if not isinstance(type, TensorType) or isinstance(size := type.size, Size):
+        return False
+    return size <= REGISTER_ELEMENTS and not isinstance(type.element, ComplexType)
 
 
 def product_depth(product: Operation) -> int:
@@ -43,7 +48,7 @@ def product_depth(product: Operation) -> int:
 
 
 def tile_count(ensemble: Operation) -> int:
-    return math.ceil(ensemble.integer("members") / ensemble.integer("tile"))
+    return ceil_div(ensemble.integer("members"), ensemble.integer("tile"))
 
 
 def tied_operands(op: Operation) -> tuple[int, ...]:
@@ -75,6 +80,10 @@ DIALECT = Dialect(
         _op("flow.tensor.slice", "source offset", "result", verify=checks.verify_slice),
         # `target` with the bytes from `offset` on replaced by those of `update`.
         _op("flow.tensor.update", "target offset update", "result", verify=checks.verify_update),
+        # The value that an expression in open sizes has in this call.
+        _op("flow.size", "", "result", "value", verify=checks.verify_size),
+        # Only within the abi phase: from here on, the size that it names has this value.
+        OpDefinition("flow.read_size", "number", "", "befit.found"),
         _op("flow.tensor.empty", "", "result", verify=checks.verify_empty),
         # a * b + c for each element, rounded once on a CPU that can.
         _op("flow.multiply_add", "a b c", "result", verify=checks.verify_multiply_add),

@@ -8,10 +8,11 @@ from befit.dialects.winograd import POINTS, TAPS
 from befit.ir import F32, F64, I64, DenseElementsAttr, Operation, SymbolRefAttr, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
+from befit.sizes import ceil_div, possibly
 
 
 def _require(op: Operation, holds: object, need: str) -> None:
-    if not holds:
+    if not possibly(holds):
         raise op.error(f"needs {need}")
 
 
@@ -56,7 +57,11 @@ def verify_against_kernel(op: Operation, symbols: Symbols) -> None:
 def verify_ensemble(op: Operation, symbols: Symbols) -> None:
     _static(op)
     members, tile, own = (op.integer(name) for name in ("members", "tile", "own"))
-    _require(op, 1 <= tile <= members and 0 <= own <= len(op.operands), "1 <= tile <= members, and `own` operands")
+    _require(
+        op,
+        tile >= 1 and possibly(tile <= members) and 0 <= own <= len(op.operands),
+        "1 <= tile <= members, and `own` operands",
+    )
     signature = func.type_of(symbols.callee(op))
 
     def whole(type: Type) -> Type:
@@ -75,7 +80,11 @@ def _verify_range(op: Operation, whole: Value, offset: Value, part: Value) -> No
     if source and source.name == "stablehlo.constant":
         start = int(source.get("value", DenseElementsAttr).array)
     size, length = tensor_bytes(whole.tensor), tensor_bytes(part.tensor)
-    _require(op, 0 <= start <= size - length, f"its {length} bytes from {start} on to lie inside the {size} there are")
+    _require(
+        op,
+        start >= 0 and start <= size - length,
+        f"its {length} bytes from {start} on to lie inside the {size} there are",
+    )
 
 
 def verify_slice(op: Operation) -> None:
@@ -85,6 +94,11 @@ def verify_slice(op: Operation) -> None:
 def verify_update(op: Operation) -> None:
     _verify_range(op, *op.operands)
     check_types(op, "a result of type", op.results, [op.operands[0].type])
+
+
+def verify_size(op: Operation) -> None:
+    op.integer("value")
+    check_types(op, "a result of type", op.results, [TensorType((), I64)])
 
 
 def verify_empty(op: Operation) -> None:
@@ -118,7 +132,9 @@ def verify_insert(op: Operation) -> None:
     target, update = (operand.shape for operand in op.operands)
     check_types(op, "a result of type", op.results, [op.operands[0].type])
     places = zip(_counted(op, "starts", len(target)), update, target)
-    is_inside = len(update) == len(target) and all(0 <= start <= size - part for start, part, size in places)
+    is_inside = len(update) == len(target) and all(
+        possibly(start >= 0) and possibly(start <= size - part) for start, part, size in places
+    )
     _require(op, is_inside, "its update to lie inside its target")
 
 
@@ -141,7 +157,7 @@ def _verify_tiles(op: Operation, tiles: Value, source: Value) -> int:
     _require(op, points == also_points and points - TAPS + 1 in POINTS, "square tiles of a size that has matrices")
     grid = _counted(op, "grid", 3)
     _counted(op, "low", 2)
-    is_covered = min(grid) >= 1 and math.prod(grid) <= blocks * count
+    is_covered = all(possibly(x >= 1) for x in grid) and possibly(math.prod(grid) <= blocks * count)
     _require(op, is_covered and grid[0] == source.shape[0], "a grid of all images, with a place for each of its tiles")
     return points - TAPS + 1
 
@@ -156,5 +172,5 @@ def verify_winograd_output(op: Operation) -> None:
     side = _verify_tiles(op, sums, source)
     _require(op, len(shape) == 4 and shape[-1] == sums.shape[-1], "a result of images with the channels of its sums")
     _require(op, kernel.shape == (TAPS, TAPS, source.shape[-1], shape[-1]), "a 3 x 3 kernel between those channels")
-    grid = (shape[0], *(math.ceil(size / side) for size in shape[1:3]))
+    grid = (shape[0], *(ceil_div(size, side) for size in shape[1:3]))
     _require(op, op.integers("grid") == grid, f"the grid {list(grid)}, which covers its result")

@@ -2,6 +2,8 @@
 
 A schedule cuts work into *units* that threads can share. `grain` is the fewest units that are worth a task, and the
 pool cuts by the threads that it has. A grain of 0 keeps the work on one thread.
+
+Where sizes are open, so are the numbers that follow from them, such as a loop's size, its cuts, and the grain.
 """
 
 import functools
@@ -11,6 +13,7 @@ from befit.dialects.fields import BOOLEAN, INTEGER, INTEGERS, Field, read_fields
 from befit.ir import Attribute, Type
 from befit.ir.codecs import bracketed
 from befit.ir.syntax import DialectSyntax, Parser, Printer
+from befit.sizes import ceil_div
 
 SCHEDULE = "schedule"
 INLINE = "inline"
@@ -37,7 +40,7 @@ class Loop(Attribute):
 
     @property
     def steps(self) -> int:
-        return -(-self.size // self.lanes)
+        return ceil_div(self.size, self.lanes)
 
 
 class Nest(Attribute):
@@ -58,7 +61,7 @@ class Tiling(Attribute):
     """For a kernel of several stages. It sees each stored value as `outer` slabs of `size` rows.
 
     A unit is a tile: `rows` of them, through all the stages. A slab's last tile overlaps the one before it, so `rows`
-    need not divide `size`.
+    need not divide `size`. If `size` is open, the last is shorter instead, and the stages call their height `_tile`.
     """
 
     outer: int
@@ -68,7 +71,7 @@ class Tiling(Attribute):
 
     @property
     def count(self) -> int:
-        return self.outer * -(-self.size // self.rows)
+        return self.outer * ceil_div(self.size, self.rows)
 
 
 class ProductSchedule(Attribute):
@@ -87,8 +90,8 @@ class ProductSchedule(Attribute):
     staging: tuple[int, ...] = ()
     """If given, each panel of the right operand is first copied into a dense strip, with vectors of so many lanes along
     each loop of the depth and along the columns."""
-    panels_first: bool = False
-    """Whether a unit is a panel, rather than a row of tiles."""
+    panels_first: int = 0
+    """1 if a unit is a panel, and 0 if it is a row of tiles."""
     pieces: int = 1
     """Into how many units that is cut further."""
     batch_inside: bool = False

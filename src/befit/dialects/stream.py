@@ -33,6 +33,7 @@ from befit.ir import (
 from befit.ir.assembly import Format
 from befit.ir.codecs import SYMBOL
 from befit.ir.syntax import Custom, OperationState, Parser, Printer
+from befit.sizes import surely
 
 RESOURCE = DialectType("stream", "resource<*>")
 
@@ -58,7 +59,7 @@ class Range(NamedTuple):
 
 def stays_in_registers(type: Type) -> bool:
     """Whether a tensor is still a value after the stream phase. An empty one is neither a value nor a range."""
-    return isinstance(type, TensorType) and type.size > 0 and in_registers(type)
+    return isinstance(type, TensorType) and in_registers(type) and type.size > 0
 
 
 def command(
@@ -124,7 +125,11 @@ def _write_operands(printer: Printer, op: Operation, elided: Sequence[str]) -> s
 
 def _verify_ranges(op: Operation) -> None:
     lengths, accesses = op.integers("lengths"), op.integers("accesses")
-    if len(lengths) != len(accesses) or min(lengths, default=0) < 0 or not set(accesses) <= set(_SPELLINGS):
+    if (
+        len(lengths) != len(accesses)
+        or any(surely(length < 0) for length in lengths)
+        or not set(accesses) <= set(_SPELLINGS)
+    ):
         raise op.error("needs a length and an access for each range")
     check_types(op, "ranges of type", op.operands[: 2 * len(lengths)], (RESOURCE, INDEX) * len(lengths))
 

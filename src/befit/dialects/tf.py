@@ -34,11 +34,15 @@ OUTPUTS = {
     "FusedBatchNormV2": _BATCH_NORM,
     "FusedBatchNormV3": f"{_BATCH_NORM} reserve_space_3",
     "ListDiff": "out idx",
+    "NonMaxSuppressionV4": "selected_indices valid_outputs",
+    "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
     "SoftmaxCrossEntropyWithLogits": "loss backprop",
     "SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "TensorListConcatV2": "tensor lengths",
     "TensorListPopBack": "output_handle tensor",
     "TopKV2": "values indices",
+    "Unique": "y idx",
+    "UniqueWithCounts": "y idx count",
 }
 """The order of the outputs of each supported op that has several. Graphs refer to outputs by name, and the list of op
 definitions in a SavedModel leaves out the ops that only loops and branches use."""

@@ -10,6 +10,7 @@ import numpy.typing as npt
 from befit.ir.dtypes import Array, dtype_of, element_bytes, type_of
 from befit.ir.interning import Attribute, Type
 from befit.ir.types import F32, I1, I64, FloatType, IntegerType, ShapedType
+from befit.sizes import Size, is_open
 
 _INTERNED_BYTES = 1 << 16
 
@@ -42,6 +43,8 @@ class IntegerAttr(Attribute):
 
     @staticmethod
     def wrapping(value: int, type: Type) -> IntegerAttr:
+        if is_open(value):
+            return IntegerAttr(value, type)
         width, sign = (type.width, type.sign) if isinstance(type, IntegerType) else (64, "")
         value &= (1 << width) - 1
         if sign != "u" and type is not I1 and width and value >> (width - 1):
@@ -99,7 +102,7 @@ class DenseArrayAttr(Attribute):
 
     @staticmethod
     def of(values: Iterable[int], element: Type = I64) -> DenseArrayAttr:
-        return DenseArrayAttr(element, tuple(map(int, values)))
+        return DenseArrayAttr(element, tuple([x if type(x) is Size else int(x) for x in values]))
 
 
 class DenseElementsAttr(Attribute):
@@ -123,6 +126,11 @@ class DenseElementsAttr(Attribute):
         array = np.asarray(values)
         stored = array[(slice(1),) * array.ndim] if not any(array.strides) else array
         return DenseElementsAttr.from_bytes(type_of(array), np.ravel(stored).view(np.uint8).data)
+
+    @property
+    def first(self) -> Array:
+        """The first element, as an array of rank 0. A splat has one even if its shape is open."""
+        return np.frombuffer(self.data, dtype_of(self.type.element), 1).reshape(())
 
     @property
     def data(self) -> bytes | memoryview:

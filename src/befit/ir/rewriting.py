@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 from befit.ir.builder import Builder
 from befit.ir.core import Operation, Value
+from befit.sizes import NeedsNumber
 
 B = TypeVar("B", bound=Builder)
 
@@ -42,13 +43,27 @@ class Rules(Generic[B]):
 
     def only_where(self, condition: Callable[[Operation], bool]) -> Rules[B]:
         """The same rules, tried only on the ops that meet the condition."""
+        return self._wrapped(lambda rule, builder, op: rule(builder, op) if condition(op) else None)
 
-        def guarded(rule: Rule[B]) -> Rule[B]:
-            return functools.wraps(rule)(lambda builder, op: rule(builder, op) if condition(op) else None)
+    def optional(self) -> Rules[B]:
+        """The same rules, which decline where they would need the number behind an open size."""
 
-        narrower: Rules[B] = Rules()
-        narrower._by_name = {name: list(map(guarded, rules)) for name, rules in self._by_name.items()}
-        return narrower
+        def attempt(rule: Rule[B], builder: B, op: Operation) -> Value | Sequence[Value] | None:
+            previous = op.previous
+            try:
+                return rule(builder, op)
+            except NeedsNumber:
+                while op.previous and op.previous is not previous:
+                    op.previous.erase()
+                return None
+
+        return self._wrapped(attempt)
+
+    def _wrapped(self, wrapper: Callable[[Rule[B], B, Operation], Value | Sequence[Value] | None]) -> Rules[B]:
+        wrapped: Rules[B] = Rules()
+        for name, rules in self._by_name.items():
+            wrapped._by_name[name] = [functools.wraps(rule)(functools.partial(wrapper, rule)) for rule in rules]
+        return wrapped
 
     def apply(self, root: Operation, builder: type[B], is_pure: Callable[[Operation], bool]) -> int:
         """Rewrite all inside `root`, erasing pure ops that end up unused. Returns the number of rewrites."""
@@ -93,7 +108,10 @@ class Rules(Generic[B]):
                 return None
         ahead = builder.ahead_of(op)
         for rule in self._by_name.get(ANY_OP, []) + self._by_name.get(op.name, []):
-            replacement = self._attempt(rule, ahead, op)
+            try:
+                replacement = self._attempt(rule, ahead, op)
+            except NeedsNumber as error:
+                raise error.at(op.name, op.location) from None
             if replacement is None:
                 continue
             values = (replacement,) if isinstance(replacement, Value) else tuple(replacement)

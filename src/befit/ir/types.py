@@ -87,7 +87,7 @@ class ShapedType(Type):
 
     @property
     def size(self) -> int:
-        """The number of elements of a static shape."""
+        """The number of elements of a static shape. Like any dimension, it may be an expression (`befit.sizes`)."""
         return math.prod(self.shape)
 
     def _body(self) -> str:

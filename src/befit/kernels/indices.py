@@ -2,6 +2,7 @@
 
 An `Index` is a sum of loop counters, times constants, plus one constant for each vector lane. Because the lanes are
 constants, a load knows whether it is contiguous, strided or a broadcast, and a bound check is often decided for free.
+With open sizes, those "constants" are expressions in them.
 """
 
 from __future__ import annotations
@@ -11,7 +12,20 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
+
+from befit.sizes import (
+    Size,
+    common_divisor,
+    constant_term,
+    divides,
+    is_open,
+    largest,
+    long_division,
+    smallest,
+    surely,
+    typical,
+)
 
 _ages = itertools.count()
 
@@ -40,12 +54,15 @@ class Division:
 
     @property
     def high(self) -> int:
-        return self.divisor - 1 if self.is_remainder else self.dividend.bounds()[1] // self.divisor
+        if self.is_remainder:
+            return self.divisor - 1
+        limit = self.dividend.bounds()[1] + 1
+        return limit // self.divisor - 1 if divides(self.divisor, limit) else (limit - 1) // self.divisor
 
     @property
     def order(self) -> tuple[int, int, int]:
         age, depth, _ = self.dividend.terms[-1][0].order
-        return age, depth + 1, 2 * self.divisor + self.is_remainder
+        return age, depth + 1, 2 * typical(self.divisor) + self.is_remainder
 
 
 Atom = Symbol | Division
@@ -65,18 +82,18 @@ class Index:
             summed[atom] = summed.get(atom, 0) + factor
         lanes = tuple(offsets)
         for atom, factor in summed.items():
-            if isinstance(atom, Division) and atom.is_remainder and factor:
+            if isinstance(atom, Division) and atom.is_remainder and factor != 0:
                 quotient = Division(atom.dividend, atom.divisor, False)
                 if summed.get(quotient) == factor * atom.divisor:
                     rest = [term for term in summed.items() if term[0] not in (atom, quotient)]
                     return Index.of(rest, lanes) + atom.dividend * factor
-        ordered = sorted((term for term in summed.items() if term[1]), key=lambda term: term[0].order)
+        ordered = sorted((term for term in summed.items() if term[1] != 0), key=lambda term: term[0].order)
         return Index(tuple(ordered), lanes if lanes.count(lanes[0]) < len(lanes) else lanes[:1])
 
     @staticmethod
     def symbol(count: int, register: Any = None) -> Index:
         """A number in range(count)."""
-        return Index(((Symbol(count - 1, register), 1),)) if count > 1 else ZERO
+        return Index(((Symbol(count - 1, register), 1),)) if isinstance(count, Size) or count > 1 else ZERO
 
     @property
     def lanes(self) -> int:
@@ -90,24 +107,30 @@ class Index:
     def factor(self, symbol: Index) -> int:
         return dict(self.terms).get(symbol.terms[0][0], 0) if symbol.terms else 0
 
+    def moves_with(self, symbol: Index) -> bool:
+        return self.factor(symbol) != 0
+
     def divisions(self) -> list[Division]:
         direct = [atom for atom, _ in self.terms if isinstance(atom, Division)]
         return direct + [inner for atom in direct for inner in atom.dividend.divisions()]
 
     def is_linear_in(self, symbol: Index) -> bool:
-        return not any(division.dividend.factor(symbol) for division in self.divisions())
+        return not any(division.dividend.moves_with(symbol) for division in self.divisions())
 
     def bounds(self) -> tuple[int, int]:
         """The least and the greatest value over all lanes."""
-        spans = [atom.high * factor for atom, factor in self.terms]
-        return min(self.offsets) + sum(min(s, 0) for s in spans), max(self.offsets) + sum(max(s, 0) for s in spans)
+        low, high = smallest(*self.offsets), largest(*self.offsets)
+        for atom, factor in self.terms:
+            rising = largest(factor, 0)
+            low, high = low + atom.high * (factor - rising), high + atom.high * rising
+        return low, high
 
     def pick(self, lanes: Sequence[int]) -> Index:
         return self if self.lanes == 1 else Index.of(self.terms, [self.offsets[lane] for lane in lanes])
 
     def __add__(self, other: Index | int) -> Index:
-        if isinstance(other, int):
-            return Index(self.terms, tuple(offset + other for offset in self.offsets)) if other else self
+        if not isinstance(other, Index):
+            return Index(self.terms, tuple(offset + other for offset in self.offsets)) if other != 0 else self
         if self is ZERO or other is ZERO:
             return other if self is ZERO else self
         wide, narrow = (self, other) if self.lanes >= other.lanes else (other, self)
@@ -118,13 +141,15 @@ class Index:
 
     def __mul__(self, factor: int) -> Index:
         if factor in (0, 1) or self is ZERO:
-            return self if factor else ZERO
+            return self if factor != 0 else ZERO
         return Index(tuple((atom, f * factor) for atom, f in self.terms), tuple(o * factor for o in self.offsets))
 
     def __divmod__(self, divisor: int) -> tuple[Index, Index]:
-        whole = Index.of((atom, factor // divisor) for atom, factor in self.terms if factor % divisor == 0)
-        rest = Index(tuple(term for term in self.terms if term[1] % divisor))
+        whole = Index.of((atom, factor // divisor) for atom, factor in self.terms if divides(divisor, factor))
+        rest = Index(tuple(term for term in self.terms if not divides(divisor, term[1])))
         low, high = rest.bounds()
+        if is_open(divisor, low, high, *self.offsets, *(factor for _, factor in rest.terms)):
+            return self._divided_openly(whole, rest, divisor)
         if all((low + offset) // divisor == (high + offset) // divisor for offset in self.offsets):
             quotient = Index.of(whole.terms, [(low + offset) // divisor for offset in self.offsets])
             return quotient, self - quotient * divisor
@@ -138,6 +163,37 @@ class Index:
         quotient = whole + Index(((Division(dividend, divisor // grain, False), 1),))
         remainder = Index.of([(Division(dividend, divisor // grain, True), grain)], [o % grain for o in self.offsets])
         return quotient, remainder
+
+    def _divided_openly(self, whole: Index, rest: Index, divisor: int) -> tuple[Index, Index]:
+        """The same steps, with proofs in the place of arithmetic."""
+        low, high = rest.bounds()
+
+        def periods(least: int, greatest: int, period: int) -> int | None:
+            guess = long_division(least, period)[0] if is_open(least, period) else least // period
+            for count in guess, guess - 1, guess + (constant_term(least) // period if not is_open(period) else 0):
+                if surely(count * period <= least) and surely(greatest < (count + 1) * period):
+                    return count
+            return None
+
+        counts = [periods(low + offset, high + offset, divisor) for offset in self.offsets]
+        if None not in counts:
+            quotient = Index.of(whole.terms, cast(list[int], counts))
+            return quotient, self - quotient * divisor
+        grain = common_divisor(divisor, *(factor for _, factor in rest.terms))
+        if (phase := periods(self.offsets[0], self.offsets[0], grain)) is None:
+            grain, phase = 1, self.offsets[0]
+        within = [long_division(offset - phase * grain, divisor) for offset in self.offsets]
+        if not all(part == 0 or (surely(part >= 0) and surely(part < grain)) for _, part in within):
+            raise Irregular
+        if not surely(low + phase * grain >= 0):  # only the sum of the two is sure not to be negative
+            whole, rest = ZERO, self.base
+        dividend = Index.of([(atom, factor // grain) for atom, factor in rest.terms], [phase])
+        if not dividend.terms:
+            quotient = Index.of(whole.terms, [phase // (divisor // grain) + count for count, _ in within])
+            return quotient, self - quotient * divisor
+        divided, left = (Division(dividend, divisor // grain, is_remainder) for is_remainder in (False, True))
+        wholes, parts = zip(*within)
+        return Index.of([*whole.terms, (divided, 1)], wholes), Index.of([(left, grain)], parts)
 
 
 ZERO = Index()
@@ -209,5 +265,8 @@ class Box:
     @staticmethod
     def of_run(shape: Sequence[int], start: Index, length: int) -> Box:
         """`length` elements in a row, which must make a box."""
-        sizes = [min(size, max(1, length // stride)) for size, stride in zip(shape, strides_of(shape))]
+        sizes = [
+            size if divides(size * stride, length) else length // stride if divides(stride, length) else 1
+            for size, stride in zip(shape, strides_of(shape))
+        ]
         return Box(tuple(unravel(start, shape)), tuple(sizes))

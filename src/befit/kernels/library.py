@@ -43,7 +43,7 @@ def has_list_of_rows(scatter: Operation) -> bool:
         zip((axis for axis in range(len(scatter.results[0].shape)) if axis not in dropped), numbers.update_window_dims)
     )
     spans = [updates[windows[axis]] if axis in windows else 1 for axis in numbers.scatter_dims_to_operand_dims]
-    dim, size = next(((dim, size) for dim, size in enumerate(updates) if size > 1), (0, 0))
+    dim, size = next(((dim, size) for dim, size in enumerate(updates) if size != 1), (0, 0))
     return (
         spans == [1] and not numbers.input_batching_dims and dim not in windows.values() and size == indices.tensor.size
     )
@@ -70,7 +70,7 @@ def direction_of(op: Operation) -> tuple[int, bool] | None:
     if len(axes) != 1 or {*window.strides, *window.base_dilations, *window.window_dilations} != {1}:
         return None
     (axis,) = axes
-    if window.dimensions[axis] != shape[axis] or sorted(window.padding[axis]) != [0, shape[axis] - 1]:
+    if window.dimensions[axis] != shape[axis] or set(window.padding[axis]) != {0, shape[axis] - 1}:
         return None
     return axis, window.padding[axis][0] == 0
 

@@ -19,10 +19,10 @@ class Probe(Walker[None]):
         self._seen: set[tuple[Value, tuple[Index, ...]]] = set()
 
     def contiguous_loads(self, symbol: Index) -> int:
-        return sum(abs(offset.factor(symbol)) == 1 for _, offset in self.loads)
+        return sum(offset.factor(symbol) in (1, -1) for _, offset in self.loads)
 
     def strided_loads(self, symbol: Index) -> list[Index]:
-        return [offset for _, offset in self.loads if abs(offset.factor(symbol)) > 1]
+        return [offset for _, offset in self.loads if offset.factor(symbol) not in (0, 1, -1)]
 
     def value(self, value: Value, position: Position) -> None:
         if not self.knows(value, position):

@@ -9,6 +9,7 @@ from befit.ir import Operation, Value
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import ZERO, Box, Index, Irregular, Position, unravel
 from befit.kernels.probe import Probe
+from befit.sizes import ceil_div, is_open, typical
 
 
 class Layout:
@@ -27,13 +28,13 @@ class Layout:
 
     @property
     def is_tall(self) -> bool:
-        return self.rows > self.columns
+        return typical(self.rows) > typical(self.columns)
 
     @property
     def has_inner_batch(self) -> bool:
         """Whether the products of the batch are interleaved in the result, as the groups of a convolution are."""
-        first = next((dim for dim, size in enumerate(self.box.sizes[:-1]) if size > 1), None)
-        return self.batches > 1 and first is not None and self.row_shape[first] > 1
+        first = next((dim for dim, size in enumerate(self.box.sizes[:-1]) if size != 1), None)
+        return self.batches != 1 and first is not None and self.row_shape[first] != 1
 
     @property
     def is_whole(self) -> bool:
@@ -41,7 +42,12 @@ class Layout:
         return self.box.sizes == self.result.shape
 
     def panels(self, columns: int) -> list[tuple[int, int, int]]:
-        """Cut into panels of so many columns: the first, the count and the width of the whole ones, and of the rest."""
+        """Cut into panels of so many columns: the first, the count and the width of the whole ones, and of the rest.
+
+        Of an open number of columns, all panels count as whole, and the last is cut short at run time.
+        """
+        if is_open(self.columns):
+            return [(0, ceil_div(self.columns, columns), columns)]
         whole, rest = divmod(self.columns, columns)
         return [kind for kind in ((0, whole, columns), (whole, 1, rest)) if kind[1] and kind[2]]
 

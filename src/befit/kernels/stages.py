@@ -10,8 +10,11 @@ from functools import cached_property
 from befit.dialects.flow import ANCHORS
 from befit.dialects.schedules import Loop, Tiling
 from befit.ir import Operation, Value
+from befit.ir.dtypes import tensor_bytes
 from befit.kernels.indices import Box, Index, strides_of
 from befit.kernels.walker import is_stored
+from befit.machine import CACHE_LINE
+from befit.sizes import ceil_div, divides, indicator, is_open, smallest, symbol
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,18 @@ def _fused_into(stage: Operation) -> tuple[Operation, ...]:
 
 def tiles_are_boxes(shape: tuple[int, ...], outer: int, size: int) -> bool:
     """Whether any run of rows within a slab is a box, if a tensor is seen as `outer` slabs of `size` rows."""
-    row, rest = divmod(math.prod(shape), outer * size)
-    dims = zip(shape, strides_of(shape))
-    return not rest and any(row % stride == 0 and extent * stride % (size * row) == 0 for extent, stride in dims)
+    if not divides(outer * size, math.prod(shape)):
+        return False
+    row, dims = math.prod(shape) // (outer * size), zip(shape, strides_of(shape))
+    return any(divides(stride, row) and divides(size * row, extent * stride) for extent, stride in dims)
+
+
+TILE_ROWS = symbol("_tile")
+"""The height of the tile at hand, where that is not the same for all."""
+
+
+def tile_height(tiling: Tiling) -> int:
+    return TILE_ROWS if is_open(tiling.size) and tiling.rows > 1 else tiling.rows
 
 
 @dataclass(frozen=True)
@@ -65,13 +77,35 @@ class Tile:
     def run_of(self, value: Value) -> tuple[Index, int]:
         """The offset of its first element, and the number of them."""
         row = value.tensor.size // (self.tiling.outer * self.tiling.size)
-        return self.first * row, self.tiling.rows * row
+        return self.first * row, tile_height(self.tiling) * row
 
     def box_of(self, value: Value) -> Box:
         return Box.of_run(value.shape, *self.run_of(value))
 
 
 UNTILED = Tiling(1, 1, 1)
+MOST_STACKED_BYTES, MOST_PLACES = 3 << 17, 64
+
+
+def passed_values(kernel: Operation) -> list[Value]:
+    """Those that exist only a tile at a time."""
+    stored = (result for op in kernel.body if op.name == "flow.stage" for result in op.results)
+    return [value for value in stored if kernel.body.last not in value.users]
+
+
+def tile_bytes(value: Value, tiling: Tiling) -> int:
+    """The room for the tallest tile of it, in whole cache lines."""
+    size = tensor_bytes(value.tensor) // (tiling.outer * tiling.size) * tiling.rows
+    return ceil_div(size, CACHE_LINE) * CACHE_LINE
+
+
+def workspace_bytes(kernel: Operation, tiling: Tiling) -> int:
+    """Tiles lie on the stack, unless open sizes make them too large. Then each task has a place here."""
+    size = sum(tile_bytes(value, tiling) for value in passed_values(kernel))
+    if not is_open(size):
+        return 0
+    places = 1 if tiling.grain == 0 else smallest(tiling.count, MOST_PLACES)
+    return places * size * indicator(size > MOST_STACKED_BYTES)
 
 
 def placed(origin: Sequence[Index], loops: Sequence[Loop], counters: Sequence[Index]) -> list[Index]:

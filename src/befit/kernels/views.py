@@ -10,7 +10,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from befit.ir import Attribute, DenseArrayAttr, DenseElementsAttr, IntegerAttr, Operation, Value
+from befit.dialects.stablehlo.builder import padding_attribute
+from befit.ir import Attribute, DenseArrayAttr, IntegerAttr, Operation, Value
 from befit.ir.dtypes import Array
 from befit.kernels.indices import Index
 
@@ -100,11 +101,11 @@ def element_numbers(op: Operation) -> Array:
 def before_transposing(op: Operation, order: Sequence[int]) -> dict[str, Attribute]:
     """For an op that keeps its dimensions in place: the attributes with which it runs ahead of a transposition."""
     undo, moved = np.argsort(order), dict[str, Attribute]()
-    for name, attribute in op.attributes.items():
+    for name in op.attributes:
         if name in _ONE_FOR_EACH_DIMENSION:
             moved[name] = DenseArrayAttr.of(np.take(op.integers(name), undo))
-        elif name == "padding" and isinstance(attribute, DenseElementsAttr):
-            moved[name] = DenseElementsAttr.of(attribute.array[undo])
+        elif name == "padding":
+            moved[name] = padding_attribute(op.integers(name)[2 * dim : 2 * dim + 2] for dim in undo)
         elif name == "dimension":
             moved[name] = IntegerAttr(order[op.integer(name)])
     return moved

@@ -17,6 +17,7 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
 from befit.kernels.indices import ZERO, Index, Position
 from befit.kernels.views import OVERLAYS, Piece, operand_indices, overlay_of
+from befit.sizes import possibly
 
 T = TypeVar("T")
 Branch = Callable[[Position], T]
@@ -151,8 +152,8 @@ class Walker(ABC, Generic[T]):
             """Each holds where its index is below its threshold."""
             end = starts[dim] + (piece.shape[dim] - 1) * steps[dim] + 1
             needed: list[tuple[bool, Callable[[Position], tuple[Index, int]]]] = [
-                (starts[dim] > 0, lambda lanes: (self.indices(lanes)[dim] * -1, 1 - starts[dim])),
-                (end < whole[dim], lambda lanes: (self.indices(lanes)[dim], end)),
+                (possibly(starts[dim] > 0), lambda lanes: (self.indices(lanes)[dim] * -1, 1 - starts[dim])),
+                (possibly(end < whole[dim]), lambda lanes: (self.indices(lanes)[dim], end)),
                 (steps[dim] > 1, lambda lanes: (place(lanes, dim)[1], 1)),
             ]
             return [test for is_needed, test in needed if is_needed]

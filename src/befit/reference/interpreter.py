@@ -19,6 +19,8 @@ from befit.reference import elementwise, flow, indexing, lapack, linear, movemen
 from befit.reference.numbers import storage_dtype
 from befit.reference.quantized import is_quantized, on_expressed_values
 from befit.reference.rules import Rule, in_dialect
+from befit.reference.sizes import Sizes
+from befit.sizes import evaluate
 
 DispatchHook = Callable[[Operation, Operation, list[Array], list[Array]], None]
 
@@ -74,6 +76,7 @@ class Interpreter:
     def __init__(self, module: Operation, on_dispatch: DispatchHook | None = None) -> None:
         self._symbols = Symbols(module)
         self._on_dispatch = on_dispatch
+        self._sizes = Sizes()
         self._schedule = functools.cache(_schedule)
         self._is_lanewise = functools.cache(self._check_lanewise)
 
@@ -97,6 +100,7 @@ class Interpreter:
 
     def _run(self, block: Block, arguments: Sequence[Any], outer: Scope) -> list[Any]:
         scope: Scope = dict(zip(block.arguments, arguments))
+        self._sizes.learn(block.arguments, arguments)
         if outer:
             scope = ChainMap(scope, outer)
         for op, dying in self._schedule(block):
@@ -107,10 +111,12 @@ class Interpreter:
 
     def _step(self, op: Operation, operands: list[Any], scope: Scope) -> list[Any]:
         if (rule := _RULES.get(op.name)) is None:
-            return self._control(op, operands, scope)
+            self._sizes.learn(op.results, values := self._control(op, operands, scope))
+            return values
         results: Array | Sequence[Array]
+        regions = [functools.partial(self._on_lanes, region.blocks[0], scope) for region in op.regions]
+        op = self._sizes.applied(op) if self._sizes else op
         if op.name in _WITH_REGIONS:
-            regions = [functools.partial(self._on_lanes, region.blocks[0], scope) for region in op.regions]
             results = rule(op, regions, *operands)
         elif op.name in _ON_VALUES and any(is_quantized(value.type) for value in (*op.operands, *op.results)):
             results = on_expressed_values(rule, op, *operands)
@@ -135,6 +141,13 @@ class Interpreter:
                 if self._on_dispatch and name == "flow.dispatch":
                     self._on_dispatch(op, callee, operands, results)
                 return results
+            case "flow.size":
+                return [np.asarray(evaluate(op.integer("value"), self._sizes), np.int64)]
+            case "flow.read_size":
+                if operands[0] < 0:
+                    raise op.error(f"gets the size {operands[0]}")
+                self._sizes[repr(op.integers("befit.found")[0])] = int(operands[0])
+                return []
             case "flow.ensemble":
                 return self._ensemble(op, operands)
             case "stablehlo.tuple":
@@ -146,7 +159,7 @@ class Interpreter:
             case "stablehlo.optimization_barrier":
                 return operands
             case "stablehlo.custom_call":
-                return self._custom_call(op, operands)
+                return self._custom_call(self._sizes.applied(op) if self._sizes else op, operands)
         raise op.error("cannot be run by the reference interpreter")
 
     def _ensemble(self, op: Operation, operands: list[Array]) -> list[Array]:

@@ -1,7 +1,7 @@
 """Matching a call's arguments to a signature in Python: the way of all that the native entry does not take as it is."""
 
 import reprlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,29 +12,27 @@ from befit.runtime.nodes import flattened
 from befit.runtime.signature import Signature
 from befit.runtime.spelling import spelling
 from befit.runtime.structures import Kind
-from befit.runtime.trees import Array, Constant, Container, Leaf, SpelledKey, Tree
+from befit.runtime.trees import Array, Constant, Container, Leaf, SpelledKey, Tree, spelled_path
 
 
 def bind(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Array]:
     """The arrays of `signature.arguments`, dense and of the declared dtypes."""
     is_plain = not kwargs and len(args) == signature.positional == len(signature.keywords)
-    walk = _Walk(dense_array)
+    walk = _Walk(dense_array, signature.arguments)
     try:
         walk.children(signature.parameters, args if is_plain else _by_parameter(signature, args, kwargs))
     except Mismatch as mismatch:
-        first, *rest = mismatch.path
-        root = f"args[{first}]" if isinstance(first, int) else str(first)
-        raise Error(f"{signature.name}: the argument {_spelled(root, rest)} {mismatch.problem}") from None
+        raise Error(f"{signature.name}: the argument {spelled_path(mismatch.path)} {mismatch.problem}") from None
     return walk.arrays
 
 
-def bind_outputs(signature: Signature, out: Any) -> list[Array]:
-    """The arrays of `out`, which must be able to take `signature.results` as they are."""
-    walk = _Walk(_writable_array)
+def bind_outputs(name: str, result: Tree, out: Any) -> list[Array]:
+    """The arrays of `out`, which must be able to take those of the result as they are."""
+    walk = _Walk(_writable_array, {})
     try:
-        walk.visit(signature.result, out)
+        walk.visit(result, out)
     except Mismatch as mismatch:
-        raise Error(f"{signature.name}: {_spelled('out', mismatch.path)} {mismatch.problem}") from None
+        raise Error(f"{name}: {spelled_path(['out', *mismatch.path])} {mismatch.problem}") from None
     return walk.arrays
 
 
@@ -44,10 +42,6 @@ def _writable_array(value: Any, leaf: Leaf) -> Array:
     if not (value.flags.c_contiguous and value.flags.writeable):
         raise Mismatch("must be writable and C-contiguous")
     return value
-
-
-def _spelled(root: str, path: Sequence[Any]) -> str:
-    return root + "".join(f"[{key!r}]" for key in path)
 
 
 def _by_parameter(signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
@@ -78,10 +72,11 @@ def _shortened(text: str, width: int = 400) -> str:
 
 
 class _Walk:
-    def __init__(self, convert: Callable[[Any, Leaf], Array]) -> None:
-        self._convert = convert
+    def __init__(self, convert: Callable[[Any, Leaf], Array], paths: Iterable[Sequence[Any]]) -> None:
+        self._convert, self._paths = convert, paths
         self.arrays: list[Array] = []
-        self._sizes: dict[str, int] = {}
+        self._sizes: dict[str, tuple[int, int]] = {}
+        """Each named size, with the number of the first array that has it."""
 
     def visit(self, tree: Tree, value: Any) -> None:
         if isinstance(tree, Leaf):
@@ -105,8 +100,12 @@ class _Walk:
     def _check_shape(self, dims: tuple[Any, ...], shape: tuple[int, ...]) -> None:
         fits, note = len(dims) == len(shape), ""
         for wanted, size in zip(dims, shape) if fits else ():
-            if isinstance(wanted, str) and self._sizes.setdefault(wanted, size) != size:
-                fits, note = False, f"; {wanted} is {self._sizes[wanted]} in an earlier dimension"
+            if (
+                isinstance(wanted, str)
+                and (first := self._sizes.setdefault(wanted, (size, len(self.arrays))))[0] != size
+            ):
+                earlier = "".join(f" of {spelled_path(path)}" for path in list(self._paths)[first[1] :][:1])
+                fits, note = False, f"; {wanted} is {first[0]} in an earlier dimension{earlier}"
             elif isinstance(wanted, int) and wanted != size:
                 fits = False
         if not fits:

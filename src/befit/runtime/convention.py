@@ -9,15 +9,16 @@ assumed to be aligned but the first three, which are aligned to `ALIGNMENT`. Arg
 results overlap nothing, except that a result which is tied to a donated argument starts out as that argument.
 
 `parallel_for` calls `task` on disjoint ranges that cover range(count), and returns when all have run. `grain`, at least
-1, is the fewest units that are worth a task. Where the ranges are cut differs from run to run, so no result may depend
-on it. One thread gets the whole range in one call. A task may call `parallel_for` itself.
+1, is the fewest units that are worth a task, and no range but the whole is shorter. Where the ranges are cut differs
+from run to run, so no result may depend on it. One thread gets the whole range in one call. A task may call
+`parallel_for` itself.
 
 An entry is called through `befit_run` (`codegen/support/gate.py`), which gives it its stack and floating-point mode.
 """
 
 import enum
 
-ABI = 5
+ABI = 6
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64
@@ -55,6 +56,8 @@ class Context(enum.IntEnum):
     """
     MESSAGE = 5
     """Is set to a string that says why, by whoever gives `Status.FAILED`."""
+    SIZES = 6
+    """Points to the value of each open size, as an `int64_t`, in the order that the build lists them."""
 
 
 class Status(enum.IntEnum):

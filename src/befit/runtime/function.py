@@ -4,7 +4,7 @@ import bisect
 import inspect
 import itertools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from numpy.lib.array_utils import byte_bounds
@@ -14,6 +14,7 @@ from befit.files import Chunk
 from befit.runtime.binding import bind, bind_outputs
 from befit.runtime.entry import Declined
 from befit.runtime.model import Model
+from befit.runtime.sizes import resolved
 from befit.runtime.trees import Array, values_in
 
 
@@ -26,15 +27,27 @@ class Function:
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self.name, self.signature = model, name, model.signatures[name]
-        is_direct = model.is_ready(name) and not model.entry(name).plan.has_variables
-        self.__call__ = model.entry(name).nested if is_direct else _Dispatcher(model, name).call
+        self.__call__ = _Dispatcher(model, name).call
+        # Each entry hands on what it cannot take, without leaving native code.
+        for entry in reversed(model.ready_entries(name)):
+            self.__call__ = entry.nested(self.__call__) if entry.plan.is_direct else self.__call__
 
     def into(self, out: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Call, but write the results to the arrays of `out`, which is nested as they are. Returns `out`."""
+        """Call, but write the results to the arrays of `out`, which is nested as they are. Returns `out`.
+
+        An array of `out` may be an argument too. If the result is an update of it, only what changes is written.
+        """
         arguments = bind(self.signature, *args, **kwargs)
-        entry = self._model.entry(self.name, tuple([array.shape for array in arguments]))
-        outputs = bind_outputs(entry.plan.signature, out)
-        self._model.variables.call(entry.plan, entry.into, self._apart(arguments, outputs), outputs)
+        shapes = tuple([array.shape for array in arguments])
+        entry = self._model.entry(self.name, shapes)
+        result = entry.plan.signature.result
+        if not self.signature.is_fixed:
+            result = resolved(result, entry.sizes.values(shapes))
+        outputs = bind_outputs(self.name, result, out)
+        updated = {source: at for at, source in entry.updates.items() if _is_same(arguments, source, outputs, at)}
+        for source, at in updated.items():
+            arguments[source] = outputs[at]
+        self._model.variables.call(entry, self._apart(arguments, outputs, updated), outputs, in_place=bool(updated))
         return out
 
     def with_classes(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,8 +64,8 @@ class Function:
             [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else jax.device_put(x) for leaf, x in arrays]
         )
 
-    def _apart(self, arguments: list[Array], outputs: list[Array]) -> list[Array]:
-        """Native code takes for granted that a result overlaps nothing. So an argument that one does is copied."""
+    def _apart(self, arguments: list[Array], outputs: list[Array], updated: Mapping[int, int]) -> list[Array]:
+        """Native code counts on a result to overlap nothing but what it updates. Any other such argument is copied."""
         spans = sorted(byte_bounds(output) for output in outputs if output.size)
         if any(start < end for (_, end), (start, _) in itertools.pairwise(spans)):
             raise Error(f"{self.name}: two arrays of out share memory")
@@ -63,7 +76,7 @@ class Function:
             return earlier > 0 and spans[earlier - 1][1] > start
 
         try:
-            return [argument.copy() if is_overwritten(argument) else argument for argument in arguments]
+            return [x.copy() if at not in updated and is_overwritten(x) else x for at, x in enumerate(arguments)]
         except MemoryError:
             raise Error(f"{self.name}: not enough memory to copy an argument that out overlaps") from None
 
@@ -78,8 +91,13 @@ class Function:
         return Function, (self._model, self.name)
 
 
+def _is_same(arguments: list[Array], source: int, outputs: list[Array], at: int) -> bool:
+    """A pair with a variable in it has a number past the end."""
+    return source < len(arguments) and at < len(outputs) and byte_bounds(arguments[source]) == byte_bounds(outputs[at])
+
+
 class _Dispatcher:
-    """The way in for a function that has open sizes or variables, or that has yet to be compiled."""
+    """The way in for what no native entry takes as it is: other kinds of array, variables, stages and new shapes."""
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self._name = model, name
@@ -93,9 +111,9 @@ class _Dispatcher:
                 pass
         arguments = bind(self._model.signatures[self._name], *args, **kwargs)
         entry = self._model.entry(self._name, tuple([array.shape for array in arguments]))
-        if not entry.plan.has_variables:
-            self._likely = entry.exact
-        return self._model.variables.call(entry.plan, entry.flat, arguments)
+        if entry.plan.is_direct and not self._model.signatures[self._name].is_fixed:
+            self._likely = entry.exact if self._model.is_first_choice(entry) else None
+        return self._model.variables.call(entry, arguments)
 
 
 class CompiledProgram:

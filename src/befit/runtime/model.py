@@ -16,17 +16,22 @@ from befit.formats.model.reader import ModelFile
 from befit.formats.model.storage import Storage
 from befit.runtime import cpu, lapack
 from befit.runtime.convention import ABI
-from befit.runtime.entry import Code, Entry, Environment
+from befit.runtime.entry import Code, Entry, Environment, StagedEntry
 from befit.runtime.linker import Library
 from befit.runtime.locks import ProcessLock
 from befit.runtime.plan import plan_of
 from befit.runtime.signature import Signature
+from befit.runtime.sizes import OpenSizes, open_shapes, with_values
+from befit.runtime.stages import Stages
 from befit.runtime.support import SpareArena
 from befit.runtime.variables import Variables
 from befit.shortage import shortage_reported
 
-Rebuild = Callable[[ModelFile, Scope], Build]
-"""Compiles a file's portable part for this machine. The runtime is handed one, since it imports no compiler."""
+Rebuild = Callable[[ModelFile, Scope, str], Build]
+"""Compiles a file's portable part for this machine, for a cause. The runtime is handed one, since it imports no
+compiler."""
+_MOST_READY = 16
+_MOST_REMEMBERED = 1024
 
 
 class RecompileWarning(UserWarning):
@@ -56,14 +61,17 @@ class Model:
     def __init__(
         self,
         file: ModelFile,
-        rebuild: Rebuild,
+        rebuild: Rebuild | None,
         threads: int | None,
         verify: bool,
         variables: Mapping[str, Variable] | None = None,
         originals: Sequence[Any] = (),
         result_tree: Any = None,
     ) -> None:
-        """`originals` are the Python objects that the file's signatures can only spell. `result_tree` is JAX's."""
+        """`originals` are the Python objects that the file's signatures can only spell. `result_tree` is JAX's.
+
+        Without `rebuild`, whatever would need a compile is an error.
+        """
         self.result_tree = result_tree
         self._signature = functools.partial(Signature, originals=originals)
         self.file, self._rebuild, self._settings = file, rebuild, (threads, verify)
@@ -75,6 +83,9 @@ class Model:
         fitting = [build for build in file.builds if not incompatibility(build.key)]
         self._builds = {build.scope: build for build in sorted(fitting, key=lambda build: len(build.key.features))}
         self._linked: collections.OrderedDict[Any, dict[str, Entry]] = collections.OrderedDict()
+        self._general: dict[tuple[str, Shapes], Entry] = {}
+        """The general build that has served these shapes."""
+        self._failed: dict[Scope, str] = {}
         self._linking = ProcessLock()
         self._preparing: weakref.WeakValueDictionary[Scope, ProcessLock] = weakref.WeakValueDictionary()
 
@@ -82,22 +93,69 @@ class Model:
         """Replace now what the file has only for other machines, so that no call has to."""
         for build in self.file.builds:
             if build.scope not in self._builds:
-                self._builds[build.scope] = self._compile(build.scope)
+                self._builds[build.scope] = self._compile(build.scope, str(incompatibility(build.key)))
 
-    def is_ready(self, name: str) -> bool:
-        """Whether one entry, which needs no compile, serves every call."""
-        return self.signatures[name].is_fixed and Scope() in self._builds
+    def ready_entries(self, name: str) -> list[Entry]:
+        """If the file has code for all of a function's calls, the entries to try in turn, the general one last."""
+        if self.signatures[name].is_fixed:
+            return [self.entry(name)] if Scope() in self._builds else []
+        general = Scope(name, open_shapes(self.signatures[name]) or ())
+        scopes = [scope for scope in self._builds if scope.function == name and scope != general]
+        if general not in self._builds or len(scopes) > _MOST_READY:
+            return []
+        return [self._entries(scope, "")[name] for scope in (*scopes, general)]
+
+    def is_first_choice(self, entry: Entry) -> bool:
+        """Whether no other build of the file is to be preferred for shapes that this entry takes."""
+        signature = entry.plan.signature
+        return signature.is_fixed or all(scope.function != signature.name for scope in self._builds)
 
     def entry(self, name: str, shapes: Shapes = ()) -> Entry:
-        scope = (None, ()) if self.signatures[name].is_fixed else (name, shapes)
+        """A build for just these shapes if there is one, else a general one whose conditions hold, else a new one."""
+        if self.signatures[name].is_fixed:
+            return self._entries(Scope(), "has no code for it that runs here")[name]
+        if entry := self._general.get((name, shapes)):
+            return entry
+        scope, cause = Scope(name, shapes), "has no general build of it"
+        if scope not in self._builds and scope not in self._linked and name in self.file.description.specialised:
+            entry, cause = self._general_entry(name, shapes)
+            if entry:
+                if len(self._general) >= _MOST_REMEMBERED:
+                    self._general = {}
+                self._general[name, shapes] = entry
+                return entry
+        return self._entries(scope, cause)[name]
+
+    def _general_entry(self, name: str, shapes: Shapes) -> tuple[Entry | None, str]:
+        """Or else why there is none."""
+        signature, reasons = self.signatures[name], self.file.description.specialised[name]
+        pattern = open_shapes(signature) or ()
+        values = OpenSizes(signature, pattern).values(shapes) if reasons else {}
+        scope = Scope(name, with_values(pattern, {size: values[size] for size in reasons}))
+        cause = "; ".join(f"specialises {size} = {values[size]}, since {reason}" for size, reason in reasons.items())
+        if not any(isinstance(size, str) for shape in scope.shapes for size in shape) or scope in self._failed:
+            return None, self._failed.get(scope, cause)
+        try:
+            entry = self._entries(scope, cause or "has no general build of it that runs here")[name]
+        except Error as error:
+            if self._rebuild is None:
+                raise
+            self._failed[scope] = f"can have no general build of it: {error}"
+            return None, self._failed[scope]
+        if objection := entry.sizes.objection(shapes):
+            return None, f"has a general build of it that does not fit, since {objection}"
+        entry.require_room(shapes)
+        return entry, ""
+
+    def _entries(self, scope: Scope, cause: str) -> dict[str, Entry]:
         try:
             self._linked.move_to_end(scope)
-            return self._linked[scope][name]
+            return self._linked[scope]
         except KeyError:
             pass
-        return self._link_once(Scope(*scope))[name]
+        return self._link_once(scope, cause)
 
-    def _link_once(self, scope: Scope) -> dict[str, Entry]:
+    def _link_once(self, scope: Scope, cause: str) -> dict[str, Entry]:
         """A compile holds only the lock of its own scope, so that no call at other shapes waits for it."""
         with self._linking.current():
             preparing = self._preparing.setdefault(scope, ProcessLock())
@@ -105,25 +163,35 @@ class Model:
             if entries := self._linked.get(scope):
                 return entries
             self.file.check(weights=False)
-            build = self._builds.get(scope) or self._compile(scope)
+            build = self._builds.get(scope) or self._compile(scope, cause)
             with self._linking.current():
                 entries = self._linked[scope] = self._link(build)
                 while len(self._linked) > limits.SHAPES_IN_MEMORY:
                     self._linked.popitem(last=False)
+                    self._general = {}
             return entries
 
-    def _compile(self, scope: Scope) -> Build:
+    def _compile(self, scope: Scope, cause: str) -> Build:
+        shapes = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in scope.shapes)
+        wanted = f"{scope.function} for the shapes {shapes}" if scope.function else "the model"
+        if self._rebuild is None:
+            raise Error(f"compiling is switched off, but {wanted} needs it: {self.file.name} {cause}")
         if self.file.builds and not self._builds and (reason := incompatibility(self.file.builds[0].key)):
             warnings.warn(f"{self.file.name} {reason}: compiling it for this machine", RecompileWarning, stacklevel=4)
-        return self._rebuild(self.file, scope)
+        return self._rebuild(self.file, scope, f"{wanted}: {self.file.name} {cause}")
 
     def _link(self, build: Build) -> dict[str, Entry]:
         library, host = Library(build.objects), BefFile(build.host[0], self.file.name)
         code = Code(build, library, lapack.table() if library.defines(lapack.MARKER) else 0)
-        return {
-            name: Entry(plan_of(host, self._signature(name, record), self.variables.leaves), code, self._environment)
-            for name, record in build.signatures.items()
-        }
+        entries: dict[str, Entry] = {}
+        for name, record in build.signatures.items():
+            plan = plan_of(host, self._signature(name, record), self.variables.leaves)
+            if not plan.stages:
+                entries[name] = Entry(plan, code, self._environment)
+                continue
+            stages = Stages(host, name, lambda stage: entries[stage].stage)
+            entries[name] = StagedEntry(plan, code, self._environment, stages)
+        return entries
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
         """From protocol 5 on the file is not copied, so that Ray can share one copy among a node's workers."""
@@ -135,6 +203,8 @@ class Model:
         return _unpickled, (data, self.file.name, self._rebuild, *self._settings, variables)
 
 
-def _unpickled(data: Any, name: str, rebuild: Rebuild, threads: int | None, verify: bool, variables: Any) -> Model:
+def _unpickled(
+    data: Any, name: str, rebuild: Rebuild | None, threads: int | None, verify: bool, variables: Any
+) -> Model:
     values = {name: Variable(*fields) for name, fields in variables.items()}
     return Model(ModelFile(Storage.of([data], name)), rebuild, threads, verify, values)

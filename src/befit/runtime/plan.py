@@ -10,10 +10,18 @@ from typing import Any, NamedTuple
 
 from befit.errors import Error
 from befit.formats.bef.reader import BefFile, Function, Kernel
+from befit.formats.model.layout import Build
 from befit.runtime.convention import Buffer
 from befit.runtime.signature import Signature
-from befit.runtime.structures import Place
+from befit.runtime.sizes import size_of
 from befit.runtime.trees import Constant, Container, Leaf, Tree
+
+
+class Place(NamedTuple):
+    """A distance in bytes from one of the call's `buffers`."""
+
+    slot: int
+    offset: int = 0
 
 
 class PlannedLaunch(NamedTuple):
@@ -34,6 +42,10 @@ class Plan:
     """The position of each array in the call's `buffers`: first those that are read, then the results."""
     reads: dict[str, Leaf] = field(default_factory=dict)
     writes: dict[str, Leaf] = field(default_factory=dict)
+    stages: str = ""
+    """Where sizes depend on data: the host function that does the work, in the place of any launch."""
+    staged_places: list[Place] = field(default_factory=list)
+    """Of its arguments, and then of its results."""
 
     @property
     def is_one_launch(self) -> bool:
@@ -42,8 +54,26 @@ class Plan:
         return not others and all(place.slot == index for index, place in enumerate(first.places))
 
     @property
-    def has_variables(self) -> bool:
-        return bool(self.reads or self.writes)
+    def is_direct(self) -> bool:
+        """Whether the native entry can take a user's call by itself."""
+        return not (self.reads or self.writes or self.stages)
+
+    def updates(self, build: Build, inputs: Sequence[Leaf], outputs: Sequence[Leaf]) -> dict[int, int]:
+        """For each output that may be written over an input, that input."""
+        launch, (given, made) = self.waves[-1][-1], (self._numbers(leaves) for leaves in (inputs, outputs))
+        ties = build.statistics[launch.entry].get("in_place", ())
+        arguments, results = launch.places[len(Buffer) :], launch.places[len(launch.places) - len(ties) :]
+        pairs = ((result.slot, arguments[tie].slot) for result, tie in zip(results, ties) if tie >= 0)
+        return {made[result]: given[argument] for result, argument in pairs}
+
+    def staged_leaves(self, inputs: Sequence[Leaf], outputs: Sequence[Leaf]) -> tuple[list[int], list[int]]:
+        """The input for each argument of `stages`, and the output for each of its results."""
+        given, made = (self._numbers(leaves) for leaves in (inputs, outputs))
+        slots = [place.slot for place in self.staged_places]
+        return [given[slot] for slot in slots if slot in given], [made[slot] for slot in slots if slot in made]
+
+    def _numbers(self, leaves: Sequence[Leaf]) -> dict[int, int]:
+        return {self.slots[leaf]: at for at, leaf in enumerate(leaves) if leaf in self.slots}
 
 
 def plan_of(host: BefFile, signature: Signature, variables: Mapping[str, Leaf]) -> Plan:
@@ -93,13 +123,20 @@ class _Planner:
             case "tfrt.merge.chains", []:
                 return [_Chain()]
             case "befit.launch", [_, entry, has_loops, [arena, *offsets]] if not self._is_complete:
-                results = [Place(Buffer.ARENA, offset) for offset in offsets]
-                self._launch(kernel, entry.nested[-1], has_loops, arena, self._places(operands) + results, operands)
+                results = [Place(Buffer.ARENA, size_of(offset)) for offset in offsets]
+                self._launch(
+                    kernel, entry.nested[-1], has_loops, size_of(arena), self._places(operands) + results, operands
+                )
                 return [*results, _Chain()]
             case "befit.launch", [arena_size, entry, has_loops] if not self._is_complete:
-                plan.arena_size, self._is_complete, places = arena_size, True, self._places(operands)
+                plan.arena_size, self._is_complete, places = size_of(arena_size), True, self._places(operands)
                 results = [Place(len(Buffer) + len(plan.slots) + index) for index in range(len(kernel.results))]
                 self._launch(kernel, entry.nested[-1], has_loops, 0, places + results, operands)
+                return results
+            case "befit.call", [name] if not self._is_complete:
+                plan.stages, self._is_complete, places = name, True, self._places(operands)
+                results = [Place(len(Buffer) + len(plan.slots) + index) for index in range(len(kernel.results))]
+                plan.staged_places = places + results
                 return results
         raise Error(f"{self._host.place(kernel.location)}: a compiled model cannot use the kernel '{kernel.name}' here")
 

@@ -31,24 +31,45 @@ class Number(enum.IntEnum):
     INT64 = 4
 
 
+class Action(enum.IntEnum):
+    ADD = 0
+    MULTIPLY = 1
+    DIVIDE = 2
+    """Rounds down. A divisor below 1 counts as 1."""
+    AT_LEAST_ZERO = 3
+    NEGATE = 4
+    REQUIRE = 5
+    """That the first is not negative."""
+    REQUIRE_EQUAL = 6
+
+
+class Step(ctypes.Structure):
+    """One step in working out a call's open sizes, in a table of *cells*.
+
+    Its operands are *sizes*, as are the fields below that say so: either a number that is not negative, or `~cell`.
+    """
+
+    _fields_ = _fields(action=_INTEGER, first=_INTEGER, second=_INTEGER, target=_INTEGER)
+
+
 class Node(ctypes.Structure):
     """One value in a tree of arguments or results."""
 
     _fields_ = _fields(
         kind=_INTEGER,
         count=_INTEGER,  # the rank of an array, or the number of children
-        items=_POINTER,  # its dimensions, or their nodes
+        items=_POINTER,  # its dimensions, as sizes, or their nodes. An argument fills in the cells that it names
         object=_POINTER,  # the constant, the dtype, or the class of a named tuple
         keys=_POINTER,  # a Python tuple of the keys or field names
         slot=_INTEGER,  # where in `buffers` an array goes
-        recycled=_INTEGER,  # whether a result takes its memory from the recycler
+        recycled=_INTEGER,  # a size: not 0 if a result takes its memory from the recycler
         scalar_type=_POINTER,  # the NumPy scalar type that may stand for the array, or null
         number=_INTEGER,
     )
 
 
 class Place(ctypes.Structure):
-    """An address, as a distance in bytes from one of the call's `buffers`."""
+    """An address, as a size in bytes from one of the call's `buffers`."""
 
     _fields_ = _fields(slot=_INTEGER, offset=_INTEGER)
 
@@ -76,15 +97,17 @@ class Frame(ctypes.Structure):
         lapack=_POINTER,
         threads=_INTEGER,
         interruptible=_INTEGER,
-        arena_size=_INTEGER,
+        steps=_POINTER,
+        step_count=_INTEGER,
+        cells=_INTEGER,
+        arena_size=_INTEGER,  # a size
         spare_arena=_POINTER,  # a cell, shared by a program's functions, for the arena of the last call
         slots=_INTEGER,
         parameters=_POINTER,  # a DICT node; the key of a parameter that has no name is None
         positional=_INTEGER,  # how many parameters may be given by position
-        leaves=_POINTER,  # a TUPLE node of the same arrays, as `binder` returns them
         outputs=_POINTER,  # a TUPLE node of the arrays to allocate
         result=_POINTER,
-        binder=_POINTER,  # called with arguments that do not match exactly; converts them, or raises
+        otherwise=_POINTER,  # takes the call over if the arguments do not match exactly, or a step fails
         guard=_POINTER,  # called before each run until it returns True; may raise
         out_of_memory=_POINTER,  # the message for that error
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -145,6 +145,22 @@ def named_result_class(name: str, fields: tuple[str, ...]) -> type[NamedResult]:
     return type(short_name if short_name.isidentifier() else "Result", (NamedResult,), {
         "__slots__": (), "_fields": fields, "__match_args__": fields, **getters,
     })  # fmt: skip
+
+
+def spelled_path(path: Sequence[Any]) -> str:
+    """Of an argument, whose path starts with a position or a keyword."""
+    first, *rest = path
+    return (f"args[{first}]" if isinstance(first, int) else str(first)) + "".join(f"[{key!r}]" for key in rest)
+
+
+def assembled(tree: Tree, arrays: Mapping[Leaf, Array]) -> Any:
+    """The Python value of a result, as the native entry builds it."""
+    if not isinstance(tree, Container):
+        return arrays[tree] if isinstance(tree, Leaf) else tree.value
+    items = [assembled(child, arrays) for child in tree.children]
+    if tree.kind == Kind.NAMED_TUPLE:
+        return named_result_class(tree.name, tree.keys)(*items)
+    return dict(zip(tree.keys, items)) if tree.kind == Kind.DICT else items if tree.kind == Kind.LIST else tuple(items)
 
 
 def _named_result(name: str, fields: tuple[str, ...], items: tuple[Any, ...]) -> NamedResult:

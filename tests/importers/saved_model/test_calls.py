@@ -69,9 +69,9 @@ def test_an_index_out_of_range_gives_nan(calls):
     np.testing.assert_equal(calls["lookup"]([199, 200, -1]), [199, np.nan, np.nan])
 
 
-def test_a_list_that_would_have_to_grow_at_run_time_gives_nan(calls):
+def test_a_list_grows_to_hold_the_indices_of_a_scatter(calls):
     np.testing.assert_equal(calls["placed"]([1, 0], X), X[::-1])
-    np.testing.assert_equal(calls["placed"]([0, 2], X), [np.nan, np.nan])
+    np.testing.assert_equal(calls["placed"]([0, 2], X), [X[0], 0, X[1]])
 
 
 @pytest.mark.parametrize("name", ["sharded", "jax2tf", "tf_keras"])

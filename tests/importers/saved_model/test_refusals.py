@@ -33,9 +33,8 @@ def test_unsupported_ops_are_listed_at_once_and_other_functions_compile(saved_mo
         "StringLower x2, at once, twice",
         "LookupTableFindV2 x1",
         "RaggedTensor in its signature",
-        "cannot compile 'counted': numbers: has a shape or an axis that depends on the data",
-        "cannot compile 'positive': boolean_mask/Where: has a shape",
-        "scatters 2 items into a list of 0, whose new length would depend on the data",
+        "cannot compile 'summed': 'Sum' at total needs a number, and not a size that depends on the data",
+        "cannot compile 'shrunk': 'ResizeArea' at shrunk/ResizeArea needs a number",
     ):
         assert part in report
     np.testing.assert_equal(program([1, 2]), [2, 3])
@@ -45,9 +44,9 @@ def test_unsupported_ops_are_listed_at_once_and_other_functions_compile(saved_mo
 
 def test_a_model_with_nothing_supported_is_an_error():
     text = b"""func.func @f(%x: tensor<?xf32>) -> tensor<?xf32> attributes {tf.graph} {
-      %y = "tf.Unique"(%x) : (tensor<?xf32>) -> tensor<?xf32> loc("mask")
+      %y = "tf.DecodePng"(%x) : (tensor<?xf32>) -> tensor<?xf32> loc("mask")
       return %y : tensor<?xf32> }"""
-    with pytest.raises(befit.Error, match="Unique x1, at mask"):
+    with pytest.raises(befit.Error, match="DecodePng x1, at mask"):
         befit.compile(text)
 
 

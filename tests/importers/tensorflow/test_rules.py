@@ -65,5 +65,5 @@ def test_natively(lowered, stored, case):
 
 
 def test_every_rule_is_used_by_a_model_that_is_run(saved_models):
-    models = (import_model(saved_models / name) for name in ("ops", "calls", "jax2tf", "tf_keras"))
+    models = (import_model(saved_models / name) for name in ("ops", "open", "calls", "jax2tf", "tf_keras"))
     assert set(RULES) - {op.name.removeprefix("tf.") for model in models for op in model.walk()} == set()

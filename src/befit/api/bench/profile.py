@@ -18,8 +18,12 @@ from befit.dialects import func
 from befit.formats.model.layout import Build, Scope
 from befit.formats.model.reader import ModelFile
 from befit.ir import Operation
+from befit.runtime.binding import bind
 from befit.runtime.function import Function
 from befit.runtime.model import Model
+from befit.runtime.signature import Signature
+from befit.runtime.sizes import OpenSizes, open_shapes
+from befit.sizes import Facts
 
 _FEWEST_CALLS, _MOST_CALLS = 5, 1000
 
@@ -45,7 +49,10 @@ class Profile:
         self, file: ModelFile, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], threads: int, seconds: float
     ) -> None:
         self._name, self._timers, self._budget = name, Timers(), seconds
-        alone, shared = (functools.partial(each, *args, **kwargs) for each in self._timed_functions(file, 1, threads))
+        signature = Signature(name, file.description.signatures[name])
+        shapes = tuple(array.shape for array in bind(signature, *args, **kwargs))
+        functions = self._timed_functions(file, Scope(name, shapes), 1, threads)
+        alone, shared = (functools.partial(each, *args, **kwargs) for each in functions)
         bounds = [
             [took / (took - seconds_saved(self._forks, cores)) for cores in CORES] for took in self._repeat(alone)
         ]
@@ -62,19 +69,22 @@ class Profile:
         runs, medians = np.bincount(self._events[:, 0], minlength=sites), np.median(spent, axis=0)
         tasks = np.ones(sites, np.int64)
         np.maximum.at(tasks, self._forks[:, 0], tasks_on_offer(self._forks[:, 2], self._forks[:, 3]))
-        self._by_site = {
-            site: _dispatch(self._timers.sites[site], int(runs[site]), int(tasks[site]), float(medians[site]))
-            for site in dict.fromkeys(self._events[:, 0].tolist())
-        }
+        with Facts(OpenSizes(signature, open_shapes(signature) or shapes).values(shapes)).in_force():
+            self._by_site = {
+                site: _dispatch(self._timers.sites[site], int(runs[site]), int(tasks[site]), float(medians[site]))
+                for site in dict.fromkeys(self._events[:, 0].tolist())
+            }
 
-    def _timed_functions(self, file: ModelFile, *thread_counts: int) -> list[Function]:
+    def _timed_functions(self, file: ModelFile, scope: Scope, *thread_counts: int) -> list[Function]:
         @functools.cache
-        def timed_build(file: ModelFile, scope: Scope) -> Build:
+        def timed_build(file: ModelFile, scope: Scope, cause: str) -> Build:
             return file_of(rebuild(file, scope, self._timers), file.name).builds[0]
 
         file.check()
         unbuilt = copy.copy(file)
         unbuilt.builds = []
+        if any(build.scope == scope for build in file.builds):  # which a call prefers to the general one
+            unbuilt.description = file.description._replace(specialised={})
         return [Function(Model(unbuilt, timed_build, threads, verify=True), self._name) for threads in thread_counts]
 
     def _repeat(self, call: Callable[[], object]) -> Iterator[float]:

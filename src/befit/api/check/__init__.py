@@ -14,8 +14,8 @@ from befit.api.check.kernels import NativeKernel
 from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.compiler.builds import Options, module_after
 from befit.compiler.pipeline import fix_shapes
-from befit.compiler.scopes import declared_record
-from befit.dialects import flow, func
+from befit.compiler.scopes import declared_record, select_exports
+from befit.dialects import flow, func, tf
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
 from befit.ir import DenseElementsAttr, Module, Operation, SymbolRefAttr
@@ -23,6 +23,7 @@ from befit.ir.dtypes import Array, float_info
 from befit.ir.symbols import Symbols
 from befit.reference.numbers import kind, widen
 from befit.runtime.signature import Signature
+from befit.sizes import Facts, until_settled
 
 _RUNS_COMPARED = 16
 """How often one dispatch is compared, if a loop repeats it."""
@@ -63,8 +64,16 @@ class Comparison:
     """One function of an imported model, on one set of inputs. Variables are taken as the model has them."""
 
     def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
-        self._module = model.clone()
-        fix_shapes(self._module, Scope(signature.name, tuple(array.shape for array in arrays)))
+        scope = Scope(signature.name, tuple(array.shape for array in arrays))
+
+        def fixed(facts: Facts) -> Module:
+            facts.is_learning, self._facts = True, facts
+            with facts.in_force():
+                fix_shapes(module := model.clone(), scope)
+            return module
+
+        self._module, general = until_settled(fixed), model.clone()
+        select_exports(general, scope)
         function = exported_functions(self._module)[signature.name]
         taken, given = func.argument_attributes(function), func.result_attributes(function)
         structure = structure_of(function)
@@ -75,9 +84,11 @@ class Comparison:
         self.names = [names.get(at) or f"variable {_variable_name(x).root}" for at, x in enumerate(given)]
 
         # With nothing but its types, the function takes and gives its arrays as the reference interpreter does.
-        function.attributes = {name: function.attributes[name] for name in ("function_type", "sym_name")}
+        for each in function, exported_functions(general)[signature.name]:
+            kept = ("function_type", "sym_name", tf.GRAPH)
+            each.attributes = {name: each.attributes[name] for name in kept if name in each.attributes}
         self._symbol, self._tolerance = func.name_of(function), tolerance
-        native = programs.compile(self._module)[self._symbol](*self._arguments)
+        native = programs.compile(general)[self._symbol](*self._arguments)
         self._expected = reference.run(self._module, self._symbol, self._arguments)
         self.differences = self._compare(native if isinstance(native, tuple) else [native] * len(given))
 
@@ -91,6 +102,8 @@ class Comparison:
 
     def diagnosis(self) -> str:
         """Interprets the program as it was cut into dispatches, and runs each natively on the same operands."""
+        if self._facts.found:
+            return "Its sizes depend on data, so its dispatches are not compared one by one."
         lowered = module_after("schedule", self._module, Options())
         (entry,) = (function for function in func.functions(lowered) if flow.ENTRY in function.attributes)
         native, runs = functools.cache(NativeKernel), collections.Counter[Operation]()

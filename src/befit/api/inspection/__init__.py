@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from befit.api.inspection.graph import Step, steps_of
 from befit.api.inspection.work import Work, spelled, work_of
 from befit.compiler.portable import weight_types
+from befit.compiler.scopes import typical_sizes
 from befit.compiler.stream.report import Plan, plan_of
 from befit.dialects import flow, func, registry, stream, tfrt
 from befit.formats.bef.disassembler import disassemble
@@ -19,7 +20,12 @@ from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import symbols_of
 from befit.ir.verifier import verify
 from befit.runtime.model import incompatibility
+from befit.runtime.plan import plan_of as call_plan
 from befit.runtime.signature import Signature, dtype_named
+from befit.runtime.sizes import as_comparison
+from befit.runtime.trees import Leaf, spelled_path
+from befit.sizes import Facts, current_facts, parse_size, possibly, typical
+from befit.sizes.facts import USUAL_SIZE
 
 
 @dataclass(frozen=True)
@@ -85,6 +91,20 @@ class Entry:
     routines: list[Routine]
     ensembles: list[Ensemble]
     obstacles: list[Obstacle]
+    sizes: dict[str, int]
+    """The values of the open sizes for which these figures are."""
+    conditions: list[str]
+    """A call that breaks one gets another build."""
+    in_place: dict[str, str]
+    """For each result that can be written over an argument or a variable, that one."""
+
+    def remarks(self) -> Iterator[str]:
+        if not self.routines:
+            yield f"its sizes depend on data, so the host runs it in stages, named {self.name}.stage and so on"
+        elif self.sizes:
+            yield f"the figures are for {', '.join(f'{name} = {value}' for name, value in self.sizes.items())}"
+        yield from (f"holds where {condition}" for condition in self.conditions)
+        yield from (f"{result} can be written over {source}" for result, source in self.in_place.items())
 
 
 @dataclass(frozen=True)
@@ -110,6 +130,8 @@ class Report:
     size: int
     functions: dict[str, str]
     refused: dict[str, str]
+    specialised: dict[str, dict[str, str]]
+    """For each function with open sizes: those that need a build for each value, and why."""
     sections: list[Section]
     host_kernels: list[str]
     weights: list[Tensor]
@@ -123,7 +145,8 @@ def program_report(file: BefFile, size: int) -> Report:
         for function in file.functions
         if function.name
     }
-    return Report(file.name, "program", size, functions, {}, _sections(file, SectionId), file.kernel_names, [], {}, [])
+    sections = _sections(file, SectionId)
+    return Report(file.name, "program", size, functions, {}, {}, sections, file.kernel_names, [], {}, [])
 
 
 def model_report(file: ModelFile, builds: Sequence[Build]) -> Report:
@@ -133,6 +156,7 @@ def model_report(file: ModelFile, builds: Sequence[Build]) -> Report:
         len(file.storage.view),
         {name: str(Signature(name, record)) for name, record in file.description.signatures.items()},
         dict(file.description.refused),
+        {name: dict(reasons) for name, reasons in file.description.specialised.items()},
         _sections(file.bef, [*SectionId, *Part]),
         file.bef.kernel_names,
         [Tensor(spelled(type), tensor_bytes(type)) for _, type in sorted(weight_types(file).items())],
@@ -140,7 +164,7 @@ def model_report(file: ModelFile, builds: Sequence[Build]) -> Report:
             name: Tensor(f"{dtype_named(element)}{list(shape)}", len(data))
             for name, (element, shape, data) in file.variables.items()
         },
-        [_target(build, file.name) for build in builds],
+        [_target(build, file) for build in builds],
     )
 
 
@@ -151,9 +175,12 @@ def _sections(file: BefFile, known: Iterable[SectionId | Part]) -> list[Section]
     ]
 
 
-def _target(build: Build, name: str) -> Target:
-    host = disassemble(b"".join(build.host), name)
+def _target(build: Build, file: ModelFile) -> Target:
+    host = disassemble(b"".join(build.host), file.name)
     verify(host, registry())
+    launched, sizes = _launched(host), dict.fromkeys(build.sizes, USUAL_SIZE) | typical_sizes(build.scope)
+    with Facts(sizes).in_force():
+        entries = [_entry(build, file, name, launched.get(name, [])) for name in build.signatures]
     return Target(
         build.key.cpu,
         build.key.architecture,
@@ -161,33 +188,64 @@ def _target(build: Build, name: str) -> Target:
         incompatibility(build.key) is None,
         sum(map(len, build.objects)),
         sum(memoryview(chunk).nbytes for chunk in build.constants),
-        [_entry(Signature(name, build.signatures[name]), modules) for name, modules in _launched(host)],
+        entries,
     )
 
 
-def _launched(host: Operation) -> Iterator[tuple[str, list[Operation]]]:
-    """The name of each host function, and the compiled modules that it launches."""
+def _launched(host: Operation) -> dict[str, list[Operation]]:
+    """The compiled modules that each host function launches. The last comes first: its plan is of the whole call."""
     modules = {name: op for name, op in symbols_of(host).items() if tfrt.is_compiled_module(op)}
-    for function in func.functions(host):
-        *earlier, last = (op for op in function.walk() if op.name == "befit.launch")
-        # The last comes first, since its plan reports on the whole call.
-        yield func.name_of(function), [modules[op.get("entry", SymbolRefAttr).root] for op in (last, *earlier)]
+    launches = {
+        func.name_of(each): [op.get("entry", SymbolRefAttr).root for op in each.walk() if op.name == "befit.launch"]
+        for each in func.functions(host)
+    }
+    return {name: [modules[each] for each in roots[-1:] + roots[:-1]] for name, roots in launches.items()}
 
 
-def _entry(signature: Signature, modules: list[Operation]) -> Entry:
+def _in_place(build: Build, file: ModelFile, signature: Signature) -> dict[str, str]:
+    variables = {name: Leaf(dtype_named(element), tuple(shape)) for name, (element, shape, _) in file.variables.items()}
+    plan = call_plan(BefFile(build.host[0], file.name), signature, variables)
+    if plan.stages:
+        return {}
+    inputs, outputs = (
+        {spelled_path((*root, *path)): leaf for path, leaf in leaves.items()}
+        | {f"variable {name}": leaf for name, leaf in state.items()}
+        for root, leaves, state in [
+            ((), signature.arguments, plan.reads),
+            (("results",), signature.results, plan.writes),
+        ]
+    )
+    pairs = plan.updates(build, list(inputs.values()), list(outputs.values()))
+    return {list(outputs)[result]: list(inputs)[argument] for result, argument in pairs.items()}
+
+
+def _entry(build: Build, file: ModelFile, name: str, modules: list[Operation]) -> Entry:
+    """A function whose sizes depend on data launches nothing itself. Its stages follow, as functions of their own."""
+    signature = Signature(name, build.signatures[name])
     planned = {func.name_of(op): op for each in modules for op in func.functions(each) if stream.PLAN in op.attributes}
     functions = sorted(planned.values(), key=lambda function: flow.ENTRY not in function.attributes)
-    routines = [Routine(func.name_of(function), plan_of(function), steps_of(function)) for function in functions]
+    routines = [Routine(func.name_of(function), _plan(function), steps_of(function)) for function in functions]
     definitions = {func.name_of(op): op for each in modules for op in func.functions(symbols_of(each)[flow.KERNELS])}
     ops = [op for function in functions for op in function.walk()]
     dispatches = Counter(op.get("kernel", SymbolRefAttr).nested[-1] for op in ops if op.name == "stream.dispatch")
     kernels = [Kernel(name, count, work_of(definitions[name])) for name, count in dispatches.items()]
-    plan = routines[0].plan
+    plan = routines[0].plan if routines else Plan(0, 0, 0, 0, [])
     memory = plan.arena_size, plan.lower_bound, plan.bytes_copied, plan.bytes_copied_in_loops
     # Scouting for a flag runs an ensemble twice.
     cut = {op.get("callee", SymbolRefAttr): op for op in ops if op.name == "stream.ensemble"}.values()
-    ensembles = [Ensemble(op.string(flow.SOURCE, ""), op.integer("members"), op.integer("tile")) for op in cut]
+    ensembles = [Ensemble(op.string(flow.SOURCE, ""), typical(op.integer("members")), op.integer("tile")) for op in cut]
     obstacles = [
         Obstacle(op.string(flow.SOURCE, ""), op.string(flow.OBSTACLE)) for op in ops if flow.OBSTACLE in op.attributes
     ]
-    return Entry(signature.name, str(signature), *memory, kernels, routines, ensembles, obstacles)
+    conditions = [
+        as_comparison(margin) for margin in map(parse_size, build.conditions.get(name, ())) if possibly(margin < 0)
+    ]
+    opened = dict(current_facts().typical), conditions, _in_place(build, file, signature)
+    return Entry(name, str(signature), *memory, kernels, routines, ensembles, obstacles, *opened)
+
+
+def _plan(function: Operation) -> Plan:
+    plan = plan_of(function)
+    figures = plan.arena_size, plan.lower_bound, plan.bytes_copied, plan.bytes_copied_in_loops
+    arena, bound, copied, in_loops = map(typical, figures)
+    return Plan(arena, bound, copied, in_loops, plan.buffers)

@@ -14,6 +14,7 @@ from befit.dialects.stream import RESOURCE, Access, Range
 from befit.ir import Block, Operation, SymbolRefAttr, Value
 from befit.passes.iree.indices import known
 from befit.runtime.convention import Buffer
+from befit.sizes import typical
 
 _LOOPS, _BRANCHES = ("scf.while", "scf.for"), ("scf.if", "scf.index_switch")
 _MOVES = {"stream.copy": "copy", "stream.fill": "fill"}
@@ -125,7 +126,7 @@ class _Tracer:
     def _add(self, kind: str, name: str, depth: int, after: frozenset[int], ranges: Sequence[Range]) -> frozenset[int]:
         written = sum(range.length for range in ranges if range.access is not Access.READ)
         weights = sum(range.length for range in ranges if self._place(range)[0] in self._constants)
-        self.steps.append(Step(kind, name, depth, sorted(after), written, weights))
+        self.steps.append(Step(kind, name, depth, sorted(after), typical(written), typical(weights)))
         return frozenset({len(self.steps) - 1})
 
     def _sources_of(self, values: Iterable[Value]) -> frozenset[int]:
@@ -134,11 +135,11 @@ class _Tracer:
 
     def _offset(self, value: Value) -> int:
         value = self._same.get(value, value)
-        return known(value) or self._offsets.get(value, 0)
+        return self._offsets.get(value, 0) if (number := known(value)) is None else typical(number)
 
     def _place(self, range: Range) -> tuple[Value, int, int]:
         start = self._offset(range.offset)
-        return self._same.get(range.resource, range.resource), start, start + range.length
+        return self._same.get(range.resource, range.resource), start, start + typical(range.length)
 
     def _writers(self, range: Range) -> set[int]:
         resource, start, stop = self._place(range)

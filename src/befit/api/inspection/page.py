@@ -46,6 +46,8 @@ def _body(report: Report) -> Iterator[_Markup]:
     yield _tag("h2", "Functions")
     yield from (_tag("pre", _tag("b", name), signature) for name, signature in report.functions.items())
     yield from (_tag("p", _tag("b", name), " was refused: ", reason) for name, reason in report.refused.items())
+    for name, reasons in report.specialised.items():
+        yield from (_tag("p", _tag("b", name), f" is built for each {size}, since ", x) for size, x in reasons.items())
     if report.kind == "model" and not report.builds:
         yield _note("The functions have open sizes. Give --shapes to see their dispatches and memory.")
     drawn: list[Entry] = []
@@ -94,6 +96,9 @@ def _build(build: Target) -> Sequence[object]:
 def _entry(entry: Entry) -> Iterator[_Markup]:
     yield _tag("h2", "Inside ", _tag("code", entry.name))
     yield _tag("pre", entry.signature)
+    yield from map(_note, entry.remarks())
+    if not entry.routines:
+        return
     yield _facts(
         {
             "dispatches": f"{sum(kernel.dispatches for kernel in entry.kernels):,}",

@@ -1,4 +1,4 @@
-"""What one run of a kernel computes and moves, counted from its IR."""
+"""What one run of a kernel computes and moves, counted from its IR. Open sizes count as their typical values."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import FloatType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.runtime.signature import dtype_named
+from befit.sizes import typical
 
+_LONGEST_SIZE = 32
 _VIEWS = "broadcast_in_dim concatenate dynamic_slice gather pad reshape reverse slice transpose"
 _ELEMENT_FOR_ELEMENT = frozenset({*ELEMENTWISE, "flow.windows", *(f"stablehlo.{name}" for name in _VIEWS.split())})
 """One element of the result takes at most one of each operand."""
@@ -34,7 +36,15 @@ class Work:
 
 def spelled(type: Type) -> str:
     """As signatures spell an array."""
-    return f"{dtype_named(str(type.element))}{list(type.shape)}" if isinstance(type, TensorType) else str(type)
+    return (
+        f"{dtype_named(str(type.element))}{[_short(size) for size in type.shape]}".replace("'", "")
+        if isinstance(type, TensorType)
+        else str(type)
+    )
+
+
+def _short(size: int) -> str:
+    return repr(size) if len(repr(size)) <= _LONGEST_SIZE else "..."
 
 
 def work_of(kernel: Operation) -> Work:
@@ -46,15 +56,15 @@ def work_of(kernel: Operation) -> Work:
         list(map(spelled, signature.inputs)),
         list(map(spelled, signature.results)),
         list(dict.fromkeys(_short_name(op) for op in kernel.body if op.name not in _ONLY_MOVING)),
-        sum(_flops(op, needed) for op in kernel.body),
-        moved,
+        typical(sum(_flops(op, needed) for op in kernel.body)),
+        typical(moved),
     )
 
 
 def work_of_ensemble(op: Operation) -> Work:
     """Its arithmetic is not counted, since that depends on how long each member runs."""
     moved = sum(each.length for each in stream.ranges_of(op)[1:])
-    return Work([], [f"{op.integer('members')} members"], ["ensemble"], 0, moved)
+    return Work([], [f"{op.integer('members')!r} members"], ["ensemble"], 0, typical(moved))
 
 
 def _short_name(op: Operation) -> str:
@@ -66,7 +76,7 @@ def _elements_needed(kernel: Operation) -> Counter[Value]:
     needed: Counter[Value] = Counter()
     for op in reversed(list(kernel.body)):
         for operand in op.operands:
-            whole = operand.tensor.size
+            whole = typical(operand.tensor.size)
             is_indices = op.name == "stablehlo.gather" and operand is not op.operands[0]
             read = needed[op.result] if op.name in _ELEMENT_FOR_ELEMENT and not is_indices else whole
             needed[operand] = min(whole, needed[operand] + read)

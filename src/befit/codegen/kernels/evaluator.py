@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -20,10 +21,11 @@ from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.reductions import emit_reduction
 from befit.codegen.llvm import Register
-from befit.ir import I32, I64, DenseElementsAttr, Operation, Type, Value
+from befit.ir import I32, I64, UI32, DenseElementsAttr, Operation, Type, Value
 from befit.kernels.indices import ZERO, Index, Irregular, Position
 from befit.kernels.stages import Stage
 from befit.kernels.walker import Branch, Walker
+from befit.sizes import largest, smallest, surely
 
 
 class Evaluator(Walker[Register]):
@@ -76,25 +78,24 @@ class Evaluator(Walker[Register]):
         return from_memory(slot.load(scalar, lanes), value.element)
 
     def _one_lane(self, index: Index, lane: Index) -> Index:
-        offsets = np.array(index.offsets, np.int64)
-        steps = set(np.diff(offsets).tolist())
+        steps = {later - earlier for earlier, later in itertools.pairwise(index.offsets)}
         if len(steps) <= 1:
             return index.base + index.offsets[0] + lane * sum(steps)
-        least = int(offsets.min())
-        table = self.code.address_of(self.code.unit.table((offsets - least).tobytes()))
+        least, table = smallest(*index.offsets), self.code.stack_bytes(8 * index.lanes, 8)
+        table.store(self.code.constants("i64", [offset - least for offset in index.offsets]))
         looked_up = table.offset(self.code.index(lane), "i64").load("i64")
-        return index.base + least + Index.symbol(int(offsets.max()) - least + 1, looked_up)
+        return index.base + least + Index.symbol(largest(*index.offsets) - least + 1, looked_up)
 
     def load(self, value: Value, position: Position) -> Register:
         return self.memories[value].load(position)
 
     def compute(self, op: Operation, operands: list[Register]) -> Register:
         if op.name == "stablehlo.constant":
-            return constant(self.code, op.get("value", DenseElementsAttr).array.flat[:1])
+            return constant(self.code, op.get("value", DenseElementsAttr).first)
         return emit_elementwise(op, operands, self.target)
 
     def iota(self, op: Operation, index: Index) -> Register:
-        if op.result.tensor.size >= 2**31:
+        if not surely(op.result.shape[op.integer("iota_dimension")] < 2**31) and op.result.element not in (I32, UI32):
             return convert(self.code.index(index), I64, op.result.element, self.target)
         narrow = self.code.index(index.base).resize("i32") + self.code.constants("i32", index.offsets)
         return convert(narrow, I32, op.result.element, self.target)
@@ -112,7 +113,8 @@ class Evaluator(Walker[Register]):
         if position.lanes > 1:
             raise Irregular
         if (op := indices.producer) and op.name == "stablehlo.constant":
-            return ZERO + min(max(int(op.get("value", DenseElementsAttr).array.flat[0]), 0), count - 1)
+            start = max(int(op.get("value", DenseElementsAttr).first), 0)
+            return ZERO + (start and smallest(start, count - 1))
         return Index.symbol(count, self.clamped(self.value(indices, position), indices.element, count - 1))
 
     def clamped(self, index: Register, element: Type, most: int) -> Register:
@@ -122,11 +124,11 @@ class Evaluator(Walker[Register]):
         self, position: Position, index: Index, threshold: int, below: Branch[Register], above: Branch[Register]
     ) -> Register:
         low, high = index.base.bounds()
-        lower = [lane for lane, offset in enumerate(index.offsets) if high + offset < threshold]
-        upper = [lane for lane, offset in enumerate(index.offsets) if low + offset >= threshold]
+        lower = [lane for lane, offset in enumerate(index.offsets) if surely(high + offset < threshold)]
+        upper = [lane for lane, offset in enumerate(index.offsets) if surely(low + offset >= threshold)]
         if index.lanes in (len(lower), len(upper)):
             return below(position) if lower else above(position)
-        if len(lower) + len(upper) == index.lanes:
+        if len(lower) + len(upper) == index.lanes and set(lower).isdisjoint(upper):
             first, second = below(position.pick(lower)).splat(len(lower)), above(position.pick(upper)).splat(len(upper))
             return first.shuffle(np.argsort(lower + upper).tolist(), second)
         if index.lanes > 1:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from befit.codegen.kernels.memory import Memory
@@ -12,6 +14,7 @@ from befit.codegen.target import Target
 from befit.ir import Operation, Value
 from befit.kernels.indices import ZERO, Index
 from befit.runtime.convention import STACK_BYTES, Context
+from befit.sizes import is_open, surely
 
 
 @dataclass
@@ -43,16 +46,27 @@ class Frame:
                 raise self.kernel.error(f"has a schedule that needs over {STACK_BYTES // 2} bytes of stack")
         return self._scratch[purpose, size]
 
+    @property
+    def first_unit(self) -> Register:
+        """Of the range that a task has been given."""
+        return self.code.arguments[-2] if len(self.code.arguments) > len(self.parameters) else self.code.index(0)
+
+    def unless_empty(self, *values: Value) -> AbstractContextManager[None]:
+        """Code for a tensor may count on there being an element, so it is skipped where an open size is 0."""
+        sizes = {value.tensor.size: None for value in values if not surely(value.tensor.size > 0)}
+        tests = [self.code.index(size) > 0 for size in sizes if is_open(size)]
+        return self.code.when(functools.reduce(operator.and_, tests)) if tests else nullcontext()
+
     def context_field(self, name: Context) -> Register:
         return self.code.arguments[0].offset(name.value, "ptr").load("ptr")
 
     @contextmanager
-    def ranges(self, count: int, grain: int) -> Iterator[tuple[Frame, Register, Register]]:
+    def ranges(self, count: int, grain: int | Register) -> Iterator[tuple[Frame, Register, Register]]:
         """Run the body on ranges that cover `count` units, on several threads unless the grain is 0.
 
         The body is written into the frame that is yielded, and can use no register from outside.
         """
-        if not grain or count == 1:
+        if grain == 0 or count == 1:
             yield self, self.code.index(0), self.code.index(count)
             return
         name = self.code.fresh(f"{self.code.name}.share")
@@ -62,7 +76,7 @@ class Frame:
         self._fork(code, count, grain)
 
     @contextmanager
-    def each(self, count: int, grain: int) -> Iterator[tuple[Frame, Index]]:
+    def each(self, count: int, grain: int | Register) -> Iterator[tuple[Frame, Index]]:
         """The same, for a body that takes one unit at a time."""
         if count == 1:
             yield self, ZERO
@@ -70,7 +84,7 @@ class Frame:
             with self.ranges(count, grain) as (task, begin, end), task.code.loop(begin, end) as unit:
                 yield task, Index.symbol(count, unit)
 
-    def _fork(self, share: Function, units: int, grain: int) -> None:
+    def _fork(self, share: Function, units: int, grain: int | Register) -> None:
         """The pointers travel in a closure. `share` takes them as parameters again, which keeps their `noalias`."""
         count = len(self.parameters)
         task = self.code.unit.function(f"{share.name}.task", ["ptr", "i64", "i64"])

@@ -12,6 +12,7 @@ from befit.codegen.llvm import Function
 from befit.dialects.schedules import Loop
 from befit.kernels.indices import ZERO, Index
 from befit.kernels.stages import placed
+from befit.sizes import divides, is_open, possibly, surely
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Loops:
 
     def _along(self, loop: Loop, part: Part) -> Iterator[tuple[Index, int]]:
         """The first iteration and the number of lanes of each body."""
+        if is_open(loop.size, part.runs, *loop.cuts):
+            yield from self._along_open(loop, part)
+            return
         for start, end in itertools.pairwise([0, *loop.cuts, loop.size]):
             steps, tail = divmod(end - start, loop.lanes)
             if part.runs == 1 and (steps == 1 or loop.unrolled):
@@ -72,3 +76,36 @@ class Loops:
             elif tail:
                 with self.scope(), self.code.when(self.code.index(part.run).compare("eq", part.runs - 1)):
                     yield ZERO + (end - tail), tail
+
+    def _along_open(self, loop: Loop, part: Part) -> Iterator[tuple[Index, int]]:
+        """Each piece takes whole vectors while they fit, then narrower ones, then single elements.
+
+        At run time, cuts may lie outside the loop or out of order. A piece then shrinks, to stay inside its cuts.
+        """
+        code, size = self.code, self.code.index(loop.size)
+        first, is_exact = code.index(0), True
+        for start, end in itertools.pairwise([0, *loop.cuts, loop.size]):
+            is_exact &= not loop.cuts or (surely(start <= end) and surely(end <= loop.size))
+            stop = code.index(end) if is_exact else size.intrinsic("smin", end).intrinsic("smax", first)
+            at, limit, widths = first, stop, _widths(loop.lanes, end - start, is_exact)
+            if part.runs != 1 and widths:
+                run, steps = code.index(part.run), (stop - first).binary("udiv", widths[0])
+                at, limit = (first + share(edge, steps, part.runs) * widths[0] for edge in (run, run + 1))
+                limit = run.compare("eq", part.runs - 1).select(stop, limit)
+            for width in widths:
+                with self.scope(), code.loop(at, limit - (width - 1), width) as counter:
+                    yield Index.symbol(end - start - width + 1, counter - start) + start, width
+                at = limit - (limit - at).binary("urem", width)
+            first = stop
+
+
+def _widths(lanes: int, length: int, is_exact: bool) -> list[int]:
+    """The lanes of the loops that cover a piece of this length, or of at most this length if it is not exact."""
+    if is_exact and not is_open(length):
+        return [width for width in (lanes * (length >= lanes), length % lanes) if width]
+    widths = []
+    for width in dict.fromkeys([lanes, lanes // 4 if lanes >= 16 else 1, 1]):
+        widths += [width] * possibly(width <= length)
+        if is_exact and widths and all(divides(width, each) for each in (length, *widths)):
+            break
+    return widths

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from befit.codegen.arithmetic import from_memory, memory_scalar, to_memory
 from befit.codegen.llvm import Register, concatenate
 from befit.ir import Type
 from befit.kernels.indices import ZERO, Index, Position
+from befit.sizes import constant_term, is_open
 
 _SPAN_PER_LANE = 4
 """Lanes this close together are cheaper to shuffle out of one wide load than to load apart."""
 _LONG_RUN = 16
+_FAR = 1 << 64
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,11 @@ class Memory:
 
     def load(self, position: Position) -> Register:
         offset, scalar = self.offset_of(position), memory_scalar(self.element)
-        base, wanted = self.address(offset.base), offset.offsets
+        address, wanted = self._places(offset)
         runs = _runs(sorted(set(wanted)))
         if len(runs) > 1 and len(runs[0]) < _LONG_RUN and max(wanted) - min(wanted) < _SPAN_PER_LANE * len(set(wanted)):
             runs = [range(min(wanted), max(wanted) + 1)]
-        parts = [base.offset(run.start, scalar).load(scalar, len(run)) for run in runs]
+        parts = [address(run.start).load(scalar, len(run)) for run in runs]
         lane_of = {place: lane for lane, place in enumerate(place for run in runs for place in run)}
         picks = [lane_of[place] for place in wanted]
         if _is_transposition(picks, parts):
@@ -48,11 +50,24 @@ class Memory:
         return from_memory(concatenate(parts).shuffle(picks), self.element)
 
     def store(self, position: Position, value: Register) -> None:
-        offset, scalar = self.offset_of(position), memory_scalar(self.element)
-        base, stored, lane = self.address(offset.base), to_memory(value, self.element).splat(offset.lanes), 0
-        for run in _runs(offset.offsets):
-            base.offset(run.start, scalar).store(stored.shuffle(range(lane, lane + len(run))))
+        offset = self.offset_of(position)
+        (address, places), stored, lane = self._places(offset), to_memory(value, self.element).splat(offset.lanes), 0
+        for run in _runs(places):
+            address(run.start).store(stored.shuffle(range(lane, lane + len(run))))
             lane += len(run)
+
+    def _places(self, offset: Index) -> tuple[Callable[[int], Register], Sequence[int]]:
+        """A number for each lane, and the address of each number. Lanes at an open distance get numbers far apart."""
+        base, scalar = self.address(offset.base), memory_scalar(self.element)
+        if not is_open(*offset.offsets):
+            return lambda place: base.offset(place, scalar), offset.offsets
+        groups = list(dict.fromkeys(lane - constant_term(lane) for lane in offset.offsets))
+
+        def address(place: int) -> Register:
+            group = (place + _FAR // 2) // _FAR
+            return base.offset(groups[group], scalar).offset(place - group * _FAR, scalar)
+
+        return address, [groups.index(x - constant_term(x)) * _FAR + constant_term(x) for x in offset.offsets]
 
 
 def _runs(places: Sequence[int]) -> list[range]:

@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 from befit.codegen.arithmetic import commutative_op, constant, emit_block
 from befit.codegen.kernels.loops import Loops
-from befit.codegen.llvm import Register, concatenate
+from befit.codegen.llvm import Register, Variable, concatenate
 from befit.codegen.target import Target
 from befit.dialects.schedules import SCHEDULE, Nest
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import F32, F64, Operation, Value
 from befit.kernels.indices import ZERO, Irregular, Position
 from befit.kernels.walker import Walker
+from befit.sizes import is_open
+
+_STEPS_A_BLOCK = 512
 
 
 def _factors(op: Operation) -> Sequence[Value]:
@@ -19,6 +22,26 @@ def _factors(op: Operation) -> Sequence[Value]:
     is_sum = commutative_op(op.body) == "stablehlo.add" and op.results[0].element is terms.element
     is_product = terms.element in (F32, F64) and terms.producer and terms.producer.name == "stablehlo.multiply"
     return terms.producer.operands if is_sum and is_product and terms.producer else ()
+
+
+class _Blocks:
+    """Moves the running sums aside now and then, so that no term meets a far larger one, however long the sum."""
+
+    def __init__(self, totals: list[Variable]) -> None:
+        code = totals[0].slot.code
+        self._totals, self._steps = totals, code.variable(code.index(0))
+        self._aside = [code.variable(code.constant(total.scalar, -0.0, total.lanes)) for total in totals]
+
+    def count_step(self) -> None:
+        self._steps.set(steps := self._steps.get() + 1)
+        with steps.code.when((steps & _STEPS_A_BLOCK - 1).compare("eq", 0), rarely=True):
+            for total, aside in zip(self._totals, self._aside):
+                aside.set(aside.get() + total.get())
+                total.set(-0.0)
+
+    def finish(self) -> None:
+        for total, aside in zip(self._totals, self._aside):
+            total.set(aside.get() + total.get())
 
 
 def emit_reduction(
@@ -38,6 +61,12 @@ def emit_reduction(
     initials, identity = [walker.scalar(initial) for initial in op.operands[count:]], identity_of(op.body)
     starts = [constant(code, identity)] if across > 1 and identity is not None else initials
     all_totals = [[code.variable(start.splat(lanes)) for start in starts] for _ in places]
+    is_long = is_open(*(loop.size for loop in schedule.loops)) and commutative_op(op.body) == "stablehlo.add"
+    blocks = (
+        _Blocks([total for (total,) in all_totals])
+        if is_long and all_totals[0][0].scalar in ("float", "double")
+        else None
+    )
     for steps in loops.over(schedule.loops, [ZERO] * len(origins[0])):
         is_partial = across > 1 and (filled := max(index.lanes for index in steps)) < lanes
         for origin, totals in zip(origins, all_totals):
@@ -51,6 +80,10 @@ def emit_reduction(
                 values = [values[0].splat(filled).shuffle([min(lane, filled) for lane in range(lanes)], starts[0])]
             for total, combined in zip(totals, emit_block(op.body, [total.get() for total in totals] + values, target)):
                 total.set(combined)
+        if blocks:
+            blocks.count_step()
+    if blocks:
+        blocks.finish()
     if across == 1:
         return [total.get() for total in all_totals[0]]
     return emit_block(op.body, [*initials, _add_up(op, [total.get() for (total,) in all_totals], target)], target)

@@ -13,7 +13,7 @@ from llvmlite.binding import llvm_version_info
 from befit.cache import cached_bytes
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import Effort, compile_object
-from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, trees, waves
+from befit.codegen.support import entry, float_mode, gate, interrupts, memory, pool, sizes, trees, waves
 from befit.codegen.target import Target
 
 _BUILDING = threading.Lock()
@@ -24,7 +24,7 @@ def support_text(architecture: str) -> str:
     unit = Unit()
     pool.define(unit, architecture)
     float_mode.define(unit, architecture)
-    for part in (memory, interrupts, trees, waves, gate, entry):
+    for part in (memory, interrupts, sizes, trees, waves, gate, entry):
         part.define(unit)
     return unit.text()
 

@@ -9,6 +9,7 @@ import ctypes
 
 from befit.codegen.llvm import Function, Register, Unit
 from befit.codegen.support import interrupts, memory
+from befit.codegen.support.sizes import sized
 from befit.codegen.support.tools import (
     Record,
     atomic_load,
@@ -25,15 +26,15 @@ from befit.codegen.support.trees import SCALAR_BYTES, Slots, child, hold, key, m
 from befit.runtime.convention import Buffer, Context, Status
 from befit.runtime.structures import Frame, Node
 
+_MOST_DIMENSIONS = 64  # NumPy's
 _SLOT_BYTES = 8 + 8 + SCALAR_BYTES
-_SLOTS_ON_STACK = 64
+_BYTES_ON_STACK = 4096
 """The caller's stack may be small, so a call with more arrays keeps its tables on the heap."""
 
 
 def define(unit: Unit) -> None:
     zeros(unit, "never_cancelled", 8)
     _match_parameters(unit.function("match_parameters", ["ptr", "ptr", "ptr", "i64", "ptr"], "i1"))
-    _bind(unit.function("bind_arguments", ["ptr", "ptr", "ptr", "i64", "ptr"], "i1"))
     for name, emit in ("pass_guard", _pass_guard), ("allocate_outputs", _allocate_outputs), ("run", _run):
         code = unit.function(name, ["ptr", "ptr"], "i1")
         emit(code, Record(code.arguments[0], Frame), Record(code.arguments[1], Slots))
@@ -44,23 +45,28 @@ def _call(code: Function) -> None:
     owner, *given = code.arguments
     frame = Record(call(code, "ptr", "PyLong_AsVoidPtr", call(code, "ptr", "PyTuple_GetItem", owner, 0)), Frame)
     slots, count = Record(code.stack_bytes(ctypes.sizeof(Slots), 8), Slots), frame["slots"]
-    tables = code.variable(code.stack_bytes(_SLOTS_ON_STACK * _SLOT_BYTES, 16))
-    with code.when(count > _SLOTS_ON_STACK, rarely=True):
-        tables.set(call(code, "ptr", "malloc", count * _SLOT_BYTES))
+    tables, size = code.variable(code.stack_bytes(_BYTES_ON_STACK, 16)), count * _SLOT_BYTES + frame["cells"] * 8
+    with code.when(size > _BYTES_ON_STACK, rarely=True):
+        tables.set(call(code, "ptr", "malloc", size))
         _fail_if(is_zero(tables.get()), frame, null(code))
-    for field, start in ("held", 0), ("buffers", 8), ("scalars", 16):
+    for field, start in ("held", 0), ("buffers", 8), ("scalars", 16), ("cells", _SLOT_BYTES):
         slots[field] = tables.get().offset(count * start)
     call(code, "ptr", "memset", slots["held"], code.constant("i32", 0), count * 8)
 
     result, done = code.variable(null(code)), code.label()
-    code.exit_if(~call(code, "i1", "bind_arguments", frame.pointer, slots.pointer, *given), done)
+    fits = code.variable(call(code, "i1", "match_parameters", frame.pointer, slots.pointer, *given))
+    with code.when(fits.get() & is_set(frame["step_count"])):
+        fits.set(call(code, "i1", "measure", frame["steps"], frame["step_count"], slots["cells"]))
+    with code.when(~fits.get()):
+        result.set(call(code, "ptr", "PyObject_Vectorcall", frame["otherwise"], *given))
+        code.exit_if(code.constant("i1", 1), done)
     for step in "pass_guard", "allocate_outputs", "run":
         code.exit_if(~call(code, "i1", step, frame.pointer, slots.pointer), done)
     result.set(call(code, "ptr", "build", frame["result"], slots["held"]))
     code.jump(done)
     code.place(done)
     _release_held(code, frame, slots)
-    with code.when(count > _SLOTS_ON_STACK, rarely=True):
+    with code.when(size > _BYTES_ON_STACK, rarely=True):
         call(code, "void", "free", tables.get())
     code.finish(result.get())
 
@@ -92,20 +98,6 @@ def _match_parameters(code: Function) -> None:
     code.finish(~no)
 
 
-def _bind(code: Function) -> None:
-    frame, slots = Record(code.arguments[0], Frame), Record(code.arguments[1], Slots)
-    yes = code.constant("i1", 1)
-    leave_if(call(code, "i1", "match_parameters", *code.arguments), yes)
-    _release_held(code, frame, slots)
-    leaves = call(code, "ptr", "PyObject_Vectorcall", frame["binder"], *code.arguments[2:])
-    leave_if(is_zero(leaves), ~yes)
-    matched = matches(Record(frame["leaves"], Node), leaves, slots)
-    release(leaves)
-    with code.when(~matched):
-        call(code, "i32", "PyErr_BadArgument")
-    code.finish(matched)
-
-
 def _pass_guard(code: Function, frame: Record, slots: Record) -> None:
     guard = atomic_load(frame.address("guard"), "monotonic")  # once, for without the GIL another call may clear it
     leave_if(is_zero(guard), code.constant("i1", 1))
@@ -125,12 +117,14 @@ def _fail_if(lacks_memory: Register, frame: Record, result: Register) -> None:
 
 
 def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
-    outputs = Record(frame["outputs"], Node)
+    outputs, shape = Record(frame["outputs"], Node), code.stack_bytes(8 * _MOST_DIMENSIONS, 8)
     with code.loop(0, outputs["count"]) as index:
         node, usual_handler = child(outputs, index), code.variable(null(code))
-        with code.when(is_set(node["recycled"])):
+        with code.loop(0, node["count"]) as axis:
+            shape.offset(axis, "i64").store(sized(slots["cells"], node["items"].offset(axis, "i64").load("i64")))
+        with code.when(is_set(sized(slots["cells"], node["recycled"]))):
             usual_handler.set(call(code, "ptr", "PyDataMem_SetHandler", process(code)["recycler"]))
-        description = external(code, "PyArray_Type"), retain(node["object"]), node["count"], node["items"]
+        description = external(code, "PyArray_Type"), retain(node["object"]), node["count"], shape
         array = call(code, "ptr", "PyArray_NewFromDescr", *description, 0, 0, 0, 0)
         with code.when(is_set(usual_handler.get())):
             release(call(code, "ptr", "PyDataMem_SetHandler", usual_handler.get()))
@@ -151,12 +145,13 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         Context.LAPACK: frame["lapack"],
         Context.THREADS: frame["threads"],
         Context.CALL_HOST: null(code),
+        Context.SIZES: slots["cells"],
     }.items():
         context.offset(field, "ptr").store(value)
 
-    # A run changes none of its inputs, so after a signal whose handler raises nothing it can start again.
+    # A run that can be interrupted changes no input, so it can start again after a signal whose handler raises nothing.
     with code.forever():
-        arena = memory.take_arena(frame["spare_arena"], frame["arena_size"])
+        arena = memory.take_arena(frame["spare_arena"], sized(slots["cells"], frame["arena_size"]))
         _fail_if(is_zero(arena), frame, code.constant("i1", 0))
         fixed = {Buffer.WEIGHTS: frame["weights"], Buffer.DERIVED_CONSTANTS: frame["derived_constants"]}
         for slot, value in (fixed | {Buffer.ARENA: arena}).items():

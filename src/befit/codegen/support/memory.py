@@ -1,7 +1,8 @@
 """The recycler: large results and arenas reuse memory whose pages are already faulted in.
 
 A block is aligned to a cache line, and the line before it holds its size. Blocks that are given back wait on a short
-shelf, oldest first, for a request of the same size. The exported functions make up a NumPy memory handler.
+shelf, oldest first, for a request of the same size. Sizes are rounded up by at most an eighth, so that calls with
+open sizes find blocks too. The exported functions make up a NumPy memory handler.
 """
 
 import ctypes
@@ -97,7 +98,9 @@ def _discard_oldest(code: Function) -> None:
 
 
 def _malloc(code: Function) -> None:
-    _, size = code.arguments
+    wanted = code.arguments[1]
+    step = code.index(1 << 60).lshr(call(code, "i64", "llvm.ctlz.i64", wanted | 64, code.constant("i1", 0)))
+    size = wanted + (-wanted & step - 1)
     shelf = _locked_shelf(code)
     count = shelf["count"]
     with code.loop(0, count) as age:

@@ -17,7 +17,12 @@ _C_CONTIGUOUS, _PY_EQ, _TUPLE_SUBCLASS = 1, 2, 1 << 26
 
 
 class Slots(ctypes.Structure):
-    _fields_ = (("held", ctypes.c_void_p), ("buffers", ctypes.c_void_p), ("scalars", ctypes.c_void_p))
+    _fields_ = (
+        ("held", ctypes.c_void_p),
+        ("buffers", ctypes.c_void_p),
+        ("scalars", ctypes.c_void_p),
+        ("cells", ctypes.c_void_p),
+    )
 
 
 def define(unit: Unit) -> None:
@@ -80,7 +85,7 @@ def _require(condition: Register) -> None:
 
 
 def _match(code: Function, node: Record, value: Register, slots: Record) -> None:
-    """Whether the value is just what the node asks for. If not, no exception is set: the binder looks again."""
+    """Whether the value is just what the node asks for. If not, no exception is set: Python looks again."""
     yes = code.constant("i1", 1)
     with code.when(_is(node, Kind.ARRAY)):
         with code.when(_is_exactly(value, "PyArray_Type")):
@@ -125,7 +130,9 @@ def _match_array(code: Function, node: Record, value: Register, slots: Record) -
     _require(array.address("rank").load("i32").resize("i64").compare("eq", node["count"]))
     with code.loop(0, node["count"]) as axis:
         given, wanted = (sizes.offset(axis, "i64").load("i64") for sizes in (array["dimensions"], node["items"]))
-        _require(given.compare("eq", wanted))
+        _require(given.compare("eq", wanted) | (wanted < 0))
+        with code.when(wanted < 0):
+            slots["cells"].offset(~wanted, "i64").store(given)
     hold(slots, node, retain(value))
     code.finish(code.constant("i1", 1))
 

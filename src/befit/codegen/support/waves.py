@@ -8,8 +8,9 @@ The kernels of those launches share the threads that run no launch.
 import ctypes
 
 from befit.codegen.llvm import Function, Unit
+from befit.codegen.support.sizes import sized
 from befit.codegen.support.tools import Record, atomic_update, call, is_set, is_zero
-from befit.runtime.convention import Status
+from befit.runtime.convention import Context, Status
 from befit.runtime.structures import Launch, Place, Wave
 
 
@@ -32,10 +33,11 @@ def _run_launch(code: Function) -> None:
     closure = Record(code.arguments[0], _Closure)
     launch = Record(closure["launches"], Launch).neighbour(code.arguments[1])
     table = code.value(f"alloca ptr, {launch['count']}, align 8", "ptr")
+    cells = closure["context"].offset(Context.SIZES, "ptr").load("ptr")
     with code.loop(0, launch["count"]) as index:
         place = Record(launch["places"], Place).neighbour(index)
         base = closure["buffers"].offset(place["slot"], "ptr").load("ptr")
-        table.offset(index, "ptr").store(base.offset(place["offset"]))
+        table.offset(index, "ptr").store(base.offset(sized(cells, place["offset"])))
     status = call(code, "i32", launch["entry"], closure["context"], table)
     atomic_update(closure.address("status"), "max", status.resize("i64"))
     code.finish()

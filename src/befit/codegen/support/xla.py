@@ -171,6 +171,7 @@ def _run(code: Function) -> None:
         Context.LAPACK: program["lapack"],
         Context.THREADS: program["threads"],
         Context.CALL_HOST: code.address_of("call_host"),
+        Context.SIZES: context,  # no size is open, so any memory will do for the first cell
         _CALLBACKS: program["callbacks"],
     }.items():
         context.offset(field, "ptr").store(value)

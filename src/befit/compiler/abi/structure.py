@@ -14,6 +14,7 @@ from befit.ir import (
     Type,
     UnrankedTensorType,
 )
+from befit.runtime.sizes import spelled
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _record(tree: Tree, types: Sequence[Type]) -> Any:
         return [*tree.head, *(children if tree.keys is None else zip(tree.keys, children))]
     match types[tree.index]:
         case TensorType(shape, element):
-            dims = tree.dims or [None if size == DYNAMIC else size for size in shape]
+            dims = tree.dims or [None if size == DYNAMIC else spelled(size) for size in shape]
             leaf: Any = ["ndarray", str(element), len(shape), *dims]
         case UnrankedTensorType(element):
             leaf = ["ndarray", str(element), None]

@@ -5,8 +5,9 @@ from befit.dialects import func, tf
 from befit.dialects.common import is_static
 from befit.dialects.iree_input import ABI
 from befit.errors import Error
-from befit.ir import Module
+from befit.ir import Module, TensorType
 from befit.ir.symbols import is_public
+from befit.sizes import is_open
 
 
 def verify_exports(module: Module) -> None:
@@ -16,7 +17,10 @@ def verify_exports(module: Module) -> None:
             raise Error("the module is past import, and lacks the resources that --stop-after writes to a file")
         raise Error("the model has no public function to compile")
     for function in exported.values():
-        if tf.GRAPH in function.attributes and all(map(is_static, func.type_of(function).inputs)):
+        types = func.type_of(function).inputs + func.type_of(function).results
+        if any(is_open(*type.shape) for type in types if isinstance(type, TensorType)):
+            raise function.error("has a size such as ${n}, which a model writes as ?")
+        if tf.GRAPH in function.attributes and all(map(is_static, types)):
             raise function.error("is a TensorFlow graph, which must be gone by the end of the import phase")
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from befit.dialects.flow import product_depth
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Type
-from befit.ir.dtypes import element_bytes, tensor_bytes
+from befit.ir.dtypes import element_bytes
 from befit.machine import Machine
+from befit.passes.simplify.matching import typical_bytes, typical_size
+from befit.sizes import is_open, largest, smallest, typical
 
 TASK_CYCLES = 4_000
 """With less work than this, waking a thread and moving its data to it costs more than it saves."""
@@ -35,15 +37,23 @@ def task_count(cycles: float) -> int:
     return 1 << max(int(min(cycles / TASK_CYCLES, MOST_TASKS)), 1).bit_length() - 1
 
 
-def grain_of(units: int, cycles: float) -> int:
+def tasks_for(cycles: float, work: int) -> int:
+    """`cycles` are for typical sizes, and grow in step with `work`. If that is open, so is the number of tasks."""
+    if not is_open(work) or not cycles:
+        return task_count(cycles)
+    return largest(smallest(work // max(round(typical(work) * TASK_CYCLES / cycles), 1), MOST_TASKS), 1)
+
+
+def grain_of(units: int, tasks: int) -> int:
     """The fewest of `units` that are worth a task, or 0 if no two tasks are."""
-    tasks = min(task_count(cycles), units)
-    return units // tasks if tasks > 1 else 0
+    if tasks == 1 or units == 1:
+        return 0
+    return largest(units // tasks, 1)
 
 
 def is_streamed(rows: int, row_bytes: int) -> bool:
     """Whether a matrix is so large and wide that no prefetcher could follow a walk down its columns."""
-    return row_bytes >= 2 << 10 and rows * row_bytes >= 6 << 20
+    return row_bytes >= 2 << 10 and typical(rows) * row_bytes >= 6 << 20
 
 
 @dataclass(frozen=True)
@@ -59,18 +69,21 @@ class Costs:
     def of(self, op: Operation) -> float:
         """What an op in a kernel takes for all its elements. A view costs nothing: its user pays for the loads."""
         if op.name == "stablehlo.gather":
-            return op.operands[1].tensor.size * _GATHERED_ROW
+            return typical_size(op.operands[1]) * _GATHERED_ROW
         if op.name == "flow.product":
-            right = op.operands[1].tensor
-            rows = op.result.tensor.size * product_depth(op) / right.size
-            return self.product(rows, right.size, op.result.element, tensor_bytes(right) > self.machine.reread_bytes)
+            weights, is_far = typical_size(op.operands[1]), typical_bytes(op.operands[1]) > self.machine.reread_bytes
+            return self.product(
+                typical_size(op.result) * typical(product_depth(op)) / weights, weights, op.result.element, is_far
+            )
         if op.name.startswith("flow.winograd"):
-            return self.winograd_transform(max(op.result.tensor.size, op.operands[0].tensor.size), op.result.element)
+            return self.winograd_transform(
+                max(typical_size(op.result), typical_size(op.operands[0])), op.result.element
+            )
         if op.name in ELEMENTWISE:
-            return op.result.tensor.size * vector_cycles(op) / self.lanes(op.result.element)
+            return typical_size(op.result) * vector_cycles(op) / self.lanes(op.result.element)
         if op.name in ("stablehlo.reduce", "flow.stage"):
-            vectors = sum(operand.tensor.size for operand in op.operands) / self.lanes(op.results[0].element)
-            stored = sum(tensor_bytes(result.tensor) for result in op.results)
+            vectors = sum(map(typical_size, op.operands)) / self.lanes(op.results[0].element)
+            stored = sum(map(typical_bytes, op.results))
             return max(vectors, self.copy(stored) if stored > self.machine.working_set_bytes else 0)
         return 0
 

@@ -11,6 +11,7 @@ from befit.dialects.schedules import CYCLES
 from befit.ir import Operation
 from befit.ir.symbols import Symbols
 from befit.passes.simplify.matching import known_trips
+from befit.sizes import typical
 
 _UNKNOWN_TRIPS = 20_000
 _MOST_CYCLES = 1e15
@@ -40,7 +41,7 @@ class LoopCosts:
     def of(self, op: Operation) -> Cost:
         match op.name:
             case "stablehlo.while" | "stablehlo.case":
-                runs = (known_trips(op) or _UNKNOWN_TRIPS) if op.name == "stablehlo.while" else 1 / len(op.regions)
+                runs = (typical_trips(op) or _UNKNOWN_TRIPS) if op.name == "stablehlo.while" else 1 / len(op.regions)
                 return self.of_all(inner for region in op.regions for inner in region.blocks[0]).times(runs)
             case "func.call" | "flow.dispatch":
                 is_call = op.name == "func.call"
@@ -50,10 +51,14 @@ class LoopCosts:
                 return self._callees[callee]
             case "flow.ensemble":
                 tile = self.of_all(self._symbols.callee(op).body)
-                return Cost(tile.serial * flow.tile_count(op), tile.threaded)
+                return Cost(tile.serial * typical(flow.tile_count(op)), tile.threaded)
             case "stablehlo.constant" | "flow.tensor.empty":
                 return Cost(0, 0)
         return Cost(1, 1).times(vector_cycles(op))
+
+
+def typical_trips(loop: Operation) -> int | None:
+    return None if (trips := known_trips(loop)) is None else typical(trips)
 
 
 def _kernel_cost(kernel: Operation) -> Cost:

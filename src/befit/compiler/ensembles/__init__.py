@@ -26,6 +26,7 @@ from befit.ir import Module, Operation, StringAttr
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 from befit.passes.simplify import CORE_RULES, to_fixed_point
 from befit.passes.simplify.matching import wide_dims
+from befit.sizes import surely, typical
 
 
 class Ensembles:
@@ -74,7 +75,7 @@ class Ensembles:
         if not choices:
             if obstacle and cores > 1:
                 size, op = obstacle
-                reason = f"its {size} members meet in '{op.name.partition('.')[2]}' at {op.location}"
+                reason = f"its {size!r} members meet in '{op.name.partition('.')[2]}' at {op.location}"
                 loop.attributes |= {flow.OBSTACLE: StringAttr(reason), flow.SOURCE: StringAttr(str(loop.location))}
             return None
         if calls := [op for op in loop.walk() if op.name == "func.call"]:
@@ -110,9 +111,9 @@ def _candidates(axes: Axes) -> Iterator[tuple[int, Independence | Operation]]:
         for dim in wide_dims(result.shape):
             by_size[result.shape[dim]][axes.of(result, dim)] = None
     host_call = next(filter(is_host_call, axes.ops), None)
-    for size, listed in sorted(by_size.items(), key=lambda item: -item[0]):
+    for size, listed in sorted(by_size.items(), key=lambda item: -typical(item[0])):
         # Parts of a member's state that never touch are separate axes, but count the same members.
         proofs = [prove(axes, list(listed))] if len(listed) > 1 else []
         if not proofs or not isinstance(proofs[0], Independence):
             proofs = [prove(axes, [axis]) for axis in listed]
-        yield from ((size, host_call or found) for found in proofs if size)
+        yield from ((size, host_call or found) for found in proofs if surely(size > 0))

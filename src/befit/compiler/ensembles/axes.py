@@ -110,7 +110,7 @@ def _passed_dims(op: Operation) -> Iterator[dict[int, int]]:
     def in_all(dims: Iterable[int]) -> Iterator[dict[int, int]]:
         return ({at: dim for at, value in enumerate(values) if dim < len(value.shape)} for dim in dims)
 
-    if not all(value.tensor.size for value in values):
+    if any(0 in value.shape for value in values):
         return
     if op.name in ELEMENTWISE or name == "bitcast_convert":
         yield from in_all(range(min(len(shape), max(len(x.shape) for x in op.operands))))

@@ -22,6 +22,7 @@ from befit.dialects.stablehlo.formula import Term
 from befit.ir import Block, ComplexType, Operation, Region, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.passes.simplify.matching import constant_of, inverse, squeezed
+from befit.sizes import is_open
 
 MOST_ELEMENTS = 64
 _MOST_OPS = 512
@@ -34,7 +35,8 @@ def _member_shape(value: Value, dim: int | None) -> tuple[int, ...]:
 
 def _is_small(value: Value, dim: int | None) -> bool:
     most = MOST_ELEMENTS if dim is not None else _MOST_OPS
-    return 0 < math.prod(_member_shape(value, dim)) <= most and not isinstance(value.element, ComplexType)
+    size = math.prod(_member_shape(value, dim))
+    return not is_open(size) and 0 < size <= most and not isinstance(value.element, ComplexType)
 
 
 def unrolled_ops(op: Operation, dims: MemberDims) -> int | None:
@@ -42,11 +44,15 @@ def unrolled_ops(op: Operation, dims: MemberDims) -> int | None:
     slots = slots_of(op)
     if not op.results or not all(x in dims for x in op.results) or op.name == "stablehlo.constant":
         return None
-    if not all(_is_small(value_in(slot), dims.get(slot)) for slot in slots):
+    if not all(_is_small(value_in(slot), dims.get(slot)) for slot in slots) or _has_open_offsets(op):
         return None
     sizes = [math.prod(_member_shape(value_in(slot), dims.get(slot))) for slot in slots]
     count = matrices.op_count(op, sizes) or elements.op_count(op, sizes)
     return count if count is not None and count <= _MOST_OPS else None
+
+
+def _has_open_offsets(op: Operation) -> bool:
+    return is_open(*(x for name in ("start_indices", "edge_padding_low") for x in op.integers(name, ())))
 
 
 def put_in_lanes(function: Operation, dims: MemberDims, lanes: int) -> None:
@@ -104,7 +110,7 @@ class _Unroller:
     def _take_apart(self, value: Value, count: int) -> list[Value]:
         hlo, whole = self.hlo, self.whole[value]
         if constant := constant_of(value):
-            numbers = constant.array.flat[:1] if constant.is_splat else constant.array.ravel()
+            numbers = constant.first.ravel() if constant.is_splat else constant.array.ravel()
             return [hlo.full([self.lanes], x, value.element) for x in numbers] * (count // len(numbers))
         if value not in self.dims:
             flat = hlo.reshape(whole, [-1])

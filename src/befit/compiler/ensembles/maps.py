@@ -30,7 +30,11 @@ def rows_written(loop: Operation) -> dict[int, Operation] | None:
     is_map = updates and all(writes_its_row(*each) for each in updates.items())
     # A narrow counter beside the loop's own might wrap around.
     is_counted = any(loop.results[x.index].users or x.element not in (I32, I64) for x in counters)
-    return {at: op for at, op in updates.items() if op} if is_map and trips and trips > 1 and not is_counted else None
+    return (
+        {at: op for at, op in updates.items() if op}
+        if is_map and trips not in (None, 0, 1) and not is_counted
+        else None
+    )
 
 
 def _counts(argument: Value, initial: Value, following: Value) -> bool:

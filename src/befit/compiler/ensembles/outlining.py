@@ -10,9 +10,11 @@ from befit.compiler.ensembles.axes import MemberDims
 from befit.compiler.ensembles.regions import Region
 from befit.compiler.ensembles.tiles import Tiles
 from befit.dialects import flow, func
+from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Value
 from befit.passes.simplify.matching import inverse, splat_of
+from befit.sizes import largest
 
 _SIZES = ("limit_indices", "slice_sizes")
 """The attributes that spell out a size for each dimension of the first operand."""
@@ -65,15 +67,15 @@ class Outline:
                 self._resize(self.copies[value], dims[value])
             for at, value in enumerate(old.operands):
                 if (old, at) in dims:
-                    splat = Hlo.ahead_of(new).constant(
-                        np.broadcast_to(np.asarray(splat_of(value)), self._shape(value, dims[old, at]))
-                    )
+                    splat = Hlo.ahead_of(new).splat(self._shape(value, dims[old, at]), np.asarray(splat_of(value)))
                     new.set_operands([*new.operands[:at], splat, *new.operands[at + 1 :]])
                     self.dims[splat] = self.dims[new, at] = dims[old, at]
             dim = self.dims.get(new.operands[0]) if new.operands else None
             for name in (name for name in _SIZES if name in new.attributes and dim is not None):
                 sizes = enumerate(new.integers(name))
-                new.attributes[name] = DenseArrayAttr.of(min(n, self.tiles.size) if at == dim else n for at, n in sizes)
+                new.attributes[name] = DenseArrayAttr.of(
+                    self.tiles.size if at == dim and n == self.tiles.members else n for at, n in sizes
+                )
 
     def _shape(self, value: Value, dim: int) -> tuple[int, ...]:
         return tuple(self.tiles.size if at == dim else size for at, size in enumerate(value.shape))
@@ -94,16 +96,27 @@ class Outline:
         func.retype(self.function)
 
     def call(self, hlo: Hlo, *more: Value) -> Sequence[Value]:
-        own = [hlo.transpose(value, _members_first(value, dim)) for value, dim in self._own]
+        """An open number of members may be less than one tile. The last member then fills it up."""
+        members = self.tiles.members
+        padded = members if self.tiles.size == 1 else largest(members, self.tiles.size)
+        own = [_filled_up(hlo, hlo.transpose(value, _members_first(value, dim)), padded) for value, dim in self._own]
         ends = self.function.body.terminator.operands
-        types = [TensorType((self.tiles.members, *x.shape[1:]), x.element) for x in ends]
-        numbers = {"members": self.tiles.members, "tile": self.tiles.size, "own": len(own)}
+        types = [TensorType((padded, *x.shape[1:]), x.element) for x in ends]
+        numbers = {"members": padded, "tile": self.tiles.size, "own": len(own)}
         attributes = {
             "callee": SymbolRefAttr(func.name_of(self.function)),
             flow.SOURCE: StringAttr(str(self.function.location)),
             **{k: IntegerAttr(n) for k, n in numbers.items()},
         }
-        return hlo.create("flow.ensemble", [*own, *self._shared, *more], types, attributes).results
+        results = hlo.create("flow.ensemble", [*own, *self._shared, *more], types, attributes).results
+        return [hlo.slice_along(result, 0, 0, members) for result in results]
+
+
+def _filled_up(hlo: Hlo, value: Value, rows: int) -> Value:
+    if rows == value.shape[0]:
+        return value
+    numbers = GatherDimensions(tuple(range(1, len(value.shape))), (0,), (), (), (0,), 1)
+    return hlo.gather(value, hlo.iota([rows], 0, I64), numbers, (1, *value.shape[1:]))
 
 
 def _members_first(value: Value, dim: int) -> list[int]:
@@ -112,7 +125,7 @@ def _members_first(value: Value, dim: int) -> list[int]:
 
 def _is_known(value: Value) -> bool:
     op = value.producer
-    return op is not None and op.name in _FREE and all(map(_is_known, op.operands))
+    return op is not None and op.name in _FREE | {"flow.size"} and all(map(_is_known, op.operands))
 
 
 def outline_region(region: Region, tiles: Tiles, name: str) -> Outline:

@@ -14,7 +14,9 @@ from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import I1, Block, Operation, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.kernels.views import AFFINE_VIEWS
+from befit.passes.simplify.indexing import FAR_OUTSIDE
 from befit.passes.simplify.matching import splat_of
+from befit.sizes import surely
 
 Term = frozenset[Hashable]
 """The `and` of its factors. A value that is no conjunction is one factor, and true is none."""
@@ -114,8 +116,10 @@ class Terms:
         is_scatter, (target, *others) = op.name == "stablehlo.scatter", operands
         if len(op.results) > 1 or op.result.type is not op.operands[0].type:
             return False
-        index = self._splats.get(others[0]) if is_scatter and op.operands[1].tensor.size else None
-        if index is not None and index >= max(op.result.shape):
+        index = self._splats.get(others[0]) if is_scatter and 0 not in op.operands[1].shape else None
+        if index is not None and (
+            int(index) >= FAR_OUTSIDE or all(surely(int(index) >= size) for size in _indexed_sizes(op))
+        ):
             return True
         read, given = self._sources.get(others.pop(is_scatter), (op, []))
         if given != [target, *others] or read.operands[0].type is not op.result.type:
@@ -123,6 +127,10 @@ class Terms:
         if is_scatter:
             return read.name == "stablehlo.gather" and _puts_back(op, read)
         return read.name == "stablehlo.dynamic_slice" and read.result.type is op.operands[1].type
+
+
+def _indexed_sizes(scatter: Operation) -> list[int]:
+    return [scatter.result.shape[dim] for dim in as_gather(scatter).start_index_map] or [FAR_OUTSIDE]
 
 
 def _puts_back(scatter: Operation, gather: Operation) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from befit.compiler.costs import Costs, task_count, vector_cycles
-from befit.compiler.costs.loops import FORK_CYCLES
+from befit.compiler.costs.loops import FORK_CYCLES, typical_trips
 from befit.compiler.ensembles.axes import slots_of, value_in
 from befit.compiler.ensembles.lanes import MOST_ELEMENTS, unrolled_ops
 from befit.compiler.ensembles.proofs import Independence
@@ -15,10 +15,11 @@ from befit.dialects.flow import REGISTER_ELEMENTS
 from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, EnumAttr
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, FloatType, Operation
-from befit.ir.dtypes import element_bytes, tensor_bytes
+from befit.ir.dtypes import element_bytes
 from befit.ir.symbols import Symbols
 from befit.kernels.library import is_library_op
-from befit.passes.simplify.matching import is_generated, known_trips, splat_of
+from befit.passes.simplify.matching import is_generated, splat_of, typical_bytes, typical_size
+from befit.sizes import is_open, typical
 
 CORES = 16
 """Choices are compared on one core and on so many. With the machine's own count, results would depend on it."""
@@ -46,7 +47,11 @@ class Tiles:
 
     @property
     def count(self) -> int:
-        return math.ceil(self.members / self.size)
+        return math.ceil(self.usual_members / self.size)
+
+    @property
+    def usual_members(self) -> int:
+        return typical(self.members)
 
 
 @dataclass(frozen=True)
@@ -68,9 +73,9 @@ class Estimate:
         for x in (x for x in (*loop.inputs(), *loop.results) if x in dims and x.users and not is_generated(x)):
             # Beside another op, a transposition is fused into that, or the op joins the tiles.
             if dims[x] and (not x.producer or any(user.next is None for user in x.users)):
-                cycles += 2 * tensor_bytes(x.tensor) / self.costs.machine.streamed_bytes
-            if self.tiles.in_lanes and 1 < x.tensor.size / self.tiles.members <= MOST_ELEMENTS:
-                cycles += x.tensor.size / 2
+                cycles += 2 * typical_bytes(x) / self.costs.machine.streamed_bytes
+            if self.tiles.in_lanes and 1 < typical_size(x) / self.tiles.usual_members <= MOST_ELEMENTS:
+                cycles += typical_size(x) / 2
         return cycles
 
     def of(self, op: Operation, threads: int) -> float:
@@ -81,8 +86,8 @@ class Estimate:
                 return inside / len(regions)
             is_inner = loop_depth(op) > 0
             waiting = 1 + _WAITING[is_inner] * math.log2(self.tiles.size) * (op in self.found.uneven)
-            return inside * waiting * (known_trips(op) or min([_USUAL_TRIPS[is_inner], *_bounds(op)]))
-        if op.name == "stablehlo.constant":
+            return inside * waiting * (typical_trips(op) or min([_USUAL_TRIPS[is_inner], *_bounds(op)]))
+        if op.name in ("stablehlo.constant", "flow.size"):
             return 0
         lanes = self.costs.lanes(op.results[0].element if op.name != "stablehlo.compare" else op.operands[0].element)
         if self.tiles.in_lanes and (count := unrolled_ops(op, self.found.dims)) is not None:
@@ -100,14 +105,14 @@ class Estimate:
         return max([work, *ready.values()])
 
     def _as_tensors(self, op: Operation, lanes: int) -> float:
-        share, name, slots = self.tiles.size / self.tiles.members, op.name.partition(".")[2], slots_of(op)
-        sizes = [value_in(slot).tensor.size * (share if slot in self.found.dims else 1) for slot in slots]
+        share, name, slots = self.tiles.size / self.tiles.usual_members, op.name.partition(".")[2], slots_of(op)
+        sizes = [typical_size(value_in(slot)) * (share if slot in self.found.dims else 1) for slot in slots]
         size, is_small = sizes[_PARTIAL[name]] if name in _PARTIAL else max(sizes), max(sizes) <= REGISTER_ELEMENTS
         if name in ("dot_general", "convolution") and not is_small:
-            terms, smaller = sizes[-1] * _depth(op), min(sizes[:2])
+            terms, smaller = sizes[-1] * typical(_depth(op)), min(sizes[:2])
             shared = [value_in(slot) for slot in slots[:2] if slot not in self.found.dims]
-            weights = int(shared[0].tensor.size if shared else smaller)
-            is_far = bool(shared) and tensor_bytes(shared[0].tensor) > self.costs.machine.working_set_bytes
+            weights = int(typical_size(shared[0]) if shared else smaller)
+            is_far = bool(shared) and typical_bytes(shared[0]) > self.costs.machine.working_set_bytes
             return self.costs.product(terms / weights, weights, op.result.element, is_far) + sum(sizes) / lanes
         if name == "reshape":
             return 0
@@ -151,7 +156,7 @@ def _depth(product: Operation) -> int:
 
 
 def estimate(op: Operation, found: Independence, tiles: Tiles, costs: Costs, symbols: Symbols) -> Estimate:
-    state = sum(tensor_bytes(x.tensor) for x in op.results if x in found.dims) * tiles.size / tiles.members
+    state = sum(typical_bytes(x) for x in op.results if x in found.dims) * tiles.size / tiles.usual_members
     slowdown = (2 * state > costs.machine.first_cache_bytes) + 2 * (2 * state > costs.machine.cache_bytes)
     return Estimate(found, tiles, costs, symbols, slowdown + 0.5)
 
@@ -168,9 +173,9 @@ def choose_tiles(
         alone, shared = (guess.total(loop, count) + moving / count for count in (1, cores))
         return math.sqrt(alone * shared), alone
 
-    whole = Tiles(members, members)
+    whole = Tiles(members, typical(members))
     budget, serial = cycles(whole)
-    if serial < _LEAST_CYCLES:
+    if serial < _LEAST_CYCLES and not is_open(members):
         return None
     choices = [(*cycles(tiles), tiles) for tiles in _choices(loop, ops, found, whole, costs)]
     gains = [
@@ -180,11 +185,17 @@ def choose_tiles(
 
 
 def _choices(loop: Operation, ops: list[Operation], found: Independence, whole: Tiles, costs: Costs) -> Iterator[Tiles]:
-    yield from (replace(whole, size=1 << power) for power in range(min((whole.members - 1).bit_length(), 13)))
+    yield from (
+        replace(whole, size=1 << power)
+        for power in range(min((whole.size - 1).bit_length(), 5 if is_open(whole.members) else 13))
+    )
     if unrolled_size(ops, found) <= MOST_UNROLLED_OPS:
         floats = [x.element for x in loop.results if x in found.dims and isinstance(x.element, FloatType)]
         lanes = costs.machine.lanes(max(map(element_bytes, floats), default=4))
-        sizes = (min(size, REGISTER_ELEMENTS, whole.members) for size in (lanes // 2, lanes, 2 * lanes))
+        sizes = (
+            min(size, REGISTER_ELEMENTS, REGISTER_ELEMENTS if is_open(whole.members) else whole.members)
+            for size in (lanes // 2, lanes, 2 * lanes)
+        )
         yield from (Tiles(whole.members, size, in_lanes=True) for size in dict.fromkeys(sizes) if size > 1)
 
 
@@ -192,14 +203,14 @@ def loses_little(
     op: Operation, found: Independence, tiles: Tiles, beside: float, costs: Costs, symbols: Symbols
 ) -> bool:
     """If it runs in these tiles, beside a loop that takes so many cycles."""
-    cut, whole = (Estimate(found, each, costs, symbols) for each in (tiles, Tiles(tiles.members, tiles.members)))
+    cut, whole = (Estimate(found, each, costs, symbols) for each in (tiles, Tiles(tiles.members, tiles.usual_members)))
     cycles = whole.total(op, 1)
     return cut.total(op, 1) - cycles <= min(2 * cycles, beside) + _SLIGHT_SHARE * beside + tiles.count * _TILE_CYCLES
 
 
 def is_worth_mapping(loop: Operation, costs: Costs, symbols: Symbols, cores: int) -> bool:
     """Whether threads do better with an iteration each than with a share of each iteration."""
-    trips = known_trips(loop) or 1
+    trips = typical_trips(loop) or 1
     dealt = math.ceil(trips / cores) * (plain_cycles(loop, costs, symbols) / trips + _TILE_CYCLES)
     return max(dealt * _LEAST_GAIN, _LEAST_CYCLES) < plain_cycles(loop, costs, symbols, cores)
 

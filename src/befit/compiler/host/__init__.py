@@ -1,13 +1,13 @@
 """The host phase: wrappers become tfrt functions, and what they launch goes into `tfrt.compiled` modules."""
 
 from befit.compiler.host.compiled_modules import compiled_module
-from befit.compiler.host.functions import host_function
+from befit.compiler.host.functions import CONTROL, host_function
 from befit.dialects import func, host, tfrt
 from befit.dialects.iree_input import ABI
 from befit.ir import Module, Operation
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 
-_KERNELS = {definition.name for definition in host.DIALECT.operations} | {"tfrt.merge.chains", "tfrt.return"}
+_KERNELS = {definition.name for definition in host.DIALECT.operations} | {"tfrt.merge.chains", "tfrt.return", *CONTROL}
 
 
 def lower_to_host(module: Module) -> None:

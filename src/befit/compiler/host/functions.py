@@ -23,7 +23,9 @@ from befit.ir import (
     Value,
 )
 from befit.ir.symbols import Symbols
+from befit.sizes import is_open
 
+CONTROL = frozenset({"tfrt.call", "tfrt.case", "tfrt.while"})
 _LOOPS = frozenset({"scf.for", "scf.while"})
 
 
@@ -51,13 +53,14 @@ def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operat
     def launch(op: Operation, entry: Operation, wave: int) -> None:
         if len(chains[wave - 1]) > 1:
             chains[wave - 1] = [builder.create("tfrt.merge.chains", chains[wave - 1], [tfrt.CHAIN]).result]
-        attributes = _kept(op, "arena_size", tfrt.COST) | {
+        attributes = _kept(op, tfrt.COST) | {
+            "arena_size": _size(op.integer("arena_size")),
             "entry": SymbolRefAttr(func.name_of(compiled[entry]), (func.name_of(entry),)),
             "has_loops": TRUE if any(inner.name in _LOOPS for inner in compiled[entry].walk()) else FALSE,
         }
         types = [result.type for result in op.results]
         if "offsets" in op.attributes:
-            attributes["offsets"] = ArrayAttr(tuple(map(IntegerAttr, op.integers("offsets"))))
+            attributes["offsets"] = ArrayAttr(tuple(map(_size, op.integers("offsets"))))
             types.append(tfrt.CHAIN)
         new = builder.create("befit.launch", [*map(value_of, op.operands), *chains[wave - 1]], types, attributes)
         values.update(zip(op.results, new.results))
@@ -87,10 +90,17 @@ def host_function(wrapper: Operation, symbols: Symbols, compiled: Mapping[Operat
                 launch(op, symbols.callee(op), op.integer(stream.WAVE, 0))
             case "func.return":
                 translate(op, "tfrt.return")
+            case name if name in CONTROL or name in ("befit.call", "befit.size", "befit.scalar"):
+                builder.location = op.location
+                translate(op, name, **op.attributes)
             case _:
                 raise op.error("has no place in a wrapper")
     func.retype(function)
     return function
+
+
+def _size(size: int) -> Attribute:
+    return StringAttr(repr(size)) if is_open(size) else IntegerAttr(size)
 
 
 def _kept(op: Operation, *names: str) -> dict[str, Attribute]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,16 @@ from befit.kernels.indices import ZERO, Box, Index, Position
 from befit.kernels.probe import Probe
 from befit.kernels.products import Layout
 from befit.kernels.stages import Stage, Tile, placed
+from befit.sizes import common_divisor, divides, is_open, possibly, typical
+
+
+def at_most(count: int, size: int) -> int:
+    """An open size is taken to be large enough."""
+    return count if is_open(size) else min(count, size)
+
+
+def is_inside(cut: int, loop: Loop) -> bool:
+    return possibly(cut > 0) and possibly(cut < loop.size)
 
 
 @dataclass
@@ -25,7 +34,7 @@ class Draft:
     @staticmethod
     def plan(box: Box, survey: Callable[[list[Index]], Probe]) -> Draft:
         """Split loops where that saves a division, and merge those that every access runs through in order."""
-        loops = [Loop(dim, size) for dim, size in enumerate(box.sizes) if size > 1]
+        loops = [Loop(dim, size) for dim, size in enumerate(box.sizes) if size != 1]
         while True:
             symbols = [Index.symbol(loop.size) for loop in loops]
             draft = Draft(loops, symbols, survey(placed(box.origin, loops, symbols)))
@@ -36,8 +45,8 @@ class Draft:
     def _split(self) -> list[Loop]:
         for division in (division for use in self.probe.uses for division in use.divisions()):
             for at, (loop, symbol) in enumerate(zip(self.loops, self.symbols)):
-                period = division.divisor // math.gcd(division.divisor, division.dividend.factor(symbol))
-                if 1 < period < loop.size and loop.size % period == 0:
+                period = division.divisor // common_divisor(division.divisor, division.dividend.factor(symbol))
+                if period not in (1, loop.size) and divides(period, loop.size):
                     outer = Loop(loop.dim, loop.size // period, loop.stride * period)
                     return [*self.loops[:at], outer, loop.replace(size=period), *self.loops[at + 1 :]]
         return self.loops
@@ -46,22 +55,23 @@ class Draft:
         dividends = [division.dividend for use in self.probe.uses for division in use.divisions()]
         for at in reversed(range(1, len(self.loops))):
             outer, inner, size = self.symbols[at - 1], self.symbols[at], self.loops[at].size
-            is_divided = any(dividend.factor(outer) or dividend.factor(inner) for dividend in dividends)
+            is_divided = any(dividend.moves_with(outer) or dividend.moves_with(inner) for dividend in dividends)
             if not is_divided and all(use.factor(outer) == use.factor(inner) * size for use in self.probe.uses):
                 self.loops[at - 1 : at + 1] = [self.loops[at].replace(size=size * self.loops[at - 1].size)]
                 del self.symbols[at - 1]
 
     def vectorise(self, at: int, lanes: int) -> None:
         """A guard that differs between lanes must be decided at compile time, so the loops that it names are cut."""
-        self.loops[at] = self.loops[at].replace(lanes=min(lanes, self.loops[at].size))
-        guards = [guard for guard in self.probe.guards if guard[0].factor(self.symbols[at])]
+        self.loops[at] = self.loops[at].replace(lanes=at_most(lanes, self.loops[at].size))
+        guards = [guard for guard in self.probe.guards if guard[0].moves_with(self.symbols[at])]
         for place, (loop, symbol) in enumerate(zip(self.loops, self.symbols)):
             cuts = set(loop.cuts)
             for index, threshold in guards:
-                if (factor := index.factor(symbol)) and loop.steps > 1:
+                if not is_open(factor := index.factor(symbol)) and factor and loop.steps != 1:
                     for rest in (index - symbol * factor).bounds():
                         cuts.add(-((rest - threshold) // factor) if factor > 0 else (threshold - rest) // factor + 1)
-            self.loops[place] = loop.replace(cuts=tuple(sorted(cut for cut in cuts if 0 < cut < loop.size)))
+            inside = (cut for cut in cuts if is_inside(cut, loop))
+            self.loops[place] = loop.replace(cuts=tuple(sorted(inside, key=lambda cut: (typical(cut), repr(cut)))))
 
     def vectorise_inner(self, lanes: int, narrowest: int) -> None:
         """Fill a vector from the innermost loop, and from those around it while it has under `narrowest` lanes."""

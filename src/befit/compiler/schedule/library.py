@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from befit.compiler.costs import TASK_CYCLES, task_count
+from befit.compiler.costs import TASK_CYCLES, tasks_for
 from befit.dialects.schedules import LibrarySchedule
 from befit.dialects.stablehlo.attributes import EnumAttr, ScatterDimensions
 from befit.dialects.stablehlo.host_calls import is_host_call
@@ -11,7 +11,9 @@ from befit.ir import ComplexType, Operation
 from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.kernels.library import direction_of, has_list_of_rows, lapack_names
 from befit.machine import CACHE_LINE, Machine
+from befit.passes.simplify.matching import typical_size
 from befit.runtime.convention import ALIGNMENT, SCRATCH_ON_STACK_BYTES
+from befit.sizes import NeedsNumber, ceil_div, is_open, largest, smallest, surely, typical
 
 _MOST_TASKS = 64
 """Each has scratch memory of its own."""
@@ -48,8 +50,9 @@ def schedule_library_op(op: Operation, machine: Machine, exact: bool) -> tuple[L
         return LibrarySchedule(), 0
     items, cycles, scratch, lanes, calls_lapack, shared = _work(op, machine, exact)
     scratch += _ROUNDING_BYTES + -scratch % ALIGNMENT
-    tasks = max(min(items, task_count(cycles), _MOST_TASKS), 1)
-    scratch = scratch if scratch > SCRATCH_ON_STACK_BYTES else 0
+    work = max((*op.operands, *op.results), key=typical_size).tensor.size
+    tasks = largest(smallest(items, tasks_for(cycles, work), _MOST_TASKS), 1)
+    scratch = scratch if is_open(scratch) or scratch > SCRATCH_ON_STACK_BYTES else 0
     return LibrarySchedule(tasks, scratch, shared + -shared % ALIGNMENT, calls_lapack, lanes), cycles
 
 
@@ -57,7 +60,7 @@ def is_worth_inlining(op: Operation) -> bool:
     """One tiny real matrix, which then stays in registers."""
     if op.name not in ("stablehlo.cholesky", "stablehlo.triangular_solve", "stablehlo.custom_call") or is_host_call(op):
         return False
-    is_small = all(max(value.shape, default=1) <= _LARGEST_INLINED for value in op.operands)
+    is_small = all(surely(size <= _LARGEST_INLINED) for value in op.operands for size in value.shape)
     return is_small and _routine(op) in _LARGEST_OWN and _batch(op) == 1 and not _is_complex(op)
 
 
@@ -80,24 +83,26 @@ def has_own_code(op: Operation) -> bool:
 
 
 def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
-    shape, size = op.operands[0].shape, op.operands[0].tensor.size
+    shape, size, usual = op.operands[0].shape, op.operands[0].tensor.size, typical_size(op.operands[0])
     match op.name.partition(".")[2]:
         case "sort":  # two lists of positions and two of keys
             length = shape[op.integer("dimension", -1)]
-            return _Work(size // length, 20 * size, 24 * length)
+            return _Work(size // length, 20 * usual, 24 * length)
         case "top_k":
-            return _Work(size // shape[-1], size + 20 * min(size, 8 * op.results[0].tensor.size), 24 * shape[-1])
+            return _Work(size // shape[-1], usual + 20 * min(usual, 8 * typical_size(op.results[0])), 24 * shape[-1])
         case "fft":
             return _transforms(op, machine)
         case "reduce_window":
             axis, _ = direction_of(op) or (0, False)
-            return _Work(size // shape[axis], size / 2)
+            return _Work(size // shape[axis], usual / 2)
         case "select_and_scatter":
-            return _Work(size, op.operands[1].tensor.size * math.prod(op.integers("window_dimensions", ())) / 2)
+            return _Work(
+                size, typical(op.operands[1].tensor.size * math.prod(op.integers("window_dimensions", ()))) / 2
+            )
         case "scatter":
             updates, numbers = op.operands[-1], op.get("scatter_dimension_numbers", ScatterDimensions)
-            window = math.prod(updates.shape[dim] for dim in numbers.update_window_dims)
-            cycles = updates.tensor.size * (3 / window + 1 / 4)
+            window = typical(math.prod(updates.shape[dim] for dim in numbers.update_window_dims))
+            cycles = typical_size(updates) * (3 / window + 1 / 4)
             if has_list_of_rows(op) and cycles > TASK_CYCLES:  # the tasks share whether the list is sorted
                 return _Work(size, cycles, lanes=_TURNS if window <= _TURNS else 1, shared=8)
             return _Work(size, cycles)
@@ -106,43 +111,49 @@ def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
 
 def _transforms(op: Operation, machine: Machine) -> _Work:
     """Two planes each for the input and the spare. An awkward length is padded to under three times itself."""
-    lengths, largest = op.integers("fft_length"), max((*op.operands, op.result), key=lambda x: x.tensor.size)
+    lengths, widest = op.integers("fft_length"), max((*op.operands, op.result), key=typical_size)
     size, part = (
-        largest.tensor.size,
+        widest.tensor.size,
         element_bytes(op.result.element) // (1 + isinstance(op.result.element, ComplexType)),
     )
     lanes, last = machine.lanes(part), lengths[-1]
     # Alone, a row stays in the nearest cache. But it fills the vectors only if it is long and a multiple of them.
 
     is_regular = last % (4 * lanes) == 0 and last // (last & -last) < 16
-    if size // last < lanes or last > (128 if is_regular else 512):
+    if not surely(size // last >= lanes) or last > (128 if is_regular else 512):
         lanes = 1
     scratch = 4 * max([(3 * last + 1) * part * lanes, *((3 * length + 1) * CACHE_LINE for length in lengths[:-1])])
-    items = min(size // min(lengths), max(16 * tensor_bytes(largest.tensor) // scratch, size // max(lengths) // lanes))
+    items = size // min(lengths)
+    if not is_open(size):
+        items = min(items, max(16 * tensor_bytes(widest.tensor) // scratch, size // max(lengths) // lanes))
     # An inverse real FFT transforms its complex axes first, and must leave its operand as it is.
     shared = tensor_bytes(op.operands[0].tensor) if op.get("fft_type", EnumAttr).value == "IRFFT" and lengths[1:] else 0
-    return _Work(items, size * (2 + math.log2(math.prod(lengths))) / 4, scratch, lanes, shared=shared)
+    return _Work(items, typical(size) * (2 + math.log2(math.prod(lengths))) / 4, scratch, lanes, shared=shared)
 
 
 def _matrices(op: Operation, machine: Machine, exact: bool) -> _Work:
     routine, count, element = _routine(op), _batch(op), element_bytes(op.operands[0].element)
     shape = (1, 1, *op.operands[0].shape)[-2:]
-    (short, long), size = sorted(shape), math.prod(shape)
+    if is_open(
+        *(sides := [size for x in op.operands for size in x.shape[-2:] if len(x.shape) >= len(op.operands[0].shape)])
+    ):
+        raise NeedsNumber(*sides, reason=f"it is a side of the matrices of '{routine}' at {op.location}")
+    (short, long), size, usual = sorted(shape), math.prod(shape), typical(count)
     copies = sum(tensor_bytes(value.tensor) for value in (*op.operands, *op.results)) // count
     is_own_size = long <= _LARGEST_OWN.get(routine, 0) or size <= _ALWAYS_OWN
     cycles = 50 + 8 * long + size * (1 + short / machine.lanes(element) / 2)
     if routine == "trsm":  # a cache line of right-hand sides at a time
-        panels = math.ceil(op.operands[-1].tensor.size / count / long * element / ALIGNMENT)
-        return _Work(count * panels, count * panels * (20 * long + size / 4), 2 * ALIGNMENT * (long + 8))
+        panels = math.ceil(op.operands[-1].tensor.size // count / long * element / ALIGNMENT)
+        return _Work(count * panels, usual * panels * (20 * long + size / 4), 2 * ALIGNMENT * (long + 8))
     if routine in _SPECTRA and has_own_code(op) and not exact:
         # Jacobi's method takes several times LAPACK's arithmetic, and makes up for it by filling the lanes.
-        lanes = min(machine.lanes(element), 1 << (count - 1).bit_length())
+        lanes = min(machine.lanes(element), machine.lanes(element) if is_open(count) else 1 << (count - 1).bit_length())
         if short <= min(3 + 3 * lanes // 2, 24) and long <= min(16 * lanes, 64):
-            groups = math.ceil(count / lanes)
-            return _Work(groups, groups * 30 * short**2 * (8 + long), lanes * (2 * copies + ALIGNMENT), lanes)
+            groups = ceil_div(count, lanes)
+            return _Work(groups, typical(groups) * 30 * short**2 * (8 + long), lanes * (2 * copies + ALIGNMENT), lanes)
     elif op.name != "stablehlo.custom_call" or (has_own_code(op) and routine in _LARGEST_OWN and is_own_size):
-        return _Work(count, count * cycles, shape[0] * (shape[1] * element + 4 * ALIGNMENT))
+        return _Work(count, usual * cycles, shape[0] * (shape[1] * element + 4 * ALIGNMENT))
     # LAPACK's blocked algorithms want 64 more rows or columns, and a block of 65 x 64.
-    side = max(max(value.shape[-2:], default=1) for value in op.operands)
+    side = max(size for value in op.operands for size in (1, *value.shape[-2:]) if not is_open(size))
     work = _WORK_MATRICES.get(routine, 0) * size + 160 * side + 65 * 64 + 64
-    return _Work(count, count * (1000 + side * size / 2), copies + work * element, calls_lapack=True)
+    return _Work(count, usual * (1000 + side * size / 2), copies + work * element, calls_lapack=True)

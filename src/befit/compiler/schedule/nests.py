@@ -1,15 +1,15 @@
 """Scheduling the stages that visit each element of their results once, and the reductions inside them."""
 
 import itertools
-import math
 
-from befit.compiler.costs import Costs, task_count, vector_cycles
-from befit.compiler.schedule.drafts import Draft, draft_of_reduction, draft_of_stage
+from befit.compiler.costs import Costs, vector_cycles
+from befit.compiler.schedule.drafts import Draft, at_most, draft_of_reduction, draft_of_stage
 from befit.dialects.schedules import SCHEDULE, Loop, Nest
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import Operation
 from befit.kernels.indices import Index
 from befit.kernels.stages import Stage, Tile
+from befit.sizes import is_open, largest, surely, typical
 
 _CHEAP_BODY_CYCLES = 16
 """A body this short gets four vectors at a time, or the loop's own instructions would show."""
@@ -25,9 +25,11 @@ _DOTS_SIDE, _CHEAP_TERM_CYCLES = 4, 4
 _MOST_SLIDING_STEPS = 16
 _WORTH_ALIGNING = 12
 """In vectors."""
+_OPEN_TASKS = 32
+"""Where the work is open, the loop that is cut into runs is chosen as if for so many."""
 
 
-def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
+def schedule_map(stage: Stage, tile: Tile, tasks: int, costs: Costs) -> Nest:
     """A unit takes single steps of the outer loops, and a run of the first loop that makes the units enough."""
     draft = draft_of_stage(stage, tile)
     native, registers = costs.lanes(stage.domain.element), costs.machine.vector_registers
@@ -36,23 +38,28 @@ def schedule_map(stage: Stage, tile: Tile, cycles: float, costs: Costs) -> Nest:
         vectorise(draft, native)
         draft.loops[-1:] = [_aligned(loop, native) for loop in draft.loops[-1:]]
     elif inner.loops[-1].lanes > 1:  # a vector of sums for each result, and a load for each row and each column
-        columns = draft.loops[-1].size if draft.loops[-1].size <= _DOTS_SIDE + 1 else _DOTS_SIDE
+        columns = draft.loops[-1].size if surely(draft.loops[-1].size <= _DOTS_SIDE + 1) else _DOTS_SIDE
         _tile(draft, min(registers // 2 // columns, _DOTS_SIDE), columns)
     else:  # a filter: half of the registers hold rows of the input, which the next taps need again
         _tile(draft, registers // 8, 2 * native)
-    loops, wanted = draft.loops, task_count(cycles)
+    loops, wanted = draft.loops, _OPEN_TASKS if is_open(tasks) else tasks
     parallel, outer = 0, 1
     for loop in loops[:-1]:
-        if loop.lanes > 1 or loop.cuts or outer * loop.size >= wanted:
+        if loop.lanes > 1 or loop.cuts or typical(outer * loop.size) >= wanted:
             break
         parallel, outer = parallel + 1, outer * loop.size
-    runs = min(math.ceil(wanted / outer), loops[parallel].steps) if loops else 1
-    return Nest(tuple(loops), parallel, runs, grain=int(outer * runs > 1))
+    if not loops or tasks == 1:
+        return Nest(tuple(loops))
+    runs = (tasks - 1) // outer + 1
+    if is_open(runs):
+        return Nest(tuple(loops), parallel, runs, grain=largest(outer // tasks, 1))
+    runs = at_most(runs, loops[parallel].steps)
+    return Nest(tuple(loops), parallel, runs, grain=int(outer * runs != 1))
 
 
 def _aligned(loop: Loop, native: int) -> Loop:
     """A long piece that starts at an odd place, as a stencil's does, would store each vector across two cache lines."""
-    if loop.lanes < native or loop.size % native:
+    if loop.lanes < native or is_open(loop.size, *loop.cuts) or loop.size % native:
         return loop
     pieces = itertools.pairwise((*loop.cuts, loop.size))
     more = {start + -start % native for start, stop in pieces if stop - start >= _WORTH_ALIGNING * native}
@@ -66,10 +73,10 @@ def _tile(draft: Draft, rows: int, columns: int) -> None:
 
 def _shares_loads(draft: Draft, native: int) -> bool:
     """Whether neighbours along the last loop but one read the same vectors, as a depthwise filter's pixels do."""
-    if len(draft.loops) < 2 or draft.loops[-1].size < native:
+    if len(draft.loops) < 2 or typical(draft.loops[-1].size) < native:
         return False
     outer, inner = draft.symbols[-2:]
-    return any(offset.factor(inner) == 1 and not offset.factor(outer) for _, offset in draft.probe.loads)
+    return any(offset.factor(inner) == 1 and not offset.moves_with(outer) for _, offset in draft.probe.loads)
 
 
 def vectorise(draft: Draft, native: int) -> None:
@@ -79,12 +86,12 @@ def vectorise(draft: Draft, native: int) -> None:
     far = [
         load
         for load in probe.strided_loads(draft.symbols[last])
-        if abs(load.factor(draft.symbols[last])) > _NEAR_STRIDE
+        if not surely(abs(load.factor(draft.symbols[last])) <= _NEAR_STRIDE)
     ]
     side = min(native, _TRANSPOSED_SIDE)
     is_reduction = any(op.regions for op in probe.ops)
     across = [at for at in range(last) if any(load.factor(draft.symbols[at]) == 1 for load in far)]
-    if across and not is_reduction and min(draft.loops[across[0]].size, draft.loops[last].size) >= side:
+    if across and not is_reduction and all(typical(draft.loops[at].size) >= side for at in (across[0], last)):
         # A transposition: square tiles make both the loads and the stores contiguous.
         draft.vectorise(across[0], side)
         draft.vectorise(last, side)
@@ -110,7 +117,7 @@ def schedule_reduction(op: Operation, costs: Costs) -> Nest:
     most = 1 if any(loop.lanes > 1 for loop in loops) else _UNROLLED_STEPS
     for at in reversed(range(len(loops))):
         steps *= loops[at].steps
-        loops[at] = loops[at].replace(unrolled=steps <= most)
+        loops[at] = loops[at].replace(unrolled=not is_open(steps) and steps <= most)
         if draft.probe.guards:  # the loops around are cut into pieces, each with its own copy of this code
             break
     return Nest(tuple(loops), joint=joint)
@@ -122,9 +129,11 @@ def _sliding_loops(draft: Draft, kept: list[Index], native: int) -> tuple[Loop, 
     With some of those taps written out in the innermost loop, several rows share the loads.
     """
     probe = draft.probe
-    if len(kept) < 2 or kept[-1].bounds()[1] < 2 * native - 1 or probe.guards or probe.strided_loads(kept[-1]):
+    if len(kept) < 2 or typical(kept[-1].bounds()[1]) < 2 * native - 1 or probe.guards or probe.strided_loads(kept[-1]):
         return ()
     for loop, symbol in zip(draft.loops, draft.symbols):
+        if is_open(loop.size):
+            continue
         divisors = (n for n in range(1, _MOST_SLIDING_STEPS + 1) if loop.size % n == 0)
         steps = max(divisors) if loop.size >= 2 * _MOST_SLIDING_STEPS else loop.size
         if steps > 3 and any(0 != offset.factor(symbol) == offset.factor(kept[-2]) for _, offset in probe.loads):
@@ -132,7 +141,7 @@ def _sliding_loops(draft: Draft, kept: list[Index], native: int) -> tuple[Loop, 
                 Loop(loop.dim, loop.size // steps, loop.stride * steps),
                 *(x for x in draft.loops if x is not loop),
             ]
-            return *(x for x in others if x.size > 1), loop.replace(size=steps, unrolled=True)
+            return *(x for x in others if x.size != 1), loop.replace(size=steps, unrolled=True)
     return ()
 
 
@@ -143,15 +152,17 @@ def _vectorise_across(draft: Draft, kept: list[Index], native: int) -> bool:
     """
     probe = draft.probe
     at = max(reversed(range(len(draft.loops))), key=lambda at: probe.contiguous_loads(draft.symbols[at]))
-    size, symbol = draft.loops[at].size, draft.symbols[at]
+    size, symbol = typical(draft.loops[at].size), draft.symbols[at]
     strided = len(probe.strided_loads(symbol))
     if kept:
-        is_short = not strided and kept[-1].bounds()[1] < native - 1 and size >= 4 * native
+        is_short = not strided and typical(kept[-1].bounds()[1]) < native - 1 and size >= 4 * native
         if not is_short and (size < _SHORTEST_ACROSS or len(probe.strided_loads(kept[-1])) <= strided):
             return False
-    along = [offset for _, offset in probe.loads if offset.factor(symbol)]
+    along = [offset for _, offset in probe.loads if offset.moves_with(symbol)]
     is_cheap = not probe.guards and not strided and sum(map(vector_cycles, probe.ops)) <= _CHEAP_TERM_CYCLES
-    joint = is_cheap and size >= native and any(not offset.factor(x) for offset in along for x in kept[-2:])
-    draft.vectorise(at, native * (1 if joint or size < 4 * native else 4 if size >= 16 * native else 2))
+    joint = is_cheap and size >= native and any(not offset.moves_with(x) for offset in along for x in kept[-2:])
+    draft.vectorise(
+        at, native * (1 if joint or size < 4 * native else 4 if surely(draft.loops[at].size >= 16 * native) else 2)
+    )
     draft.loops.append(draft.loops.pop(at))
     return joint

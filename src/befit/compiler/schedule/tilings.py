@@ -5,12 +5,13 @@ import math
 import operator
 from collections.abc import Iterator, Sequence
 
-from befit.compiler.costs import Costs, grain_of
+from befit.compiler.costs import Costs
 from befit.dialects.flow import product_depth
 from befit.dialects.schedules import Tiling
 from befit.ir import Operation, Value
-from befit.ir.dtypes import tensor_bytes
 from befit.kernels.stages import tiles_are_boxes
+from befit.passes.simplify.matching import typical_bytes
+from befit.sizes import divides, is_open, typical
 
 _FEWEST_TILES = 8
 """With fewer, threads would stand idle that each stage by itself could have used."""
@@ -26,7 +27,7 @@ def fits(rows: int, roots: Sequence[Value], anchors: Sequence[Operation], outer:
     """Whether the stages can be cut so. A product's tile must be whole rows of its result."""
     products = [op.result.shape[:-1] for op in anchors if op.name == "flow.product"]
     shapes = (*(root.shape for root in roots), *products)
-    return rows % (outer * size) == 0 and all(tiles_are_boxes(shape, outer, size) for shape in shapes)
+    return divides(outer * size, rows) and all(tiles_are_boxes(shape, outer, size) for shape in shapes)
 
 
 def possible_tilings(
@@ -37,19 +38,30 @@ def possible_tilings(
         return
     products = [op for op in anchors if op.name == "flow.product"]
     is_near = (
-        sum(tensor_bytes(op.operands[1].tensor) / _leading_batch(op) for op in products) <= costs.machine.reread_bytes
+        sum(typical_bytes(op.operands[1]) / typical(_leading_batch(op)) for op in products)
+        <= costs.machine.reread_bytes
     )
     ends = {1, rows} | {count for root in roots for count in itertools.accumulate(root.shape, operator.mul)}
-    for outer, total in itertools.combinations(sorted(end for end in ends if rows % end == 0), 2):
-        size = total // outer
-        if total % outer or not fits(rows, roots, anchors, outer, size):
+    totals = sorted((end for end in ends if divides(end, rows)), key=lambda end: (typical(end), repr(end)))
+    for outer, total in itertools.combinations(totals, 2):
+        if not divides(outer, total) or not fits(rows, roots, anchors, outer, size := total // outer):
             continue
-        least = max((_fewest_rows(op, total, is_near) for op in products), default=1)
-        if most := min(size, costs.machine.working_set_bytes * total // max(passed_bytes, 1)):
-            fewest = max(math.ceil(size / most), math.ceil(_FEWEST_TILES / outer))
-            heights = dict.fromkeys(math.ceil(size / count) for count in range(fewest, fewest + _COUNTS_TRIED))
+        if is_open(rows) and not _suits_all_sizes(total, totals[-1], products, costs):
+            continue
+        least, usual = max((_fewest_rows(op, total, is_near) for op in products), default=1), typical(size)
+        if most := min(usual, costs.machine.working_set_bytes * typical(total) // max(passed_bytes, 1)):
+            enough = 1 if is_open(total) else _FEWEST_TILES
+            fewest = max(math.ceil(usual / most), math.ceil(enough / typical(outer)))
+            heights = dict.fromkeys(math.ceil(usual / count) for count in range(fewest, fewest + _COUNTS_TRIED))
             tilings = (Tiling(outer, size, height) for height in heights if height >= least)
-            yield from (tiling for tiling in tilings if tiling.count >= _FEWEST_TILES)
+            yield from (tiling for tiling in tilings if typical(tiling.count) >= enough)
+
+
+def _suits_all_sizes(total: int, finest: int, products: Sequence[Operation], costs: Costs) -> bool:
+    """A row must not grow with a size that could be cut too. And few rows make one tile, and so use one thread, which
+    large weights would rather have shared."""
+    shared = (op.operands[1] for op in products if _leading_batch(op) == 1)
+    return not is_open(finest // total) and sum(map(typical_bytes, shared)) <= costs.machine.working_set_bytes // 2
 
 
 def _fewest_rows(product: Operation, total: int, is_near: bool) -> float:
@@ -58,17 +70,16 @@ def _fewest_rows(product: Operation, total: int, is_near: bool) -> float:
     `is_near` says whether the right operands of all the stages stay in cache together.
     """
     batches = _leading_batch(product)
-    if batches % total == 0:
+    if divides(total, batches):
         return 1
-    if not is_near:
-        return total / batches
-    return min(_FEWEST_PRODUCT_ROWS / _product_rows(product, total), total / batches)
+    whole = typical(total) / typical(batches)
+    return min(_FEWEST_PRODUCT_ROWS / _product_rows(product, total), whole) if is_near else whole
 
 
 def _product_rows(product: Operation, total: int) -> float:
     """How many rows of the product meet the same right operand in one of the `total` rows."""
     rows = product.result.tensor.size * product_depth(product) // product.operands[1].tensor.size
-    return rows * _leading_batch(product) / total
+    return typical(rows * _leading_batch(product)) / typical(total)
 
 
 def _leading_batch(product: Operation) -> int:
@@ -82,9 +93,8 @@ def best_tiling(tilings: Sequence[Tiling], anchors: Sequence[Operation], cycles:
     def time(tiling: Tiling) -> float:
         total = tiling.outer * tiling.size
         products = [_PRODUCT_ROWS_A_TILE / _product_rows(op, total) for op in anchors if op.name == "flow.product"]
-        start = _CYCLES_A_TILE + min(max(products, default=0), tiling.rows) * cycles / total
-        tile = tiling.rows * cycles / total + start
-        return sum(weight * n * math.ceil(tiling.count / n) * tile for n, weight in _WEIGHT_OF_THREADS.items())
+        start = _CYCLES_A_TILE + min(max(products, default=0), tiling.rows) * cycles / typical(total)
+        tile, count = tiling.rows * cycles / typical(total) + start, typical(tiling.count)
+        return sum(weight * n * math.ceil(count / n) * tile for n, weight in _WEIGHT_OF_THREADS.items())
 
-    best = min(tilings, key=time)
-    return best.replace(grain=grain_of(best.count, cycles))
+    return min(tilings, key=time)

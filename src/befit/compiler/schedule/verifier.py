@@ -1,10 +1,11 @@
 """Which schedules are valid. A person may edit them, and none that passes here changes a result beyond the order of a
 sum's terms, or touches memory outside its buffers."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
-from befit.compiler.schedule.drafts import draft_of_depth, draft_of_reduction, draft_of_stage
+from befit.compiler.schedule.drafts import draft_of_depth, draft_of_reduction, draft_of_stage, is_inside
 from befit.compiler.schedule.kernels import anchors_of, dispatches_by_kernel, some_tile, winograd_loops
 from befit.compiler.schedule.library import has_own_code
 from befit.compiler.schedule.products import direct_pitch
@@ -13,14 +14,16 @@ from befit.dialects import flow
 from befit.dialects.schedules import SCHEDULE, LibrarySchedule, Loop, Nest, ProductSchedule, Tiling
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import Operation
+from befit.ir import Operation, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.kernels.indices import Index
 from befit.kernels.library import library_op_of
 from befit.kernels.products import Layout
-from befit.kernels.stages import UNTILED, Stage, Tile, stages_of
+from befit.kernels.stages import UNTILED, Stage, Tile, stages_of, workspace_bytes
 from befit.machine import CACHE_LINE
+from befit.passes.simplify.matching import made_by
 from befit.runtime.convention import ALIGNMENT
+from befit.sizes import ceil_div, divides, is_open, possibly, surely, typical
 
 _MOST_LANES = 512
 _MOST_COPIES = 1 << 16
@@ -40,19 +43,28 @@ def verify_schedules(module: Operation) -> None:
 
 
 def _require(op: Operation, holds: object, rule: str) -> None:
-    if not holds:
+    if not possibly(holds):
         raise op.error(f"has a schedule that cannot run: {rule}")
+
+
+def _is_grain(grain: int) -> bool:
+    return grain == 0 or surely(grain >= 1)
 
 
 def _library_op(kernel: Operation, op: Operation) -> None:
     schedule, extra = op.get(SCHEDULE, LibrarySchedule), kernel.body.terminator.operands[len(op.results) :]
-    _require(op, schedule.tasks >= 1, "it needs at least one task")
+    _require(op, surely(schedule.tasks >= 1), "it needs at least one task")
     _require(op, schedule.lanes in (1, 2, 4, 8, 16), "lanes is a power of two up to 16")
     _require(op, is_host_call(op) or schedule.calls_lapack or has_own_code(op), "only LAPACK has this routine")
-    is_aligned = all(size >= 0 and size % ALIGNMENT == 0 for size in (schedule.scratch, schedule.shared))
+    is_aligned = all(possibly(size >= 0) and divides(ALIGNMENT, size) for size in (schedule.scratch, schedule.shared))
     _require(op, is_aligned, f"scratch and shared are multiples of {ALIGNMENT}")
-    size = schedule.shared + schedule.tasks * schedule.scratch
-    _require(op, size <= sum(tensor_bytes(x.tensor) for x in extra[:1]), f"the last result must hold {size} bytes")
+    _workspace(op, extra, schedule.shared + schedule.tasks * schedule.scratch)
+
+
+def _workspace(op: Operation, extra: Sequence[Value], size: int) -> None:
+    _require(
+        op, surely(size <= sum(tensor_bytes(x.tensor) for x in extra[:1])), f"the last result must hold {size} bytes"
+    )
 
 
 def _tiling(kernel: Operation, stages: list[Stage]) -> Tiling:
@@ -60,13 +72,16 @@ def _tiling(kernel: Operation, stages: list[Stage]) -> Tiling:
         _require(kernel, SCHEDULE not in kernel.attributes, "only a kernel of several stages has tiles")
         return UNTILED
     tiling, rows, anchors = kernel.get(SCHEDULE, Tiling), kernel.integer(flow.ROWS), anchors_of(stages)
-    _require(kernel, tiling.outer >= 1 and 1 <= tiling.rows <= tiling.size and tiling.grain >= 0, "1 <= rows <= size")
+    has_rows = tiling.rows >= 1 and (is_open(tiling.size) or tiling.rows <= tiling.size)
+    _require(kernel, possibly(tiling.outer >= 1) and has_rows and _is_grain(tiling.grain), "1 <= rows <= size")
     if any(op.name.startswith("flow.winograd") for op in anchors):
         _require(kernel, tiling.replace(grain=0) is Tiling(1, rows, 1), "a tile is one of Winograd's blocks")
     else:
         roots = [x for stage in stages for x in stage.op.results]
         is_fitting = fits(rows, roots, anchors, tiling.outer, tiling.size)
         _require(kernel, is_fitting, f"outer * size must divide the {rows} rows along a dimension of every stage")
+    extra = [x for x in kernel.body.terminator.operands if made_by(x, "flow.tensor.empty")]
+    _workspace(kernel, extra, workspace_bytes(kernel, tiling))
     return tiling
 
 
@@ -92,11 +107,16 @@ def _stage(stage: Stage, tile: Tile) -> None:
         )
         _require(
             op,
-            1 <= schedule.runs <= max(x.size for x in schedule.loops or [Loop(0, 1)]),
+            possibly(schedule.runs >= 1)
+            and (
+                is_open(schedule.runs) or any(possibly(schedule.runs <= x.size) for x in schedule.loops or [Loop(0, 1)])
+            ),
             "runs is at most a loop's size",
         )
     _require(
-        op, schedule.grain >= 0 and (tile.tiling is UNTILED or not schedule.grain), "a tile's stages have no grain"
+        op,
+        _is_grain(schedule.grain) and (tile.tiling is UNTILED or schedule.grain == 0),
+        "a tile's stages have no grain",
     )
     for reduction in (each for each in stage.fused if each.name == "stablehlo.reduce"):
         _reduction(reduction)
@@ -111,24 +131,26 @@ def _reduction(op: Operation) -> None:
 
 
 def _is_row_major(loops: Sequence[Loop]) -> bool:
-    keys = [(loop.dim, -loop.stride) for loop in loops]
+    keys = [(loop.dim, -typical(loop.stride)) for loop in loops]
     return keys == sorted(keys) and all(loop.lanes == 1 for loop in loops)
 
 
 def _loops(op: Operation, loops: Sequence[Loop], natural: Sequence[Loop]) -> None:
     """The loops must be the natural ones, in any order, each whole or split into several."""
     for loop in loops:
-        _require(op, loop.size > 1 and 1 <= loop.lanes <= loop.size, "each loop has 1 <= lanes <= size, and size > 1")
+        is_wide = is_open(loop.size) or (loop.size > 1 and loop.lanes <= loop.size)
+        _require(op, is_wide and loop.lanes >= 1, "each loop has 1 <= lanes <= size, and size > 1")
         _require(
             op,
-            list(loop.cuts) == sorted({cut for cut in loop.cuts if 0 < cut < loop.size}),
+            all(is_inside(cut, loop) for cut in loop.cuts)
+            and all(is_open(a, b) or a < b for a, b in itertools.pairwise(loop.cuts)),
             "cuts rise inside their loop",
         )
     left, wanted = {(loop.dim, loop.stride): loop.size for loop in loops}, len(loops)
     covered = len(left) == wanted
     for loop in natural:
         reached = 1
-        while reached < loop.size and (size := left.pop((loop.dim, loop.stride * reached), 0)):
+        while reached != loop.size and (size := left.pop((loop.dim, loop.stride * reached), 0)) != 0:
             reached *= size
         covered &= reached == loop.size
     spelled = ", ".join(f"<dim = {loop.dim}, size = {loop.size}, stride = {loop.stride}>" for loop in natural)
@@ -149,15 +171,29 @@ def _product(op: Operation, schedule: ProductSchedule, layout: Layout) -> None:
     _require(
         op, schedule.columns / 16 <= schedule.lanes <= 64, "a tile's row is at most 16 vectors of at most 64 lanes"
     )
-    across = math.ceil(layout.rows / schedule.rows if schedule.panels_first else layout.columns / schedule.columns)
+    _require(op, is_open(schedule.panels_first) or schedule.panels_first in (0, 1), "panels_first is 0 or 1")
+    across = (
+        ceil_div(layout.rows, schedule.rows)
+        if schedule.panels_first == 1
+        else ceil_div(layout.columns, schedule.columns)
+    )
     _require(op, schedule.pieces <= across, f"a unit can be cut into at most {across} pieces")
     _loops(op, depth, draft_of_depth(layout).loops)
     _require(op, all(loop.lanes == 1 for loop in depth), "the depth's loops have no lanes")
     _require(op, _is_row_major(depth) or not schedule.staging, "with staging, the depth's loops keep their order")
     if schedule.part_steps or schedule.part_loop:
-        is_inside = 0 <= schedule.part_loop < len(depth) and 1 <= schedule.part_steps <= depth[schedule.part_loop].size
-        _require(op, is_inside, "a part is some steps of one of the depth's loops")
+        is_part = 0 <= schedule.part_loop < len(depth) and schedule.part_steps >= 1
+        is_part = is_part and (is_open(size := depth[schedule.part_loop].size) or schedule.part_steps <= size)
+        _require(op, is_part, "a part is some steps of one of the depth's loops")
         _require(op, not schedule.inline, "an inline tile goes through the whole depth")
+    inner = depth[schedule.part_loop + 1 :] if schedule.part_steps else depth
+    _require(op, not is_open(*(loop.size for loop in inner)), "an open depth is cut into parts at its last open loop")
+    is_whole = surely(layout.rows >= schedule.rows) or not is_open(layout.rows)
+    _require(
+        op,
+        not schedule.inline or (is_whole and not is_open(layout.columns)),
+        "an inline tile has all its rows and columns",
+    )
     most_chains = _MOST_CHAINS if schedule.inline else 1
     _require(op, 1 <= schedule.chains <= most_chains, f"an inline tile has 1 to {_MOST_CHAINS} chains, and others one")
     if schedule.staging:

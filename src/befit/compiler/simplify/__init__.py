@@ -20,9 +20,9 @@ def simplify_program(module: Module, exact: bool = False) -> None:
         recognise_functions(module)
     expand(module)
     inline_calls(module)
-    rules = simplify.CORE_RULES | accumulation.RULES | unrolling.RULES
+    rules = simplify.CORE_RULES | accumulation.RULES | unrolling.RULES.optional()
     for function in wrapped_functions(module):
-        simplify.to_fixed_point(function, rules if exact else rules | sparse_sums.RULES)
+        simplify.to_fixed_point(function, rules if exact else rules | sparse_sums.RULES.optional())
 
 
 def verify_simplified(module: Module) -> None:

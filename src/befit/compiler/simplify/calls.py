@@ -8,7 +8,7 @@ from befit.ir import Module, Operation
 from befit.ir.symbols import Symbols
 from befit.passes.inline import inline
 from befit.passes.simplify.folding import FEW_ELEMENTS
-from befit.passes.simplify.matching import constant_of
+from befit.passes.simplify.matching import constant_of, typical_size
 
 _LARGE_FUNCTION = 64
 """A function of fewer ops than this is always inlined."""
@@ -30,7 +30,7 @@ def inline_calls(module: Module) -> None:
         if call.parent_op and ABI in call.parent_op.attributes:
             return False
         is_repeated = sizes[callee] >= _LARGE_FUNCTION and sizes[callee] * (counts[callee] - 1) >= _REPEATED_OPS
-        passes_weights = any(constant_of(x) and x.tensor.size > FEW_ELEMENTS for x in call.operands)
+        passes_weights = any(constant_of(x) and typical_size(x) > FEW_ELEMENTS for x in call.operands)
         return not is_repeated or passes_weights or call in in_bodies
 
     inline(module, should_inline=should_inline)

@@ -1,26 +1,33 @@
 """The stream phase: tensors become ranges of bytes. `docs/memory.md` describes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
+from befit.compiler.costs.loops import LoopCosts
 from befit.compiler.stream.addresses import assign_addresses
 from befit.compiler.stream.buffers import Function, bufferize
 from befit.compiler.stream.constants import Pool, derived_pool, record_pool
-from befit.compiler.stream.copies import elide_copies
+from befit.compiler.stream.copies import Ties, elide_copies
 from befit.compiler.stream.launches import launch_entries
 from befit.compiler.stream.liveness import Timeline
 from befit.compiler.stream.placement import place_parts
 from befit.compiler.stream.schedule import read_before_updating, reshape_late
 from befit.compiler.stream.storage import Assignment
-from befit.dialects import flow, func
+from befit.dialects import flow, func, stream
+from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr
-from befit.ir.symbols import is_public, symbols_of, unused_name
+from befit.ir.symbols import Symbols, is_public, symbols_of, unused_name
 from befit.passes.iree.block_arguments import simplify_block_arguments
 from befit.passes.iree.fold_subviews import fold_subviews
 from befit.passes.iree.ipo import optimize_signatures
 from befit.passes.iree.propagate_subviews import propagate_subviews
+from befit.passes.simplify.matching import known_trips
+from befit.sizes import is_open
 
 __all__ = ["Pool", "derived_pool", "lower_to_stream"]
+
+
+_BRIEF_CYCLES = 2e9
 
 
 def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True) -> None:
@@ -48,6 +55,15 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     entries = [name for name in calls if flow.ENTRY in symbols[name].attributes]
     # A tile's function is entered as an entry is, with all its arguments and results in memory.
     tiles = {name for caller in calls for name in _callees(symbols[caller], ["flow.ensemble"])}
+    parts = {
+        op.get("callee", SymbolRefAttr).root
+        for each in calls
+        for op in symbols[each].body
+        if stream.WAVE in op.attributes
+    }
+    unstoppable = {
+        name for name in entries if name not in parts and _runs_to_its_end([name, *_called_from([name], calls)], module)
+    }
     callees: dict[str, Function] = {}
     by_new_name: dict[str, Function] = {}
 
@@ -58,7 +74,9 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         function = bufferize(source, name, is_entry, callees, weights, derived)
         assignment = Assignment(Timeline(function))
         if optimize:
-            elide_copies(assignment, _donations(source) if is_entry else lambda *_: True)
+            elide_copies(
+                assignment, _ties(source, function, name in unstoppable) if is_entry else lambda *_: function.tied
+            )
             place_parts(assignment)
         assign_addresses(assignment, by_new_name)
         module.body.insert(function.op, source)
@@ -70,9 +88,11 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     launched = {name: plan(symbols[name], name, is_entry=True) for name in entries}
     for name, function in launched.items():
         function.op.attributes[flow.ENTRY] = symbols[name].attributes[flow.ENTRY]
-        if function.tied:
-            ties = (function.tied.get(output, -1) for output in function.outputs)
-            function.op.attributes["tied_operands"] = DenseArrayAttr.of(ties)
+        for attribute, ties in ("tied_operands", function.tied), (flow.IN_PLACE, function.in_place):
+            if ties:
+                function.op.attributes[attribute] = DenseArrayAttr.of(
+                    ties.get(output, -1) for output in function.outputs
+                )
     for name in calls:
         if name in callees or name in launched or not is_public(symbols[name]):
             symbols[name].erase()
@@ -81,9 +101,30 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     record_pool(module, derived)
 
 
-def _donations(entry: Operation) -> Callable[[int, int], bool]:
+def _ties(entry: Operation, function: Function, is_unstoppable: bool) -> Ties:
     donated, type = set(entry.integers(flow.DONATED, ())), func.type_of(entry)
-    return lambda given, result: given in donated and type.inputs[given] is type.results[result]
+
+    def table(given: int, result: int) -> dict[int, int] | None:
+        if type.inputs[given] is not type.results[result]:
+            return None
+        return function.tied if given in donated else function.in_place if is_unstoppable else None
+
+    return table
+
+
+def _runs_to_its_end(names: Sequence[str], module: Operation) -> bool:
+    """A call that stopped halfway would leave an argument half updated. So the entry, which is the first of these
+    functions, must have no check that can fail, and no loop that anyone would want to interrupt."""
+    symbols = Symbols(module)
+    functions = [symbols.find(SymbolRefAttr(name)) for name in names]
+    ops = [op for function in functions if function for op in function.walk()]
+    kernels = (symbols.callee(op, "kernel") for op in ops if op.name == "flow.dispatch")
+    if any(kernel.body.first and is_host_call(kernel.body.first) for kernel in kernels):
+        return False
+    trips = [known_trips(op) for op in ops if op.name == "stablehlo.while"]
+    if None in trips or is_open(*trips):
+        return False
+    return not trips or LoopCosts(symbols).of_all(ops[0].body).serial < _BRIEF_CYCLES
 
 
 def _callees(function: Operation, names: Sequence[str] = ("func.call", "flow.ensemble")) -> list[str]:

@@ -16,9 +16,10 @@ from befit.compiler.stream.liveness import Command
 from befit.compiler.stream.report import Plan, plan_of, record_plan
 from befit.compiler.stream.storage import Assignment, Elision, Storage
 from befit.dialects import stream
-from befit.dialects.stream import RESOURCE
-from befit.ir import Block, Builder, Operation, SymbolRefAttr, Value
+from befit.dialects.stream import RESOURCE, Access, Range
+from befit.ir import UNIT, Block, Builder, Operation, SymbolRefAttr, Value
 from befit.runtime.convention import Buffer
+from befit.sizes import typical
 
 _Addresses = ChainMap[Storage, Value]
 
@@ -30,10 +31,18 @@ def assign_addresses(assignment: Assignment, callees: Mapping[str, Function]) ->
     }
     packing = pack(list(requests.values()))
     function.arena_size = packing.size
-    buffers = [(at, size, first // 2, last // 2) for at, (size, first, last) in zip(packing.offsets, requests.values())]
-    record_plan(function.op, Plan(packing.size, peak(requests.values()), *_bytes_copied(assignment, callees), buffers))
+    places = zip(packing.offsets, requests.values())
+    buffers = [(typical(at), typical(size), first // 2, last // 2) for at, (size, first, last) in places]
+    plan = Plan(typical(packing.size), peak(requests.values()), *_bytes_copied(assignment, callees), buffers)
+    record_plan(function.op, plan)
 
     _Rewriter(assignment, dict(zip(requests, packing.offsets)), lifetimes).rewrite(function.op.body, ChainMap())
+    for output, source in function.in_place.items():
+        ends = (function.inputs[source], Access.READ), (function.outputs[output], Access.WRITE)
+        zero = function.indices.constant(0)
+        assert zero.producer
+        ranges = [Range(buffer, zero, function.sizes[buffer], access) for buffer, access in ends]
+        stream.command(Builder.behind(zero.producer), "stream.copy", ranges, unless_same=UNIT)
     for buffer in function.sizes:
         if buffer.producer and buffer.producer.name == "stream.resource.alloc":
             buffer.producer.erase()
@@ -51,9 +60,10 @@ def _lifetimes(assignment: Assignment) -> dict[Storage, tuple[int, int]]:
 
 
 def _bytes_copied(assignment: Assignment, callees: Mapping[str, Function]) -> tuple[int, int]:
-    copied = {False: 0, True: 0}
+    function = assignment.function
+    copied = {False: sum(typical(function.sizes[function.outputs[at]]) for at in function.in_place), True: 0}
     for copy in assignment.copies():
-        copied[copy.loop_depth > 0] += copy.ranges[0].length
+        copied[copy.loop_depth > 0] += typical(copy.ranges[0].length)
     for command in assignment.timeline.commands.values():
         if command.op.name in ("stream.invoke", "stream.ensemble"):
             plan = plan_of(callees[command.op.get("callee", SymbolRefAttr).root].op)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from befit.sizes import is_open, largest, surely, typical
+
 _GOOD_ENOUGH = 1.02
 _REPAIR_BUDGET = 30_000
 """How many placements may go into improving on the first attempts."""
@@ -28,11 +30,48 @@ class Packing(NamedTuple):
 
 def peak(requests: Iterable[Request]) -> int:
     """The most bytes that are live at once, which no arena can undercut."""
-    changes = sorted(change for size, first, last in requests for change in ((first, size), (last + 1, -size)))
+    changes = sorted(
+        change for size, first, last in requests for change in ((first, typical(size)), (last + 1, -typical(size)))
+    )
     return max(accumulate(size for _, size in changes), default=0)
 
 
 def pack(requests: Sequence[Request]) -> Packing:
+    """Buffers of fixed size come first. Those of open size lie above them, in slots."""
+    fixed = _pack_fixed([request for request in requests if not is_open(request.size)])
+    slotted = _pack_open([request for request in requests if is_open(request.size)])
+    below, above = iter(fixed.offsets), iter(slotted.offsets)
+    offsets = [fixed.size + next(above) if is_open(request.size) else next(below) for request in requests]
+    return Packing(fixed.size + slotted.size, offsets)
+
+
+def _pack_open(requests: Sequence[Request]) -> Packing:
+    """Which buffer fits into which gap would change with the sizes. So, as registers are allocated, buffers that are
+    never live together share a slot, which is as large as the largest of them turns out to be."""
+    slots: list[list[Request]] = []
+    chosen: dict[int, int] = {}
+    for number, request in sorted(enumerate(requests), key=lambda item: (-typical(item[1].size), item[1].first)):
+        free = [
+            at for at, slot in enumerate(slots) if all(x.last < request.first or request.last < x.first for x in slot)
+        ]
+        chosen[number] = next(
+            (at for at in free if surely(request.size <= slots[at][0].size)), free[0] if free else len(slots)
+        )
+        if not free:
+            slots.append([])
+        slots[chosen[number]].append(request)
+    starts = list(accumulate((_largest_of(slot) for slot in slots), initial=0))
+    return Packing(starts[-1], [starts[chosen[number]] for number in range(len(requests))])
+
+
+def _largest_of(slot: Sequence[Request]) -> int:
+    sizes: list[int] = []
+    for size in dict.fromkeys(request.size for request in slot):
+        sizes += [] if any(surely(size <= other) for other in sizes) else [size]
+    return largest(*sizes)
+
+
+def _pack_fixed(requests: Sequence[Request]) -> Packing:
     """The best packing is NP-hard, but first fit finds it in some order. Try orders until one is near the peak."""
     goal, attempts = peak(requests) * _GOOD_ENOUGH, []
     for priority in (_by_size, _by_duration, _by_area):

@@ -34,7 +34,9 @@ from befit.ir import (
     Value,
 )
 from befit.ir.dtypes import tensor_bytes
+from befit.passes.simplify.matching import integer_of
 from befit.runtime.convention import Buffer
+from befit.sizes import is_open, largest, smallest
 
 _POOLED_SPLAT_BYTES = 4096
 """A larger splat is filled in at run time, so that it does not swell the file."""
@@ -61,6 +63,8 @@ class Function:
     outputs: dict[int, Value] = field(default_factory=dict)
     tied: dict[int, int] = field(default_factory=dict)
     """For each output that the caller must fill with an input, that input. The function updates it in place."""
+    in_place: dict[int, int] = field(default_factory=dict)
+    """The same, where the function does the filling itself, unless the caller has passed one buffer for both."""
     arena_size: int = 0
 
 
@@ -183,7 +187,7 @@ class _Bufferizer:
         size = tensor_bytes(constant.type)
         if flow.in_registers(op.result.type):
             self.builder.insert(op.clone(self.registers))
-        elif constant.is_splat and size > _POOLED_SPLAT_BYTES:
+        elif constant.is_splat and (is_open(size) or size > _POOLED_SPLAT_BYTES):
             self._uniform(op.result, constant)
         else:
             slot, offset = Buffer.WEIGHTS, self.weights.find(constant)
@@ -254,9 +258,9 @@ class _Bufferizer:
             op.integer("own"),
         )
         size = callee.arena_size
-        slots = (
-            min(members // op.integer("tile"), max(_ARENAS_BYTES // size, 1), _MOST_ARENAS) if size > _STACKED else 0
-        )
+        slots = 0
+        if is_open(size) or size > _STACKED:
+            slots = smallest(members // op.integer("tile"), largest(_ARENAS_BYTES // size, 1), _MOST_ARENAS)
         inputs = [self._allocate(0) if _is_empty(x.type) else self._buffer(x) for x in op.operands]
         outputs = [self._allocate(_bytes(x)) for x in op.results]
         ranges = [
@@ -400,6 +404,4 @@ class _Bufferizer:
         return self.builder.create("stream.scalar", [self.registers[value]], [type]).result
 
     def _offset(self, value: Value) -> Value:
-        if value.producer and value.producer.name == "stablehlo.constant":
-            return self.index(int(value.producer.get("value", DenseElementsAttr).array))
-        return self._scalar(value, INDEX)
+        return self._scalar(value, INDEX) if (known := integer_of(value)) is None else self.index(known)

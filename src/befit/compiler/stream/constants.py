@@ -9,10 +9,11 @@ from befit.formats.model.contents import Contents
 from befit.ir import ArrayAttr, DenseElementsAttr, Operation
 from befit.ir.dtypes import tensor_bytes
 from befit.runtime.convention import ALIGNMENT
+from befit.sizes import ceil_div
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
 class Pool:

@@ -16,9 +16,11 @@ from befit.compiler.stream.liveness import Command, Spans
 from befit.compiler.stream.storage import Assignment, Elision, Storage
 from befit.ir import UNIT
 
+Ties = Callable[[int, int], dict[int, int] | None]
+"""Gets an input and an output. If the function may update the one into the other, gives the table to note that in."""
 
-def elide_copies(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> None:
-    """`may_tie(input, output)` says whether the function may ask its callers to put that input into that output."""
+
+def elide_copies(assignment: Assignment, may_tie: Ties) -> None:
     _reuse_storage(assignment, spare_views=True)
     _make_views(assignment)
     _reuse_storage(assignment, spare_views=False)
@@ -120,7 +122,7 @@ def _compute_into_outputs(assignment: Assignment) -> None:
             function.op.body.insert(copy.op.detach(), function.op.body.terminator)
 
 
-def _tie_inputs(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> None:
+def _tie_inputs(assignment: Assignment, may_tie: Ties) -> None:
     """Where an input's last use is a copy to an output, tie the two. The caller then copies, if it must at all."""
     function = assignment.function
     inputs = {buffer: index for index, buffer in function.inputs.items()}
@@ -130,9 +132,9 @@ def _tie_inputs(assignment: Assignment, may_tie: Callable[[int, int], bool]) -> 
         if not move.is_move or target.ring or target.home not in outputs:
             continue
         output = outputs[target.home]
-        is_free = output not in function.tied and not source.live.overlaps(target.live)
-        if source.home in inputs and is_free and may_tie(inputs[source.home], output):
-            function.tied[output] = inputs[source.home]
+        is_free = output not in function.tied | function.in_place and not source.live.overlaps(target.live)
+        if source.home in inputs and is_free and (ties := may_tie(inputs[source.home], output)) is not None:
+            ties[output] = inputs[source.home]
             source.home = None
             source = target = assignment.merge(source, target)
         if source is target:

@@ -18,6 +18,6 @@ class Indices:
 
     def subview(self, builder: Builder, resource: Value, offset: int | Value, length: int) -> Value:
         size = builder.create("stream.resource.size", [resource], [INDEX]).result
-        start = self.constant(offset) if isinstance(offset, int) else offset
+        start = offset if isinstance(offset, Value) else self.constant(offset)
         operands = [resource, size, start, self.constant(length)]
         return builder.create("stream.resource.subview", operands, [resource.type]).result

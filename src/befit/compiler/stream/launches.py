@@ -15,6 +15,7 @@ from befit.compiler.stream.report import plan_of, record_plan
 from befit.dialects import stream
 from befit.ir import Builder, DenseArrayAttr, IntegerAttr, Operation, SymbolRefAttr
 from befit.ir.dtypes import tensor_bytes
+from befit.sizes import largest, typical
 
 
 def launch_entries(wrapper: Operation, entries: Mapping[str, Function]) -> None:
@@ -40,10 +41,10 @@ def _share_arena(launches: Sequence[Operation], entries: Sequence[Function]) -> 
         for value in launch.results
     }
     used, starts = Counter[int](), []
-    for wave, plan in zip(waves.values(), plans):
+    for wave, entry in zip(waves.values(), entries):
         starts.append(used[wave])
-        used[wave] += plan.arena_size
-    floor, packing = max(used.values()), pack(list(passed.values()))
+        used[wave] += entry.arena_size
+    floor, packing = largest(*used.values()), pack(list(passed.values()))
     offsets = {value: floor + offset for value, offset in zip(passed, packing.offsets)}
     for launch, start in zip(launches[:-1], starts):
         launch.attributes["offsets"] = DenseArrayAttr.of([start, *(offsets[value] for value in launch.results)])
@@ -51,10 +52,10 @@ def _share_arena(launches: Sequence[Operation], entries: Sequence[Function]) -> 
     own = [Request(plan.lower_bound, wave, wave) for wave, plan in zip(waves.values(), plans)]
     whole = replace(
         plans[-1],
-        arena_size=floor + packing.size,
+        arena_size=typical(floor + packing.size),
         lower_bound=peak([*own, *passed.values()]),
         bytes_copied=sum(plan.bytes_copied for plan in plans),
         bytes_copied_in_loops=sum(plan.bytes_copied_in_loops for plan in plans),
     )
     record_plan(entries[-1].op, whole)
-    launches[-1].attributes["arena_size"] = IntegerAttr(whole.arena_size)
+    launches[-1].attributes["arena_size"] = IntegerAttr(floor + packing.size)

@@ -15,6 +15,7 @@ from befit.compiler.stream.storage import Assignment, Elision, Storage
 from befit.dialects.stream import Access, Range
 from befit.ir import Operation, Value
 from befit.passes.iree.indices import known
+from befit.sizes import possibly
 
 _MOST_TOUCHES = 512
 """A part that waits through more touches of the whole is copied, which keeps the time to plan linear."""
@@ -49,8 +50,12 @@ def place_parts(assignment: Assignment) -> None:
             part.within = whole, target.offset
             whole.live.add(first, last + 1)
             assignment.elided[copy] = Elision.NOTHING
-            insort(touches[whole], _Touch(first, True, start, stop))
-            insort(touches[whole], _Touch(last, False, start, stop))
+            insort(touches[whole], _Touch(first, True, start, stop), key=_time)
+            insort(touches[whole], _Touch(last, False, start, stop), key=_time)
+
+
+def _time(touch: _Touch) -> int:
+    return touch.time
 
 
 def _touches(assignment: Assignment) -> dict[Storage, list[_Touch]]:
@@ -64,7 +69,7 @@ def _touches(assignment: Assignment) -> dict[Storage, list[_Touch]]:
                 touches[storage].append(_Touch(command.time, writes, *_bounds(range, storage)))
     for storage, listed in touches.items():
         listed += [_Touch(end & ~1, False, 0, storage.size) for end in storage.viewer_ends]
-        listed.sort()
+        listed.sort(key=_time)
     return touches
 
 
@@ -81,7 +86,9 @@ def _is_free(touches: list[_Touch], start: int, stop: int, first: int, copied: i
     """Whether no command touches these bytes between the times `first` and `copied`, or writes them up to `last`."""
     low, high = bisect_left(touches, (first,)), bisect_left(touches, (last + 1,))
     return high - low <= _MOST_TOUCHES and not any(
-        touch.start < stop and start < touch.stop and (touch.time < copied or (touch.writes and touch.time > copied))
+        possibly(touch.start < stop)
+        and possibly(start < touch.stop)
+        and (touch.time < copied or (touch.writes and touch.time > copied))
         for touch in touches[low:high]
     )
 

@@ -64,7 +64,7 @@ class Assignment:
                 if access is not Access.READ:
                     storage = self.storage[buffer]
                     storage.writes.append(command)
-                    storage.is_computed |= command.op.name != "stream.copy" or length < storage.size
+                    storage.is_computed |= command.op.name != "stream.copy" or length != storage.size
 
     def storages(self) -> list[Storage]:
         """Those in use, in the order of their first buffers."""

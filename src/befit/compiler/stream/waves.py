@@ -14,9 +14,9 @@ from befit.compiler.costs.loops import LoopCosts
 from befit.dialects import flow, func, stream, tfrt
 from befit.dialects.iree_input import ABI
 from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, StringAttr, Value
-from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 from befit.machine import Machine
+from befit.passes.simplify.matching import typical_bytes
 
 _WORTH_A_STREAM = 50_000
 """In cycles: about what it takes to wake a thread."""
@@ -24,7 +24,7 @@ _MOST_SPEEDUP = 2
 """Kernels may get no second thread while loops run side by side. A loop that threads speed up more is left to them."""
 
 _CONTROL = frozenset({"stablehlo.while", "stablehlo.case", "func.call"})
-_FREE = frozenset({"stablehlo.constant", "flow.tensor.empty", "flow.tensor.slice"})
+_FREE = frozenset({"stablehlo.constant", "flow.size", "flow.tensor.empty", "flow.tensor.slice"})
 """Each part that needs one of these makes its own, since passing it on would be a copy."""
 
 _Part = list[Operation]
@@ -35,7 +35,8 @@ def split_into_waves(module: Operation, machine: Machine) -> None:
     symbols, taken = Symbols(module), set(symbols_of(module))
     costs, unsplit = LoopCosts(symbols), set[Operation]()
     for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
-        (call,) = (op for op in wrapper.body if op.name == "func.call")
+        if (call := next((op for op in wrapper.body if op.name == "func.call"), None)) is None:
+            continue  # it runs stages
         entry = symbols.callee(call)
         levels = _independent_loops(entry.body, costs)
         if groups := [group for level in levels if (group := _paying(level, costs, machine))]:
@@ -67,7 +68,7 @@ def _paying(loops: list[Operation], costs: LoopCosts, machine: Machine) -> list[
     """Side by side, loops take as long as the longest on one thread, and their state may be copied in and out."""
     estimates = {loop: costs.of(loop) for loop in loops}
     ranked = sorted(loops, key=lambda loop: estimates[loop].serial)
-    copies = {loop: Costs(machine).copy(sum(tensor_bytes(x.tensor) for x in _copied(loop))) for loop in loops}
+    copies = {loop: Costs(machine).copy(sum(map(typical_bytes, _copied(loop)))) for loop in loops}
     saved = accumulate(estimates[loop].threaded - copies[loop] for loop in ranked)
     gains = [total - estimates[longest].serial for total, longest in zip(saved, ranked)]
     return ranked[: gains.index(max(gains)) + 1] if max(gains) >= _WORTH_A_STREAM else []

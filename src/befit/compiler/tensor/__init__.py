@@ -19,12 +19,13 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     """`exact` leaves out the rewrites that trade rounding for speed."""
     origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES | spectra.EXACT_RULES
-    lowering = shuffles.RULES | layouts.RULES | (direct if exact else winograd.rules(costs) | spectra.RULES | direct)
+    faster = shuffles.RULES | layouts.RULES
+    lowering = (faster if exact else faster | winograd.rules(costs) | spectra.RULES).optional() | direct
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
         ensembles.cut(function)
     for function in wrapped_functions(module):
-        to_fixed_point(function, CORE_RULES | weight_rules(origins) | lowering)
+        to_fixed_point(function, CORE_RULES | weight_rules(origins).optional() | lowering)
         pack_right_operands(function, origins)
         _erase_dead_ops(function)
         if not exact:

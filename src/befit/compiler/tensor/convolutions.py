@@ -12,6 +12,7 @@ from befit.dialects.stablehlo.windows import Window, group_counts, window_of
 from befit.ir import Operation, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import inverse, made_by
+from befit.sizes import is_open, largest, typical
 
 RULES: Rules[Hlo] = Rules()
 T = TypeVar("T")
@@ -52,9 +53,12 @@ def lower_convolution(hlo: Hlo, op: Operation) -> Value:
     source, window = hlo.convert(source, summing_type(op)), window_of(op)
     kernel = hlo.convert(hlo.reshape(kernel, (*kernel.shape[:-1], groups, -1)), source.element)
     space = window.positions(source.shape[1:-1])
-    axes = [split_axis(window, at, results, kernel.shape[-1]) for at, results in enumerate(space)]
+    is_spread = max(window.base_dilations, default=1) > 1 and not is_open(
+        *window.dimensions, *(low for low, _ in window.padding)
+    )
+    axes = [split_axis(window, at, results, kernel.shape[-1]) for at, results in enumerate(space) if is_spread]
     runs = math.prod(sum(run.taps > 0 for run in axis.runs) for axis in axes)
-    if max(window.base_dilations, default=1) == 1 or not 0 < runs <= _MOST_RUNS:
+    if not is_spread or not 0 < runs <= _MOST_RUNS:
         return in_result_layout(hlo, op, _convolve(hlo, op, source, kernel, window))
     woven = hlo.reshape(
         _in_phases(hlo, op, source, kernel, axes), (-1, *map(_woven_length, axes), groups, kernel.shape[-1])
@@ -72,7 +76,7 @@ def _in_phases(hlo: Hlo, op: Operation, source: Value, kernel: Value, axes: list
     """[batch, result, phase, result, phase..., group, out]"""
     rank, (batch, *space, channels), (groups, outputs) = len(axes), source.shape, kernel.shape[-2:]
     low = [-min(run.first_input for run in axis.runs if run.taps) for axis in axes]
-    ends = [max(run.first_input + axis.span(run) for run in axis.runs if run.taps) for axis in axes]
+    ends = [largest(*(run.first_input + axis.span(run) for run in axis.runs if run.taps)) for axis in axes]
     padded = hlo.pad(source, 0, [0, *low, 0], [0, *(end - size for end, size in zip(ends, space)), 0])
     counts, ones = [axis.length for axis in axes], (1,) * rank
     strides, dilations = tuple(axis.stride for axis in axes), tuple(axis.dilation for axis in axes)
@@ -117,10 +121,10 @@ def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Win
     numbers = op.get("dimension_numbers", ConvDimensions)
     is_gradient = numbers.input_batch_dimension == rank - 1
     is_depthwise = inputs == 1 and groups >= _FEWEST_CHANNELS
-    is_narrow = is_depthwise or outputs < FEWEST_COLUMNS
-    if is_narrow and not is_gradient and inputs < _FEWEST_CHANNELS:
+    is_narrow = is_depthwise or typical(outputs) < FEWEST_COLUMNS
+    if is_narrow and not is_gradient and typical(inputs) < _FEWEST_CHANNELS:
         in_planes = numbers.input_feature_dimension == 1 and not made_by(op.operands[0], "stablehlo.transpose")
-        if groups < _FEWEST_CHANNELS or (in_planes and source.shape[-2] >= _LONG_ROW):
+        if groups < _FEWEST_CHANNELS or (in_planes and typical(source.shape[-2]) >= _LONG_ROW):
             return _along_rows(hlo, source, kernel, window)
         return _along_groups(hlo, source, kernel, window)
     order = [rank - 1, *range(1, rank - 1), 0] if is_gradient else range(rank)
@@ -167,7 +171,7 @@ def _along_rows(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value
     """Each channel is a plane of its own. It is stored with its padding, since a vector may lie partly in that."""
     rank, window = len(source.shape), _with_channels(window, kernel.shape[-3], 1)
     (batch, *space, channels), order = source.shape, [0, rank - 1, *range(1, rank - 1)]
-    planes = hlo.transpose(source, order) if channels > 1 else hlo.reshape(source, (batch, 1, *space))
+    planes = hlo.transpose(source, order) if channels != 1 else hlo.reshape(source, (batch, 1, *space))
     patches = windows_of(hlo, planes, 0, window, range(rank))
     sums = _weighted_sums(hlo, patches, 2, kernel, kernel.shape[-1], [*range(rank + 3, 2 * rank + 1), rank + 2, 1, 2])
     return hlo.transpose(sums, [0, *range(3, rank + 1), 1, 2])

@@ -15,6 +15,7 @@ from befit.ir.rewriting import Rules
 from befit.kernels.indices import strides_of
 from befit.kernels.views import before_transposing
 from befit.passes.simplify.matching import constant_of, inverse, is_generated, made_by
+from befit.sizes import divides
 
 RULES: Rules[Hlo] = Rules()
 
@@ -65,13 +66,13 @@ def reshape_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
     for size in reversed(shape):
         if left == 1 and size != 1:
             left, stride = wide.pop()
-        while left % size:
+        while not divides(size, left):
             if not wide or wide[-1][1] != stride * left:
                 return None
             left *= wide.pop()[0]
         steps.insert(0, stride)
         left, stride = left // size, stride * size
-    stored = sorted(range(len(shape)), key=lambda dim: (-steps[dim], shape[dim] == 1))
+    stored = sorted(range(len(shape)), key=lambda dim: (-sum(divides(x, steps[dim]) for x in steps), shape[dim] == 1))
     return hlo.transpose(hlo.reshape(before.operands[0], [shape[dim] for dim in stored]), inverse(stored))
 
 
@@ -83,8 +84,7 @@ def pad_whole_pixels(hlo: Hlo, op: Operation) -> Value | None:
     if (
         len(shape) < 2
         or shape[-1] >= _SHORT_ROW
-        or low[-1]
-        or high[-1]
+        or (low[-1], high[-1]) != (0, 0)
         or any(interior[-2:])
         or in_registers(source.type)
     ):

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from befit.dialects.stablehlo.windows import Window
+from befit.sizes import ceil_div, is_open, typical
 
 _FULL_VECTOR = 16
 
@@ -52,13 +53,15 @@ def split_axis(window: Window, axis: int, results: int, outputs: int) -> Axis:
         return len(range(tap, size, tap_step)), (result * stride + tap * dilation - low) // spread, tap
 
     def split(skipped: int) -> Axis:
-        phases = map(reads, range(-skipped, min(period - skipped, results)))
+        phases = map(reads, range(-skipped, period - skipped if is_open(results) else min(period - skipped, results)))
         groups = (list(group) for _, group in itertools.groupby(phases, lambda phase: phase[:2]))
         runs = [Run(len(group), *group[-1], max(stride // dilation, 1)) for group in groups]
-        count = math.ceil((results + skipped) / period)
+        count = ceil_div(results + skipped, period)
         return Axis(runs, count, skipped, tap_step, stride * period // spread, dilation * tap_step // spread)
 
     def work(split: Axis) -> int:
-        return split.length * sum(run.taps * max(run.phases * outputs, _FULL_VECTOR) for run in split.runs)
+        return typical(split.length) * sum(
+            run.taps * max(run.phases * typical(outputs), _FULL_VECTOR) for run in split.runs
+        )
 
     return min(split(0), split((-1 - low) % period), key=work)

@@ -14,6 +14,7 @@ from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, Tens
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by, wide_dims
+from befit.sizes import divides, is_open, typical
 
 RULES: Rules[Hlo] = Rules()
 
@@ -63,10 +64,8 @@ def dots(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
 def _product_in_bands(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
     """Each band of the right operand's rows gives sums of its own, so that threads can share it by whole rows."""
     depth = left.shape[outer_rank]
-    most = min(
-        depth * math.prod(right.shape[:outer_rank]) // math.prod(left.shape[:outer_rank]) // _BAND_ROWS, _MOST_BANDS
-    )
-    bands = max((count for count in range(2, most + 1) if depth % count == 0), default=1)
+    per_row = typical(depth * math.prod(right.shape[:outer_rank])) // typical(math.prod(left.shape[:outer_rank]))
+    bands = max((n for n in range(2, min(per_row // _BAND_ROWS, _MOST_BANDS) + 1) if divides(n, depth)), default=1)
     left, right = (
         hlo.reshape(x, (*x.shape[:outer_rank], bands, -1, *x.shape[outer_rank + 1 :])) for x in (left, right)
     )
@@ -97,11 +96,14 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
         _labels("right", op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
     ]
     size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
+    usual = {label: max(typical(n), 1 + is_open(n)) for label, n in size.items()}
     free = [[label for label in names if label[0] in ("left", "right")] for names in labels]
     natural = [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free[0], *free[1]]
-    few = _narrow_side(op, labels, [math.prod(size[label] for label in side) for side in free], size)
+    few = _narrow_side(op, labels, [math.prod(usual[label] for label in side) for side in free], usual)
+    if few is not None and is_open(*(size[label] for label in free[few])):
+        few = None
     if few is None:
-        order, columns = _choose_columns(op, labels, natural, free, size)
+        order, columns = _choose_columns(op, labels, natural, free, usual)
     else:
         order, columns = natural, free[few]
     outer = [label for label in order if label not in columns]
@@ -110,15 +112,15 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
 
     element = summing_type(op)
     left = _arranged(hlo, op.operands[1 - right_side], labels[1 - right_side], [*outer, *depth])
-    passes = math.prod(size[label] for label in outer if label in free[right_side])
+    passes = math.prod(usual[label] for label in outer if label in free[right_side])
     if passes >= _MANY_PASSES and _as_stored(op.operands[1 - right_side], labels[1 - right_side])[1] not in depth:
         left = stored(hlo, left)
     left = hlo.broadcast_to(hlo.convert(left, element), [size[label] for label in (*outer, *depth)])
     right = _arranged(hlo, op.operands[right_side], labels[right_side], [*outer, *depth, *columns])
     right = hlo.convert(hlo.reshape(right, (*right.shape[: len(outer) + len(depth)], -1)), element)
 
-    rows = math.prod(size[label] for label in free[1 - right_side])
-    matrix, terms, width = op.operands[right_side], math.prod(size[label] for label in depth), right.shape[-1]
+    rows, terms, width = (math.prod(usual[label] for label in part) for part in (free[1 - right_side], depth, columns))
+    matrix = op.operands[right_side]
     is_stationary, lower = _is_stationary(matrix, op), multiply_and_sum
     if few is not None and width <= _MOST_DOTS:
         lower = dots
@@ -150,7 +152,7 @@ def _as_stored(value: Value, labels: Sequence[Label]) -> tuple[Value, Label | No
 def _is_read_by_rows(matrix: Value, labels: list[Label], columns: list[Label], terms: int) -> bool:
     """An operand that is computed on the way is left to a plain sum, into which it is fused."""
     source, innermost = _as_stored(matrix, labels)
-    row_bytes = math.prod(matrix.shape[labels.index(label)] for label in columns) * element_bytes(source.element)
+    row_bytes = typical(math.prod(matrix.shape[labels.index(x)] for x in columns)) * element_bytes(source.element)
     return innermost in columns[-1:] and not made_by(source, *ELEMENTWISE) and is_streamed(terms, row_bytes)
 
 

@@ -13,11 +13,12 @@ from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import Window, window_of
-from befit.ir import F32, F64, I32, I64, DenseArrayAttr, FloatType, Operation, TensorType, Value
-from befit.ir.dtypes import dtype_of
+from befit.ir import F32, F64, I32, I64, UNIT, DenseArrayAttr, FloatType, Operation, TensorType, Value
+from befit.ir.dtypes import Array, dtype_of
 from befit.ir.rewriting import Rules
 from befit.kernels.library import is_library_op
 from befit.passes.simplify.matching import constant_of, inverse, made_by, splat_of, wide_dims
+from befit.sizes import is_open, surely, typical
 
 RULES: Rules[Hlo] = Rules()
 
@@ -25,6 +26,8 @@ _RUN_ALONG_MEMORY, _RUN_ACROSS_MEMORY = 8192, 256
 """How many elements one partial result of a long reduction takes in. Along memory, each lane gets only a share."""
 _SHORTEST_ROW = 8
 _MANY_TAPS = 16
+_FEW_RESULTS = 16
+_IS_PARTIAL = "befit.partial"
 
 
 def stored(hlo: Hlo, value: Value, order: Sequence[int] = ()) -> Value:
@@ -59,7 +62,13 @@ def pool_in_two_steps(hlo: Hlo, op: Operation) -> Value | None:
     """Windows that overlap share work: one axis goes first, or short pieces of a long window do."""
     identity, window, source = identity_of(op.body), window_of(op), op.operands[0]
     taps, axes = math.prod(window.dimensions), wide_dims(window.dimensions)
-    if identity is None or splat_of(op.operands[1]) != identity or taps < _MANY_TAPS or is_library_op(op):
+    if (
+        identity is None
+        or is_open(taps)
+        or splat_of(op.operands[1]) != identity
+        or taps < _MANY_TAPS
+        or is_library_op(op)
+    ):
         return None
     axis, shape, initial = axes[0], op.result.shape, op.operands[1]
     assert op.body.first
@@ -73,8 +82,13 @@ def pool_in_two_steps(hlo: Hlo, op: Operation) -> Value | None:
     if len(axes) > 1:
         between = math.prod((*source.shape[:axis], shape[axis], *source.shape[axis + 1 :]))
         work = between * (window.dimensions[axis] + 2) + math.prod(shape) * taps // window.dimensions[axis]
-        return pool(pool(source, lists, plain), plain, lists) if 2 * work <= math.prod(shape) * taps else None
-    if taps < 2 * _MANY_TAPS or max(window.strides) > 1 or shape[axis] < taps:
+        pays = 2 * typical(work) <= typical(math.prod(shape)) * taps
+        return pool(pool(source, lists, plain), plain, lists) if pays else None
+    if (
+        taps < 2 * _MANY_TAPS
+        or max(window.strides) > 1
+        or not surely(shape[axis] >= (1 if is_open(shape[axis]) else taps))
+    ):
         return None
     padded, piece, step = _padded(hlo, source, initial, window), math.isqrt(taps), window.window_dilations[axis]
 
@@ -91,7 +105,8 @@ def _pays_to_store_padded(source: Value, window: Window) -> bool:
     """Whether the taps along a row are many and meet its ends, or meet the holes of a dilation."""
     pad = made_by(source, "stablehlo.pad")
     has_holes = max(window.base_dilations) > 1 or (pad is not None and any(pad.integers("interior_padding")))
-    return window.dimensions[-1] > 1 if has_holes else window.dimensions[-1] > 3 and any(window.padding[-1])
+    taps = typical(window.dimensions[-1])
+    return taps > 1 if has_holes else taps > 3 and window.padding[-1] != (0, 0)
 
 
 @RULES.on("stablehlo.reduce_window")
@@ -117,9 +132,11 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
         return None
     source, initial = op.operands
     innermost = itertools.takewhile(dims.__contains__, reversed(wide_dims(source.shape)))
-    fills_vectors = math.prod(source.shape[dim] for dim in innermost) >= _SHORTEST_ROW
+    fills_vectors = typical(math.prod(source.shape[dim] for dim in innermost)) >= _SHORTEST_ROW
     run = _RUN_ALONG_MEMORY if fills_vectors else _RUN_ACROSS_MEMORY
     count = math.prod(source.shape[dim] for dim in dims)
+    if is_open(count):
+        return _split_open_reduction(hlo, op, identity, run)
     if count < 4 * run:
         return None
     # Cut the outermost reduced dimension that is needed to fill a run; those further out wait for the second step.
@@ -143,6 +160,31 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
         return total
     assert op.body.first
     return hlo.apply(op.body.first.name, total, hlo.like(op, [tail, hlo.constant(identity)])[0])
+
+
+def _split_open_reduction(hlo: Hlo, op: Operation, identity: Array, run: int) -> Value | None:
+    """Only where the results are too few for threads to share. The kernel itself keeps an open sum accurate."""
+    (source, initial), dims = op.operands, op.integers("dimensions")
+    if (
+        _IS_PARTIAL in op.attributes
+        or not surely(op.result.tensor.size <= _FEW_RESULTS)
+        or is_open(op.result.tensor.size)
+    ):
+        return None
+    dim = max(dims, key=lambda dim: (is_open(source.shape[dim]), typical(source.shape[dim])))
+    size, others = source.shape[dim], math.prod(source.shape[each] for each in dims if each != dim)
+    length = max(run // typical(others), 1)
+    whole, neutral = size // length * length, hlo.constant(identity)
+    runs = hlo.reshape(
+        hlo.slice_along(source, dim, 0, whole), (*source.shape[:dim], size // length, length, *source.shape[dim + 1 :])
+    )
+    within = DenseArrayAttr.of(each + (each >= dim) for each in dims)
+    (partial,) = hlo.like(op, [runs, neutral], dimensions=within, **{_IS_PARTIAL: UNIT})
+    across = DenseArrayAttr.of([dim - sum(each < dim for each in dims)])
+    (total,) = hlo.like(op, [partial, initial], dimensions=across, **{_IS_PARTIAL: UNIT})
+    (rest,) = hlo.like(op, [hlo.slice_along(source, dim, whole, size), neutral], **{_IS_PARTIAL: UNIT})
+    assert op.body.first
+    return total if length == 1 else hlo.apply(op.body.first.name, total, rest)
 
 
 def _spelled(value: Value) -> str:
@@ -219,4 +261,8 @@ def _counts_along(value: Value, dim: int) -> bool:
     if iota := made_by(value, "stablehlo.iota"):
         return iota.integer("iota_dimension") == dim
     constant = constant_of(value)
-    return constant is not None and np.array_equal(constant.array, np.indices(value.shape)[dim])
+    return (
+        constant is not None
+        and not is_open(*value.shape)
+        and np.array_equal(constant.array, np.indices(value.shape)[dim])
+    )

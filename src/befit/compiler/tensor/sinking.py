@@ -11,9 +11,7 @@ def sink_free_values(function: Operation) -> None:
     """Give each region its own copy of the constants and views that it uses, so that they can be fused there."""
     for op in reversed(list(function.walk())):
         is_view = op.name in _VIEWS and not in_registers(op.result.type)
-        if is_view or (
-            op.name == "stablehlo.constant" and (op.result.tensor.size <= 1 or splat_of(op.result) is not None)
-        ):
+        if is_view or (op.name == "stablehlo.constant" and (splat_of(op.result) is not None or 0 in op.result.shape)):
             copies: dict[Block, Operation] = {}
             for user in list(op.result.users):
                 if (block := user.parent) and block is not op.parent:

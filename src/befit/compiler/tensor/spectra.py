@@ -8,6 +8,7 @@ from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import Attribute, DictionaryAttr, IntegerAttr, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.kernels.library import lapack_names
+from befit.passes.simplify.matching import typical_size
 
 EXACT_RULES: Rules[Hlo] = Rules()
 RULES: Rules[Hlo] = Rules()
@@ -42,7 +43,7 @@ def drop_room_for_vectors(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
     if not isinstance(mode, IntegerAttr) or mode.value != ord("N") or len(op.results) != 5:
         return None
     copy, values, *vectors, status = op.results
-    if not any(x.tensor.size > copy.tensor.size for x in vectors):
+    if not any(typical_size(x) > typical_size(copy) for x in vectors):
         return None
     empty = [TensorType((*x.shape[:-2], 0, 0), x.element) for x in vectors]
     new = hlo.create(op.name, op.operands, [copy.type, values.type, *empty, status.type], op.attributes).results

@@ -11,7 +11,7 @@ from befit.dialects.flow import ENTRY, KERNELS, in_registers
 from befit.ir import Module, Operation, SymbolRefAttr
 from befit.ir.symbols import Symbols
 from befit.kernels.library import library_op_of
-from befit.passes.simplify.matching import is_ordinary
+from befit.passes.simplify.matching import is_ordinary, made_by
 
 _ON_ANY_TENSOR = {
     "flow.dispatch", "flow.ensemble", "flow.tensor.empty", "flow.tensor.slice", "flow.tensor.update", "func.call",
@@ -47,7 +47,7 @@ def _verify_kernel(kernel: Operation) -> None:
         if not all(is_ordinary(result.type) for result in op.results):
             raise op.error("is in a kernel, where every value must be a tensor of static shape")
     if stored := {result for op in ops if op.name == "flow.stage" for result in op.results}:
-        if len(stored.intersection(returned)) < len(returned):
+        if len(stored.intersection(returned)) < sum(not made_by(x, "flow.tensor.empty") for x in returned):
             raise ops[-1].error("must return results of stages, each only once")
     else:
         op, arguments = library_op_of(kernel), tuple(kernel.body.arguments)

@@ -19,6 +19,7 @@ from befit.ir import DenseElementsAttr, Module, Operation, Value
 from befit.ir.dtypes import element_bytes
 from befit.machine import CACHE_LINE
 from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by
+from befit.sizes import is_open, surely
 
 Undo = Callable[[Hlo, Value], Value]
 
@@ -88,8 +89,8 @@ def pack_right_operands(function: Operation, origins: Origins) -> None:
         right = widening.operands[0] if widening else op.operands[1]
         outer_rank, columns = len(op.result.shape) - 1, right.shape[-1]
         rows = op.result.tensor.size * product_depth(op) // right.tensor.size
-        is_reused = constant_of(right) or is_outside_loop(right, op)
-        if columns * element_bytes(right.element) > CACHE_LINE and (is_reused or rows >= _ROWS_TO_PACK):
+        is_reused = constant_of(right) or is_outside_loop(right, op) or surely(rows >= _ROWS_TO_PACK)
+        if not is_open(columns) and columns * element_bytes(right.element) > CACHE_LINE and is_reused:
             if (right, outer_rank) not in packed:
                 packed[right, outer_rank] = _packed(right, outer_rank, origins)
             hlo = Hlo.ahead_of(op)
@@ -105,7 +106,7 @@ def _packed(right: Value, outer_rank: int, origins: Origins) -> Value:
     width = CACHE_LINE // element_bytes(right.element)
     rank, padding = len(shape), -shape[-1] % width
     split, order = (*shape[:-1], -1, width), [*range(outer_rank), rank - 1, *range(outer_rank, rank - 1), rank]
-    if constant := constant_of(right):
+    if (constant := constant_of(right)) and not is_open(*shape):
         array = np.pad(constant.array, [(0, 0)] * (rank - 1) + [(0, padding)]) if padding else constant.array
         panels = hlo.constant(array.reshape(split).transpose(order))
         release_pages(constant.data)

@@ -20,6 +20,7 @@ from befit.dialects.winograd import POINTS, TAPS, matrices
 from befit.ir import F32, Attribute, DenseArrayAttr, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of
+from befit.sizes import ceil_div, is_open, surely, typical
 
 _FEWEST_TILES, _MOST_TILES = 12, 48
 """In a block. They are the rows of its products, which with fewer would wait for the kernel's loads."""
@@ -43,7 +44,7 @@ class _Plan:
 
     @property
     def grid(self) -> list[int]:
-        return [self.batch, *(math.ceil(size / self.side) for size in self.space)]
+        return [self.batch, *(ceil_div(size, self.side) for size in self.space)]
 
     @property
     def blocks(self) -> int:
@@ -53,6 +54,8 @@ class _Plan:
         fitting = min(machine.working_set_bytes // (point_bytes * (self.inputs + self.outputs)), _MOST_TILES)
         if point_bytes * self.inputs * self.outputs > machine.reread_bytes or fitting < _FEWEST_TILES:
             return 1
+        if is_open(tiles):
+            return 2 * ceil_div(tiles, 2 * min(fitting, 2 * _FEWEST_TILES))
         fewest = 2 * math.ceil(max(tiles / fitting, min(tiles / _FEWEST_TILES * 3 / 4, _ENOUGH_BLOCKS)) / 2)
         if fewest < _FEWEST_BLOCKS or tiles < fewest * _FEWEST_TILES * 3 // 4:
             return 1
@@ -60,9 +63,9 @@ class _Plan:
 
     @property
     def cycles(self) -> float:
-        points, tiles = self.points**2, math.prod(self.grid)
+        points, tiles = self.points**2, typical(math.prod(self.grid))
         products = self.costs.product(tiles, points * self.inputs * self.outputs, F32, is_streamed=True)
-        transforms = self.costs.winograd_transform(points * tiles * (self.inputs + self.outputs), F32, self.blocks > 1)
+        transforms = self.costs.winograd_transform(points * tiles * (self.inputs + self.outputs), F32, self.blocks != 1)
         return products + (self.side > 1) * transforms
 
 
@@ -81,6 +84,9 @@ def _transformed(hlo: Hlo, op: Operation, costs: Costs) -> Value | None:
     is_plain = {*window.strides, *window.base_dilations, *window.window_dilations, *group_counts(op)} == {1}
     if not is_plain or window.dimensions != (TAPS, TAPS) or any(window.reversal) or not weights:
         return None
+    # With more padding than this, an empty image would have results, and no pixel that their tiles could load.
+    if is_open(*op.operands[0].shape) and not all(surely(low + high < TAPS) for low, high in window.padding):
+        return None
     if any(value.element is not F32 for value in (*op.operands, op.result)):
         return None
     numbers = op.get("dimension_numbers", ConvDimensions)
@@ -96,7 +102,7 @@ def _transformed(hlo: Hlo, op: Operation, costs: Costs) -> Value | None:
     source, kernel, _ = channels_last(hlo, op)
     square, low = (plan.points, plan.points), [pair[0] for pair in window.padding]
     tiling: dict[str, Attribute] = {"grid": DenseArrayAttr.of(plan.grid), "low": DenseArrayAttr.of(low)}
-    tiled = TensorType((plan.blocks, math.ceil(math.prod(plan.grid) / plan.blocks), *square, inputs), F32)
+    tiled = TensorType((plan.blocks, ceil_div(math.prod(plan.grid), plan.blocks), *square, inputs), F32)
     transformed = hlo.create("flow.winograd_input", [source], [tiled], dict(tiling)).result
     both_ways = np.kron(matrices(plan.side).kernel, matrices(plan.side).kernel)
     with np.errstate(over="ignore"):

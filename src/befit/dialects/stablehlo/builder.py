@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
@@ -37,23 +38,26 @@ from befit.ir import (
     Type,
     Value,
 )
-from befit.ir.dtypes import dtype_of
+from befit.ir.dtypes import Array, dtype_of, element_of
 from befit.ir.locations import error_at
+from befit.sizes import Size, current_facts, is_open, surely
 
 Operand = Value | bool | int | float | complex
 """A Python number takes the element type of the values beside it."""
 
 Ints = Iterable[int]
-Padding = Iterable[tuple[int, int]]
+Padding = Iterable[Sequence[int]]
 
 Body = Callable[..., Value | Sequence[Value]]
 """Called as `body(hlo, *arguments)` to fill a region, so `Hlo.add` or `Hlo.maximum` will do for a reducer."""
 
 _ints = DenseArrayAttr.of
+_SIZE = TensorType((), I64)
 
 
-def padding_attribute(padding: Padding) -> DenseElementsAttr:
-    return DenseElementsAttr.of(np.array(list(padding), np.int64).reshape(-1, 2))
+def padding_attribute(padding: Padding) -> Attribute:
+    amounts = [amount for pair in padding for amount in pair]
+    return _ints(amounts) if is_open(*amounts) else DenseElementsAttr.of(np.array(amounts, np.int64).reshape(-1, 2))
 
 
 class Hlo(Builder):
@@ -94,16 +98,30 @@ class Hlo(Builder):
     # Making tensors
 
     def constant(self, values: npt.ArrayLike, element: Type | None = None) -> Value:
+        """Open sizes among the values are read at run time."""
+        array = np.asarray(values)
+        if array.dtype == object and element is not None and is_open(*array.flat):
+            sizes = (self.create("flow.size", (), [_SIZE], {"value": IntegerAttr(x)}).result for x in array.flat)
+            return self.convert(
+                self.reshape(self.concatenate([self.reshape(x, [1]) for x in sizes], 0), array.shape), element
+            )
         with np.errstate(all="ignore"):
-            array = np.asarray(values) if element is None else np.asarray(values).astype(dtype_of(element), copy=False)
+            array = array if element is None else array.astype(dtype_of(element), copy=False)
         attribute = DenseElementsAttr.of(array)
         return self.create("stablehlo.constant", (), [attribute.type], {"value": attribute}).result
 
     def full(self, shape: Ints, fill: Operand | np.generic, element: Type) -> Value:
-        if isinstance(fill, Value):
-            return self.broadcast_to(self.convert(fill, element), shape)
+        if isinstance(fill, Value | Size):
+            scalar = self.convert(fill, element) if isinstance(fill, Value) else self.constant(fill, element)
+            return self.broadcast_to(scalar, shape)
         with np.errstate(all="ignore"):
-            return self.constant(np.broadcast_to(np.asarray(fill).astype(dtype_of(element)), tuple(shape)))
+            return self.splat(shape, np.asarray(fill).astype(dtype_of(element)))
+
+    def splat(self, shape: Ints, number: Array) -> Value:
+        """A constant that repeats an array of rank 0."""
+        type = TensorType(current_facts().shape(tuple(shape)), element_of(number.dtype))
+        value = DenseElementsAttr.from_bytes(type, number.tobytes())
+        return self.create("stablehlo.constant", (), [type], {"value": value}).result
 
     def full_like(self, value: Value, fill: Operand) -> Value:
         if value.tensor.is_static:
@@ -129,7 +147,10 @@ class Hlo(Builder):
         columns = [
             [(v, axis) for v in values if len(v.shape) >= -axis and v.shape[axis] != 1] for axis in range(-rank, 0)
         ]
-        shape = tuple(max((value.shape[axis] for value, axis in column), default=1) for column in columns)
+        shape = tuple(
+            max((value.shape[axis] for value, axis in column), key=lambda n: -1 if is_open(n) else n, default=1)
+            for column in columns
+        )
         if all(value.tensor.is_static for value in values):
             return [
                 self.broadcast_to(x, shape) if isinstance(x, Value) else self.full(shape, x, element) for x in operands
@@ -205,8 +226,8 @@ class Hlo(Builder):
         """One size may be -1, as in NumPy."""
         sizes = tuple(shape)
         if -1 in sizes:
-            rest = -int(np.prod(sizes))
-            sizes = tuple(value.tensor.size // max(rest, 1) if size == -1 else size for size in sizes)
+            rest = -math.prod(sizes)
+            sizes = tuple(value.tensor.size // (1 if rest == 0 else rest) if size == -1 else size for size in sizes)
         return value if sizes == value.shape else self.single("reshape", value, like=TensorType(sizes, value.element))
 
     def transpose(self, value: Value, permutation: Ints) -> Value:
@@ -235,10 +256,14 @@ class Hlo(Builder):
         return self.single("slice", value, start_indices=start, limit_indices=limit, strides=stride)
 
     def slice_along(self, value: Value, axis: int, start: int | None, limit: int | None, stride: int = 1) -> Value:
-        """`start:limit:stride` of one dimension, counted as Python counts."""
-        ranges = [(0, size, 1) for size in value.shape]
-        first, last, step = builtins.slice(start, limit, stride).indices(value.shape[axis])
-        ranges[axis] = first, max(first, last), step
+        """`start:limit:stride` of one dimension, counted as Python counts. With open sizes, it must lie inside."""
+        ranges, size = [(0, size, 1) for size in value.shape], value.shape[axis]
+        if is_open(start, limit, size):
+            ends = (default if x is None else x + size * surely(x < 0) for x, default in ((start, 0), (limit, size)))
+            ranges[axis] = next(ends), next(ends), stride
+        else:
+            first, last, step = builtins.slice(start, limit, stride).indices(size)
+            ranges[axis] = first, max(first, last), step
         return self.slice(value, *zip(*ranges))
 
     def concatenate(self, values: Sequence[Value], dimension: int) -> Value:
@@ -252,7 +277,7 @@ class Hlo(Builder):
             "edge_padding_high": _ints(high),
             "interior_padding": _ints([0] * len(value.shape) if interior is None else interior),
         }
-        if not any(any(amount.values) for amount in amounts.values()):
+        if all(x == 0 for amount in amounts.values() for x in amount.values):
             return value
         return self.single("pad", value, self.full((), fill, value.element), like=None, **amounts)
 

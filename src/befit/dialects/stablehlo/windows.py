@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.ir import DYNAMIC, Operation
+from befit.sizes import expect, largest, surely
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Window:
                 continue
             padded = dilated(size, self.base_dilations[axis]) + sum(self.padding[axis])
             span = dilated(self.dimensions[axis], self.window_dilations[axis])
-            counts.append(0 if padded <= 0 or span > padded else (padded - span) // self.strides[axis] + 1)
+            counts.append(0 if surely(padded <= 0) else largest((padded - span) // self.strides[axis] + 1, 0))
         return tuple(counts)
 
 
 def dilated(size: int, dilation: int) -> int:
-    return (size - 1) * dilation + 1 if size else 0
+    return size if dilation == 1 else largest((size - 1) * dilation + 1, 0)
 
 
 def window_of(op: Operation) -> Window:
@@ -49,7 +50,7 @@ def window_of(op: Operation) -> Window:
         values = op.integers(name, ()) or (default,) * count
         if len(values) != count:
             raise op.error(f"needs {count} values in '{name}', got {len(values)}")
-        if default == 1 and any(value <= 0 for value in values):
+        if default == 1 and not all(expect(value > 0) for value in values):
             raise op.error(f"needs positive values in '{name}', got {list(values)}")
         return values
 

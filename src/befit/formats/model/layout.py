@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from befit.files import Chunk
 
-FORMAT_VERSION = 1
-FIRST_RELEASE = "0.1.0"
+FORMAT_VERSION = 2
+FIRST_RELEASE = "0.2.0"
 """The oldest befit that reads this format version."""
 
 ALIGNMENT = 64
@@ -47,7 +47,8 @@ class Part(enum.IntEnum):
     SEAL = 16
 
 
-Shapes = tuple[tuple[int, ...], ...]
+Shapes = tuple[tuple[Any, ...], ...]
+"""A size is a number, or where it is open the text of an expression."""
 
 
 class Scope(NamedTuple):
@@ -70,7 +71,7 @@ class Build(NamedTuple):
     scope: Scope
     key: Key
     signatures: Mapping[str, str]
-    """The `iree.abi` record of each function, with every shape fixed."""
+    """The `iree.abi` record of each function and stage, with a number or an expression for every size."""
     symbols: Mapping[str, str]
     """The symbol of each entry point in `objects`."""
     statistics: Mapping[str, Any]
@@ -80,6 +81,10 @@ class Build(NamedTuple):
     objects: Sequence[Chunk]
     constants: Sequence[Chunk]
     """Here and in `host`, a file that has been read has exactly one chunk."""
+    sizes: Sequence[str] = ()
+    """The names of the open sizes, in the order in which the code finds their values."""
+    conditions: Mapping[str, Sequence[str]] = {}
+    """For each function, the expressions that a call must not make negative."""
 
 
 class Variable(NamedTuple):
@@ -94,3 +99,5 @@ class Description(NamedTuple):
     refused: Mapping[str, str]
     """Functions of the source that could not be compiled, and why."""
     exact: bool
+    specialised: Mapping[str, Mapping[str, str]] = {}
+    """For each function that can have a general build: the sizes that stay out of it, and why."""

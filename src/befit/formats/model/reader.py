@@ -55,6 +55,9 @@ class ModelFile:
     def _read_parts(self, manifest: dict[str, Any]) -> None:
         sections = self.bef.sections
         self.program, self.weights = sections[Part.PROGRAM], sections[Part.WEIGHTS]
+        if self._version == 1:  # it has no general builds, and each shape is compiled by itself
+            manifest["specialised"] = {}
+            manifest["builds"] = [entry | {"sizes": [], "conditions": {}} for entry in manifest["builds"]]
         self.description = Description(*(manifest[field] for field in Description._fields))
         self.weight_checksums: list[int] = manifest["weight_checksums"]
         self.variables = {
@@ -75,6 +78,8 @@ class ModelFile:
             _extent(blobs, *entry["support"]),
             [_extent(blobs, *extent) for extent in entry["objects"]],
             [_extent(blobs, *entry["constants"])],
+            entry["sizes"],
+            entry["conditions"],
         )
 
     def _damaged(self, cause: str) -> Error:

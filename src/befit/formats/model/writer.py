@@ -100,6 +100,8 @@ def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:
         **build.scope._asdict(),
         **build.key._asdict(),
         "signatures": build.signatures,
+        "sizes": build.sizes,
+        "conditions": build.conditions,
         "symbols": build.symbols,
         "statistics": build.statistics,
         "host": [0, _size(build.host)] if is_first else blobs.add(build.host),

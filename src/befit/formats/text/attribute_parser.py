@@ -62,6 +62,8 @@ class AttributeParser(LocationParser):
             attribute: Attribute = StringAttr(self.string(), self._type_suffix(type))
         elif first == "-" or first.isdigit():
             attribute = self._number(type)
+        elif first == "$":
+            attribute = IntegerAttr(self.integer(), self._type_suffix(type) or type or I64)
         elif first == "[":
             attribute = ArrayAttr(tuple(self.enclosed("[]", self.attribute)))
         elif first == "{":
@@ -189,6 +191,8 @@ class AttributeParser(LocationParser):
 
         def item() -> int:
             start = self.position
+            if element is I64 and self.at("$"):
+                return self.integer()
             bits = numbers.read_bits(self, self.take(_SCALAR, "a number"), element, start)
             return bits if isinstance(element, FloatType) else IntegerAttr.wrapping(bits, element).value
 

@@ -5,6 +5,7 @@ from befit.formats.text import floats
 from befit.formats.text.scanner import Scanner
 from befit.ir import I1, FloatType, IndexType, IntegerAttr, IntegerType, Type
 from befit.ir.types import width_of
+from befit.sizes import is_open
 
 _DECIMAL_BITS = 8192
 """Wider integers are printed in hexadecimal, which takes linear time."""
@@ -36,10 +37,12 @@ def integer_range(type: IntegerType | IndexType) -> tuple[int, int]:
 
 
 def spell_integer(value: int) -> str:
-    return str(value) if value.bit_length() <= _DECIMAL_BITS else hex(value)
+    return str(value) if is_open(value) or value.bit_length() <= _DECIMAL_BITS else hex(value)
 
 
 def spell_bits(bits: int, type: Type) -> str:
+    if is_open(bits):
+        return str(bits)
     bits %= 1 << width_of(type)
     if isinstance(type, FloatType):
         return floats.spell(bits, type)

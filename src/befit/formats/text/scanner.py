@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from befit import limits
 from befit.errors import Error
+from befit.sizes import parse_size
 
 T = TypeVar("T")
 
@@ -33,6 +34,8 @@ _STRING = token(f"({STRING})")
 _NUMBER = token(f"({NUMBER})")
 _INTEGER = token(r"(-?(?:0x[0-9a-fA-F]++|\d++))")
 _INTEGERS = token(r"\[(-?\d{1,18}(?>, -?\d{1,18})*+)\]")
+OPEN_SIZE = r"\$\{([^{}]{1,4096})\}"
+_OPEN_SIZE = token(OPEN_SIZE)
 _SYMBOL = token(f"@({WORD}|{STRING})")
 _ESCAPE = re.compile(rb"\\([0-9a-fA-F]{2}|.)")
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b'"': b'"', b"\\": b"\\"}
@@ -111,10 +114,18 @@ class Scanner:
 
     def integer(self) -> int:
         start = self.position
+        if self.text.startswith("$", start):
+            return self.size_from(self.take(_OPEN_SIZE, "a size, such as ${2*n + 1}"), start)
         value = self.integer_from(self.take(_INTEGER, "an integer"), start)
         if not -(2**63) <= value < 2**63:
             raise self.error("the integer does not fit in 64 bits", start)
         return value
+
+    def size_from(self, spelling: str, position: int) -> int:
+        try:
+            return parse_size(spelling)
+        except Error as error:
+            raise self.error(str(error), position) from None
 
     def integer_from(self, spelling: str, position: int) -> int:
         if len(spelling) > limits.NUMBER_DIGITS:

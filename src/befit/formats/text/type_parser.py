@@ -6,7 +6,7 @@ from typing import NamedTuple, cast
 
 from befit import limits
 from befit.formats.text.attribute_printer import AttributePrinter
-from befit.formats.text.scanner import STRING, SUFFIX, Scanner, token
+from befit.formats.text.scanner import OPEN_SIZE, STRING, SUFFIX, Scanner, token
 from befit.ir import DYNAMIC, INDEX, Attribute, DialectAttr, IntegerAttr, Location, Registry
 from befit.ir.interning import Type
 from befit.ir.rare_attributes import AffineMapAttr, StridedLayoutAttr, identity_map
@@ -39,7 +39,7 @@ _PLAIN_TYPE = token(f"({_PLAIN})")
 _PLAIN_FUNCTION_TYPE = token(rf"(\([\w<>?, ]*+\) -> (?:{_PLAIN}|\([\w<>?, ]*+\)))")
 _TYPE_NAME = token(r"([a-z][\w$.]*+)")
 _INTEGER_TYPE = re.compile(r"([su]?)i(\d{1,8})")
-_DIMENSION = token(r"(?:(\d++|\?)|\[\s*+(\d++)\s*+\])\s*+x")
+_DIMENSION = token(r"(?:(\d++|\?)|\[\s*+(\d++)\s*+\]|" + OPEN_SIZE + r")\s*+x")
 _TIMES = token("x")
 _MNEMONIC = token(r"([A-Za-z_][\w.]*+)")
 _BODY_PART = re.compile(rf'{STRING}|->|[][<>(){{}}"\0]')
@@ -239,8 +239,12 @@ class TypeParser(Scanner, ABC):
         """The sizes, and which of them are scalable."""
         sizes, scalable = [], []
         while found := _DIMENSION.match(self.text, self.position):
-            size = DYNAMIC if found[1] == "?" else self.integer_from(found[1] or found[2], self.position)
-            if size >= 2**63 or (size <= 0 if container == "vector" else found[2]):
+            if found[3]:
+                size = self.size_from(found[3], self.position)
+            else:
+                size = DYNAMIC if found[1] == "?" else self.integer_from(found[1] or found[2], self.position)
+            is_too_large = not found[3] and size >= 2**63
+            if is_too_large or (found[3] or size <= 0 if container == "vector" else found[2]):
                 raise self.error(f"a {container} cannot have this dimension")
             sizes.append(size)
             scalable.append(found[2] is not None)

@@ -10,6 +10,7 @@ from befit.importers.tensorflow.interpreter import DataDependent, Interpreter, L
 from befit.importers.tensorflow.rules import RULES
 from befit.ir import DYNAMIC, ArrayAttr, Block, DictionaryAttr, Module, Operation, Region, StringAttr, TensorType, Type
 from befit.ir.symbols import Symbols, is_public
+from befit.sizes import Facts, NeedsNumber, until_settled
 
 _NODES_NAMED = 3
 
@@ -17,8 +18,10 @@ _NODES_NAMED = 3
 def lower_graphs(module: Module, argument_types: Mapping[str, Sequence[Type]] | None) -> None:
     """Lower each public graph whose argument types are static, as declared or as given here under its symbol.
 
-    The others stay graphs, with what they call. A function that cannot be lowered is dropped with a warning, and its
-    reason is kept in `befit.refused`. It is an error if its types were given, or if no function is left.
+    The others stay graphs, with what they call. So does one that finds sizes in its data, until it is given types.
+
+    A function that cannot be lowered is dropped with a warning, and its reason is kept in `befit.refused`. It is an
+    error if its types were given, or if no function is left.
     """
     graphs = [function for function in func.functions(module) if tf.GRAPH in function.attributes]
     entries, symbols = list(filter(is_public, graphs)), Symbols(module)
@@ -26,14 +29,14 @@ def lower_graphs(module: Module, argument_types: Mapping[str, Sequence[Type]] | 
     kept: set[Operation] = set()
     for entry in entries:
         given = (argument_types or {}).get(func.name_of(entry))
-        types = func.type_of(entry).inputs if given is None else given
+
         try:
             reached = _reachable(entry, symbols)
             _check_support(entry, reached)
-            if all(isinstance(type, TensorType) and type.is_static for type in types):
-                _lower(entry, types, symbols)
+            body = _tried_early(entry, symbols) if given is None else _lowered_body(entry, given, symbols)
+            if body is not None:
+                _set_body(entry, body)
             else:
-                _check_for_data_dependence(entry, symbols)
                 kept.update(reached)
         except Error as error:
             if given is not None:
@@ -82,18 +85,28 @@ def _check_support(entry: Operation, reached: list[Operation]) -> None:
         raise Error("uses what befit does not support:" + "".join(f"\n  {line}" for line in lines))
 
 
-def _check_for_data_dependence(entry: Operation, symbols: Symbols) -> None:
-    """Try the graph at some size. Most failures may be the fault of that size, but this one is not."""
+def _tried_early(entry: Operation, symbols: Symbols) -> Block | None:
+    """Its body, if that has no open size. A graph with open arguments is tried at some size, to refuse it early."""
     declared = func.type_of(entry).inputs
     ranked = [type for type in declared if isinstance(type, TensorType)]
-    if len(ranked) == len(declared):
-        types = [TensorType(tuple(1 if size == DYNAMIC else size for size in t.shape), t.element) for t in ranked]
-        try:
-            _lowered_body(entry, types, symbols)
-        except DataDependent:
+    if len(ranked) < len(declared):
+        return None
+    types = [TensorType(tuple(1 if size == DYNAMIC else size for size in t.shape), t.element) for t in ranked]
+
+    def attempt(facts: Facts) -> Block | None:
+        facts.is_learning = True
+        with facts.in_force():
+            body = _lowered_body(entry, types, symbols)
+        return body if types == ranked and not facts.found else None
+
+    try:
+        return until_settled(attempt)
+    except NeedsNumber as error:
+        raise Error(f"{error.reason}, and not a size that depends on the data") from None
+    except Error as error:
+        if types == ranked or isinstance(error, DataDependent):
             raise
-        except Error:
-            pass
+        return None  # it may be the fault of that size
 
 
 def _lowered_body(function: Operation, types: Sequence[Type], symbols: Symbols) -> Block:
@@ -103,8 +116,7 @@ def _lowered_body(function: Operation, types: Sequence[Type], symbols: Symbols) 
     return block
 
 
-def _lower(function: Operation, types: Sequence[Type], symbols: Symbols) -> None:
-    block = _lowered_body(function, types, symbols)
+def _set_body(function: Operation, block: Block) -> None:
     function.regions = (Region([block]),)
     function.regions[0].parent = function
     for op in unused_ops(block):

@@ -1,7 +1,7 @@
 """Running a graph on symbolic values, which writes its StableHLO.
 
-Every tensor has a static shape here. So `Shape` gives a constant, the arithmetic on it can be evaluated, and a rule
-can ask for the value of an operand such as `Reshape`'s.
+Every size is a number or an expression here. So the arithmetic on what `Shape` gives can be evaluated, and a rule can
+ask for the value of an operand such as `Reshape`'s. If that value is data, it becomes a size that is read at run time.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from befit import limits, reference
+from befit import limits
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.errors import Error
+from befit.importers.tensorflow.known import Known
 from befit.importers.tensorflow.table import Rule, Rules
 from befit.importers.tensorflow.values import Symbolic, TensorList, Variable
 from befit.ir import (
@@ -39,6 +40,9 @@ from befit.ir import (
 from befit.ir.dtypes import Array
 from befit.ir.locations import error_at
 from befit.ir.symbols import Symbols
+from befit.passes.shapes.tracking import is_small
+from befit.passes.shapes.varying import is_found
+from befit.sizes import NeedsNumber, assume, current_facts, indicator, is_open, unify
 
 
 class DataDependent(Error):
@@ -51,8 +55,9 @@ class Interpreter:
 
     rules: Rules
     symbols: Symbols
-    known: dict[Value, Array | None] = field(default_factory=dict)
-    """The values that depend on no argument. They are evaluated only when a rule asks."""
+    known: Known = field(default_factory=Known)
+    may_find_sizes: bool = True
+    """Whether a size may depend on data. A loop is first tried without that, since it then stays in native code."""
     nodes: int = 0
     depth: int = 0
 
@@ -63,13 +68,29 @@ class Lowering(Hlo):
     def __init__(self, block: Block, interpreter: Interpreter, location: Location = UNKNOWN) -> None:
         super().__init__(block, None, location)
         self.interpreter = interpreter
-        self.is_conditional = False
-        """Whether what is built here might never run."""
+        self.runs = 1
+        """An expression that is 1 at the sizes where what is built here is sure to run, and 0 elsewhere."""
+        self._node = ""
 
-    def nested(self, block: Block) -> Lowering:
+    def nested(self, block: Block, runs: int = 0) -> Lowering:
         inner = Lowering(block, self.interpreter, self.location)
-        inner.is_conditional = True
+        inner.runs = self.runs * runs
         return inner
+
+    def holds(self, condition: bool) -> bool:
+        """Whether a check that TensorFlow makes can pass. If sizes decide that, it becomes a condition of the build."""
+        if self.runs == 1 and not is_found(getattr(condition, "margin", 0)):
+            return assume(condition)
+        margin = indicator(condition) - self.runs
+        return is_found(margin) or assume(margin >= 0)
+
+    def agree(self, first: Sequence[int], second: Sequence[int]) -> bool:
+        """Whether two shapes can be one. From here on they are."""
+        return len(first) == len(second) and all(map(unify, first, second))
+
+    def require_finding(self) -> None:
+        if not self.interpreter.may_find_sizes:
+            raise self.error("has a shape that depends on the data", DataDependent)
 
     def region(self, argument_types: Iterable[Type], body: Body) -> Region:
         return Hlo(self.block, location=self.location).region(argument_types, body)
@@ -107,8 +128,11 @@ class Lowering(Hlo):
         rule = self.interpreter.rules.get(op.name.removeprefix("tf."))
         if rule is None:
             raise op.error("is not supported")
+        self._node = op.name
         try:
             given = rule.function(self, *self._operands(rule, operands), **self._attributes(rule, op))
+        except NeedsNumber as error:
+            raise error.at(op.name, op.location) from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
             # Rules state what TensorFlow computes from valid operands. They do not repeat all its checks on them.
             types = ", ".join(str(x.type) if isinstance(x, Value) else type(x).__name__ for x in operands)
@@ -159,42 +183,51 @@ class Lowering(Hlo):
         return value
 
     def insert(self, op: Operation) -> Operation:
-        known = self.interpreter.known
-        if all(operand in known for operand in op.operands) and reference.can_evaluate(op):
-            known.update(dict.fromkeys(op.results))
-        return super().insert(op)
+        self.interpreter.known.follow(super().insert(op))
+        return op
+
+    def emit(self, *arguments: Any, **attributes: Any) -> list[Value]:
+        """The op is followed only once its types have been inferred."""
+        results = Hlo(self.block, location=self.location).emit(*arguments, **attributes)
+        if results and results[0].producer:
+            self.interpreter.known.follow(results[0].producer)
+        return results
 
     def is_known(self, value: Symbolic) -> bool:
-        return value in self.interpreter.known
+        """Whether its elements are numbers that are known now."""
+        return isinstance(value, Value) and self.interpreter.known.has_numbers(value)
 
     def array(self, value: Symbolic) -> Array:
-        """The elements of a tensor that must not depend on the function's arguments."""
-        known, pending = self.interpreter.known, [self.tensor(value)]
-        if not self.is_known(value):
-            raise self.error("has a shape or an axis that depends on the data, which is not supported", DataDependent)
-        while (array := known[self.tensor(value)]) is None:
-            op = pending[-1].producer
-            assert op
-            inputs = [elements for operand in op.operands if (elements := known[operand]) is not None]
-            if len(inputs) < len(op.operands):
-                pending += [operand for operand in op.operands if known[operand] is None]
-            elif known[pending.pop()] is None:
-                known.update(zip(op.results, reference.evaluate(op, inputs)))
-        return array
+        if self.is_known(tensor := self.tensor(value)):
+            return self.interpreter.known[tensor]
+        if tensor in self.interpreter.known or is_open(*tensor.shape):
+            raise NeedsNumber(*(self.integers(tensor) if tensor in self.interpreter.known else tensor.shape))
+        raise self.error("has a shape or an axis that depends on the data, which is not supported", DataDependent)
+
+    def folded(self, value: Value) -> Value:
+        return self.constant(self.array(value)) if self.is_known(value) else value
 
     def integers(self, value: Symbolic) -> list[int]:
-        return [int(number) for number in self.array(value).flat]
+        """As sizes. The call fails where one that is data is negative."""
+        if self.is_known(tensor := self.tensor(value)) or not is_small(tensor):
+            return [int(number) for number in self.array(tensor).flat]
+        known, places = self.interpreter.known, range(tensor.tensor.size)
+        if any(known.element(tensor, at) is None for at in places):
+            self.require_finding()
+        return list(current_facts().shape(tuple(known.sizes(tensor, self, self._node))))
 
     def integer(self, value: Symbolic) -> int:
-        return int(self.array(value).item())
+        (number,) = self.integers(value)
+        return number
 
-    def entries(self, vector: Value) -> list[int | Value]:
-        """The elements of a vector of indices: numbers where they are known, and otherwise scalars."""
-        if self.is_known(vector):
-            return list(self.integers(vector))
-        if vector.producer and vector.producer.name == "stablehlo.concatenate":
-            return [entry for part in vector.producer.operands for entry in self.entries(part)]
-        return [self.reshape(self.slice_along(vector, 0, at, at + 1), ()) for at in range(vector.shape[0])]
+    def entries(self, tensor: Value) -> list[int | Value]:
+        """Its elements: sizes where they are known, and otherwise scalars."""
+        vector = self.reshape(tensor, [tensor.tensor.size])
+        sizes = (self.interpreter.known.element(vector, at) for at in range(vector.shape[0]))
+        return [
+            self.reshape(self.slice_along(vector, 0, at, at + 1), ()) if size is None else size
+            for at, size in enumerate(sizes)
+        ]
 
     def axis(self, axis: int, rank: int) -> int:
         """A dimension, which TensorFlow lets one count from the end."""

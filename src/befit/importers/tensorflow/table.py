@@ -3,10 +3,11 @@
     @RULES.op("Sum")
     def _sum(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value: ...
 
-Positional parameters are the node's operands. One annotated `int`, `list[int]` or `Array` must not depend on the
-function's arguments (their shapes apart), and arrives as its value. Keyword-only parameters are attributes, named in
-snake case; a SavedModel leaves out those that have their default, so the rule states TensorFlow's. One annotated with
-a dataclass gathers the attributes that its fields name.
+Positional parameters are the node's operands. One annotated `int` or `list[int]` arrives as sizes, which may be open
+(see `befit.sizes`). One annotated `Array` arrives as numbers, so it must follow from constants and fixed shapes.
+
+Keyword-only parameters are attributes, named in snake case; a SavedModel leaves out those that have their default, so
+the rule states TensorFlow's. One annotated with a dataclass gathers the attributes that its fields name.
 """
 
 from __future__ import annotations

@@ -1,5 +1,7 @@
 """Batch normalisation and its gradient, as sums and elementwise ops."""
 
+import math
+
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width
 from befit.dialects.stablehlo.formula import Term, sqrt, terms
@@ -17,7 +19,7 @@ class _BatchNorm:
         source, feature = op.operands[0].tensor, op.integer("feature_index")
         self.axes = [axis for axis in range(source.rank) if axis != feature]
         self.kept = [size if axis == feature else 1 for axis, size in enumerate(source.shape)]
-        self.count = source.size // max(source.shape[feature], 1)
+        self.count = math.prod(source.shape[axis] for axis in self.axes)
         element = F32 if bit_width(source.element) < 32 else source.element
         shaped = [value if value.shape == source.shape else hlo.reshape(value, self.kept) for value in op.operands]
         self.operands = [term.to(element) for term in terms(hlo, shaped)]

@@ -14,6 +14,7 @@ from befit.ir.symbols import Symbols
 from befit.passes.expand.core import is_interface
 from befit.passes.expand.parts import has_parts, pass_parts
 from befit.passes.simplify.matching import made_by
+from befit.sizes import expect, smallest
 
 _BETTER_THAN_DECOMPOSED = ("chlo.erf", "chlo.erfc", "chlo.top_k")
 
@@ -74,7 +75,12 @@ def _exact_top_k(hlo: Hlo, op: Operation, comparator: Operation) -> list[Value]:
     if not isinstance(axis, IntegerAttr) or len(comparator.body.arguments) != 2 * len(inputs):
         raise op.error("needs a reduction dimension, and a comparator for its inputs")
     count, direction = dict(enumerate(op.results[0].shape)).get(axis.value, 0), _direction(comparator.body)
-    if direction and 0 < count <= inputs[0].shape[axis.value] and len({x.shape for x in inputs}) == 1:
+    if (
+        direction
+        and count != 0
+        and expect(count <= inputs[0].shape[axis.value])
+        and len({x.shape for x in inputs}) == 1
+    ):
         results = _selected(hlo, inputs, axis.value, count, direction)
     else:
         ordered = hlo.sort(inputs, axis.value, lambda inner, *pairs: inner.inline(comparator.body, pairs))
@@ -104,5 +110,5 @@ def _selected(hlo: Hlo, inputs: Sequence[Value], axis: int, count: int, directio
     types = [TensorType((*keys.shape[:-1], count), element) for element in (keys.element, I32)]
     best, places = hlo.create("chlo.top_k", [signed(keys)], types, {"k": IntegerAttr(count)}).results
     numbers = GatherDimensions((), (last,), tuple(range(last)), tuple(range(last)), (last,), last + 1)
-    taken = [hlo.gather(x, places, numbers, [min(size, 1) for size in x.shape]) for x in others]
+    taken = [hlo.gather(x, places, numbers, [smallest(size, 1) for size in x.shape]) for x in others]
     return [hlo.transpose(x, order) for x in (signed(best), *taken)]

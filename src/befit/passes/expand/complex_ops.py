@@ -126,8 +126,11 @@ def _convert(hlo: Hlo, op: Operation) -> Value:
 
 @_on_complex("stablehlo.constant")
 def _constant(hlo: Hlo, op: Operation) -> Value:
-    array = op.get("value", DenseElementsAttr).array
-    return hlo.single("complex", hlo.constant(array.real), hlo.constant(array.imag))
+    value = op.get("value", DenseElementsAttr)
+    array, make = (
+        (value.first, functools.partial(hlo.splat, op.result.shape)) if value.is_splat else (value.array, hlo.constant)
+    )
+    return hlo.single("complex", make(array.real), make(array.imag))
 
 
 @_on_complex("stablehlo.iota")

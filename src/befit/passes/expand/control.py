@@ -50,7 +50,7 @@ def _map_one_by_one(hlo: Hlo, op: Operation) -> Value:
         return [inner.add(index, 1), inner.dynamic_update_slice(results, result, [index])]
 
     state = [hlo.constant(0, I64), hlo.full([size], 0, op.result.element)]
-    if size:
+    if size != 0:
         state = hlo.while_(state, lambda inner, index, _: inner.compare("LT", index, size), step)
     return hlo.reshape(state[1], op.result.shape)
 

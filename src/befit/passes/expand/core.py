@@ -28,7 +28,7 @@ _MAY_BE_COMPLEX = frozenset(
     {"func.call", "func.return", "stablehlo.constant"}  # a constant is what the bitcast of known pairs folds to
     | {f"stablehlo.{name}" for name in ("bitcast_convert", "cholesky", "custom_call", "fft", "triangular_solve")}
 )
-CORE = ELEMENTWISE | _MAY_BE_COMPLEX | {"chlo.top_k"} | {f"stablehlo.{name}" for name in _OTHERS.split()}
+CORE = ELEMENTWISE | _MAY_BE_COMPLEX | {"chlo.top_k", "flow.size"} | {f"stablehlo.{name}" for name in _OTHERS.split()}
 
 _LAPACK = re.compile(r"lapack_\w+_ffi")
 _HOST = "talks to the host, which a compiled model cannot: pass the data as an argument or a result"

@@ -14,7 +14,7 @@ RULES: Rules[Hlo] = Rules()
 @RULES.on("stablehlo.custom_call")
 def _with_nothing_to_compute(hlo: Hlo, op: Operation) -> list[Value] | None:
     call = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", op.string("call_target_name"))
-    if not call or not op.operands or not op.results or all(x.tensor.size for x in (*op.operands, *op.results)):
+    if not call or not op.operands or not op.results or all(0 not in x.shape for x in (*op.operands, *op.results)):
         return None
     known = _known_results(hlo, call[1], op)
     if known is None or any(value.type is not op.results[index].type for index, value in known.items()):

@@ -44,7 +44,8 @@ def _interleave(hlo: Hlo, words: list[Term], axis: int) -> Value:
 
 def _threefry(hlo: Hlo, state: list[Term], shape: Shape, is_wide: bool) -> tuple[list[Term], Value]:
     """A counter gives two words. Narrow elements take them side by side along the first even or longest dimension."""
-    axis = next((axis for axis, size in enumerate(shape) if size % 2 == 0), shape.index(max(shape)))
+    evens = (axis for axis, size in enumerate(shape) if not size % 2)
+    axis = 0 if is_wide or len(shape) == 1 else next(evens, shape.index(max(shape)))
     grid = shape if is_wide else (*shape[:axis], -(-shape[axis] // 2), *shape[axis + 1 :])
     keys = _halves(state[0])
     keys.append(keys[0] ^ keys[1] ^ 0x1BD11BDA)

@@ -20,7 +20,7 @@ def _broadcast(hlo: Hlo, op: Operation) -> Value:
 def _gather_from_inside(hlo: Hlo, op: Operation) -> Value | None:
     """A collapsed dimension may have slices of size 0. Its start is then clamped to one past the end, and read."""
     source, sizes = op.operands[0], op.integers("slice_sizes")
-    if 0 not in sizes or not op.result.tensor.size:
+    if 0 not in sizes or 0 in op.result.shape:
         return None
     if not source.tensor.size:
         return hlo.full_like(op.result, 0)

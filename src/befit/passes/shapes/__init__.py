@@ -1,4 +1,4 @@
-"""Specialises a function with dynamic shapes to the shapes of one call.
+"""Specialises a function with dynamic shapes: every dimension becomes a number, or an expression in named sizes.
 
 One pass in program order gives each value its static type. Beside the types it tracks the small tensors that follow
 from shapes alone, since those are the sizes that dynamic ops take. Each callee is copied for what it is given.
@@ -6,7 +6,7 @@ from shapes alone, since those are the sizes that dynamic ops take. Each callee 
 
 from collections.abc import Sequence
 
-from befit import limits, reference
+from befit import limits
 from befit.dialects import func
 from befit.dialects.common import is_static, types_of
 from befit.dialects.iree_input import ABI
@@ -15,13 +15,12 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.inference import RULES, infer_types
 from befit.dialects.stablehlo.inference.constraints import compatible, listing
 from befit.errors import Error
-from befit.ir import Block, Operation, StringAttr, SymbolRefAttr, TensorType, Type, UnrankedTensorType, Value
+from befit.ir import DYNAMIC, Block, Operation, StringAttr, SymbolRefAttr, TensorType, Type, UnrankedTensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.symbols import symbols_of, unused_name
-from befit.passes.shapes import dynamic_ops
-
-_TRACKED_ELEMENTS = 2 * limits.RANK
-"""Enough for a pair of sizes for each dimension."""
+from befit.passes.shapes import dynamic_ops, varying
+from befit.passes.shapes.tracking import Tracker
+from befit.sizes import NeedsNumber, current_facts
 
 _CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
@@ -67,7 +66,7 @@ class _Refinement:
         self._module, self._dynamic = module, dynamic
         self._functions = symbols_of(module)
         self._copies: dict[object, Operation] = {}
-        self._known: dict[Value, Array] = {}
+        self._known = Tracker()
         self._depth = 0
 
     def enter(self, function: Operation, types: Sequence[Type]) -> None:
@@ -95,8 +94,12 @@ class _Refinement:
         op = block.first
         while op and op is not block.last:
             previous = op.previous
-            if (replacement := self._replacement(op)) is None:
-                self._refine(op)
+            try:
+                if (replacement := self._replacement(op)) is None:
+                    self._refine(op)
+            except NeedsNumber as error:
+                raise error.at(dynamic_ops.name_of(op).lstrip("@"), op.location) from None
+            if replacement is None:
                 op = op.next
             else:
                 op.replace(replacement)
@@ -105,7 +108,7 @@ class _Refinement:
 
     def _replacement(self, op: Operation) -> Sequence[Value] | None:
         hlo = Hlo.ahead_of(op)
-        if op.name in ("stablehlo.case", "stablehlo.if") and op.operands[0] in self._known:
+        if op.name in ("stablehlo.case", "stablehlo.if") and self._known.has_numbers(op.operands[0]):
             return hlo.inline(taken_branch(op, int(self._known[op.operands[0]])), [])
         if rule := dynamic_ops.RULES.get(dynamic_ops.name_of(op)):
             replacement = rule(dynamic_ops.Site(hlo, op, self._known, self._functions))
@@ -116,20 +119,30 @@ class _Refinement:
         if op.name in _CALLEE:
             types: Sequence[Type] = self._call(op)
         else:
-            if op.name == "stablehlo.while":
-                self._pass_invariants(op)
-            for block in (block for region in op.regions for block in region.blocks):
-                self._block(block, [x.type for x in (op.operands if op.name == "stablehlo.while" else block.arguments)])
-            types = _inferred(op)
+            types = self._loop(op) if op.name == "stablehlo.while" else self._other(op)
         for result, type in zip(op.results, types, strict=True):
             if not is_static(type):
                 raise dynamic_ops.depends_on_data(op)
             if not compatible(result.type, type):
                 raise op.error(f"declares the result {result.type}, but for these arguments it is {type}")
             result.type = type
-        is_small = all(isinstance(type, TensorType) and type.size <= _TRACKED_ELEMENTS for type in types)
-        if is_small and all(value in self._known for value in op.operands) and reference.can_evaluate(op):
-            self._known.update(zip(op.results, reference.evaluate(op, [self._known[x] for x in op.operands])))
+        self._known.follow(op)
+
+    def _other(self, op: Operation) -> Sequence[Type]:
+        for block in (block for region in op.regions for block in region.blocks):
+            self._block(block, types_of(block.arguments))
+        if op.name in ("stablehlo.case", "stablehlo.if") and (types := varying.branch_types(op)):
+            return types
+        return _inferred(op)
+
+    def _loop(self, op: Operation) -> Sequence[Type]:
+        self._pass_invariants(op)
+        state = varying.LoopState(types_of(op.operands), op.location)
+        for region in op.regions:
+            self._block(region.blocks[0], state.types)
+        is_free = [(x.shape if isinstance(x, TensorType) else ()) for x in types_of(op.results)]
+        state.settle(op, [[size == DYNAMIC for size in shape] for shape in is_free])
+        return state.types if state.sizes else _inferred(op)
 
     def _pass_invariants(self, loop: Operation) -> None:
         condition, body = (region.blocks[0] for region in loop.regions)
@@ -146,7 +159,8 @@ class _Refinement:
         if name not in self._functions or not self._functions[name].regions[0].blocks:
             raise op.error(f"refers to @{name}, which is not defined")
         types = types_of(op.operands)
-        key = name, types, tuple(None if array is None else array.tobytes() for array in known)
+        key = name, types, tuple(None if array is None else _contents(array) for array in known)
+        found = len(current_facts().found)
         if key not in self._copies:
             if self._depth > limits.DYNAMIC_CALL_DEPTH:
                 raise op.error(f"is recursive, or lies inside more than {limits.DYNAMIC_CALL_DEPTH} calls and regions")
@@ -155,11 +169,16 @@ class _Refinement:
             self._block(copy.body, types)
             func.retype(copy)
             self._copies[key] = copy
-        copy = self._copies[key]
+        # The sizes that a callee finds in its data are those of one call.
+        copy = self._copies[key] if len(current_facts().found) == found else self._copies.pop(key)
         op.attributes[_CALLEE[op.name]] = SymbolRefAttr(func.name_of(copy))
         returned = copy.body.terminator.operands
         self._known.update((result, self._known[x]) for result, x in zip(op.results, returned) if x in self._known)
         return func.type_of(copy).results
+
+
+def _contents(array: Array) -> object:
+    return tuple(array.flat) if array.dtype == object else array.tobytes()
 
 
 def _inferred(op: Operation) -> list[Type]:

@@ -14,8 +14,9 @@ from befit.dialects.stablehlo.custom_calls import (
 )
 from befit.errors import Error
 from befit.ir import I64, DenseArrayAttr, IntegerAttr, Operation, TensorType, Type, UnrankedTensorType, Value
-from befit.ir.dtypes import Array
 from befit.ir.locations import error_at
+from befit.passes.shapes.tracking import Comparison, Tracker
+from befit.sizes import assume, constant_term, current_facts
 
 _COUNTING_OPERANDS = (SHAPE_OPERANDS, "operand_layouts", "result_layouts")
 
@@ -25,7 +26,7 @@ class Site(NamedTuple):
 
     hlo: Hlo
     op: Operation
-    known: Mapping[Value, Array]
+    known: Tracker
     functions: Mapping[str, Operation]
 
     def operands(self, count: int) -> tuple[Value, ...]:
@@ -34,9 +35,7 @@ class Site(NamedTuple):
         return self.op.operands
 
     def integers(self, value: Value) -> list[int]:
-        if value not in self.known:
-            raise depends_on_data(self.op)
-        return [int(number) for number in self.known[value].flat]
+        return self.known.sizes(value, self.hlo, name_of(self.op))
 
     def pairs(self, value: Value) -> list[tuple[int, int]]:
         numbers = self.integers(value)
@@ -48,9 +47,9 @@ class Site(NamedTuple):
         if sizes not in self.known and isinstance(declared, TensorType) and declared.is_static:
             return declared
         shape = self.integers(sizes)
-        if not isinstance(declared, TensorType | UnrankedTensorType) or min(shape, default=0) < 0:
+        if not isinstance(declared, TensorType | UnrankedTensorType) or not all(assume(size >= 0) for size in shape):
             raise self.op.error(f"cannot give {declared} the shape {shape}")
-        return TensorType(tuple(shape), declared.element)
+        return TensorType(current_facts().shape(tuple(shape)), declared.element)
 
 
 def name_of(op: Operation) -> str:
@@ -65,12 +64,27 @@ def depends_on_data(op: Operation) -> Error:
 
 
 def _assertion(site: Site) -> list[Value]:
+    if any(value not in site.known for value in site.op.operands):
+        raise depends_on_data(site.op)
     holds, *numbers = (site.integers(value) for value in site.op.operands)
-    if all(holds):
+    if all(map(_can_hold, site.known[site.op.operands[0]].flat, holds)):
         return []
-    values = {str(at): str(number[0]) for at, number in enumerate(numbers) if number}
+    values = {str(at): repr(number[0]) for at, number in enumerate(numbers) if number}
     message = re.sub(r"\{(\d+)\}", lambda field: values.get(field[1], field[0]), site.op.string("error_message"))
     raise Error(re.sub(r"[,. ]*Please see http\S+ for more details\.?", "", message))
+
+
+def _can_hold(element: object, truth: int) -> bool:
+    """From here on it is a condition of the build. One that only bounds a name from below helps later proofs too."""
+    if not isinstance(element, Comparison) or element.name not in ("GE", "EQ"):
+        return assume(truth >= 1)
+    margin, facts = element.operands[0] - element.operands[1], current_facts()
+    if element.name == "GE" and (name := repr(margin - constant_term(margin))) in facts.typical:
+        facts.least[name] = -constant_term(margin)
+        facts.typical[name] = max(facts.typical[name], 2 * facts.least[name])
+        facts.proved.clear()
+        return True
+    return assume(margin >= 0) and (element.name == "GE" or assume(margin <= 0))
 
 
 def _set_dimension_size(site: Site) -> Value:
@@ -89,7 +103,11 @@ def _slice(site: Site) -> Value:
     if start in summands:
         extents = site.integers(summands[summands[0] is start])
     else:
-        extents = [max(0, (size - 1) * step + 1) for size, step in zip(site.shaped(limit).shape, strides)]
+        declared = site.op.result.type
+        if isinstance(declared, TensorType) and declared.is_static:
+            extents = [max(0, (size - 1) * step + 1) for size, step in zip(declared.shape, strides)]
+        else:
+            extents = site.known.differences(limit, start, hlo, name_of(site.op))
     starts = [hlo.reshape(hlo.slice(start, [axis], [axis + 1]), []) for axis in range(len(extents))]
     return hlo.slice(hlo.dynamic_slice(source, starts, extents), [0] * len(extents), extents, strides)
 

@@ -17,9 +17,9 @@ _MOST_ROUNDS = 8
 
 
 def _rules(is_pure: Callable[[Operation], bool], guard: Callable[[Rules[Hlo]], Rules[Hlo]]) -> Rules[Hlo]:
-    on_constants = folding.empty_tensor_rules(is_pure) | guard(folding.STATIC_RULES)
+    on_constants = folding.empty_tensor_rules(is_pure) | guard(folding.STATIC_RULES.optional())
     static = algebra.STATIC_RULES | movement.STATIC_RULES | indexing.STATIC_RULES | updates.STATIC_RULES
-    return on_constants | algebra.RULES | movement.RULES | guard(static) | control.rules(is_pure)
+    return on_constants | algebra.RULES | movement.RULES | guard(static.optional()) | control.rules(is_pure)
 
 
 def rules(is_pure: Callable[[Operation], bool]) -> Rules[Hlo]:
@@ -30,7 +30,7 @@ def rules(is_pure: Callable[[Operation], bool]) -> Rules[Hlo]:
 def _sees_ordinary_tensors(op: Operation) -> bool:
     """A rule looks at its op, and at the ops that make the operands."""
     above = (value for operand in op.operands if operand.producer for value in operand.producer.operands)
-    return all(is_ordinary(value.type) and value.tensor.size for value in (*op.results, *op.operands, *above))
+    return all(is_ordinary(value.type) and 0 not in value.shape for value in (*op.results, *op.operands, *above))
 
 
 def has_no_effect(op: Operation) -> bool:

@@ -113,7 +113,7 @@ def compute_before_broadcasting(hlo: Hlo, op: Operation) -> Value | None:
 
     def shrunk(operand: Value) -> Value:
         if operand not in sources:
-            return hlo.constant(np.broadcast_to(np.asarray(splat_of(operand)), small))
+            return hlo.splat(small, np.asarray(splat_of(operand)))
         source, dims = sources[operand].operands[0], sources[operand].integers("broadcast_dimensions")
         kept = [(varying.index(dim), size) for dim, size in zip(dims, source.shape) if size != 1]
         return hlo.broadcast_in_dim(hlo.reshape(source, [size for _, size in kept]), small, [dim for dim, _ in kept])

@@ -19,6 +19,7 @@ from befit.ir.dtypes import Array, dtype_of, tensor_bytes
 from befit.ir.rewriting import ANY_OP, Rules
 from befit.passes.simplify.matching import constant_of, is_ordinary
 from befit.reference import lapack
+from befit.sizes import surely
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
@@ -48,7 +49,7 @@ _FOLDED = ELEMENTWISE | _MOVEMENT | {f"stablehlo.{name}" for name in _OTHERS.spl
 def fold(hlo: Hlo, op: Operation) -> Value | list[Value] | None:
     """Ops that were too large to fold by themselves are folded with their user, if its result is small enough."""
     pending: dict[Operation, None] = {}
-    is_small = all(x.tensor.size <= FEW_ELEMENTS for x in op.operands)  # those would have been folded already
+    is_small = all(surely(x.tensor.size <= FEW_ELEMENTS) for x in op.operands)  # those would have been folded already
     if not _collect(op, pending, 0 if is_small else _MOST_PENDING_OPS):
         return None
     constants = [constant for x in op.operands if (constant := constant_of(x))]
@@ -163,7 +164,7 @@ def empty_tensor_rules(is_pure: Callable[[Operation], bool]) -> Rules[Hlo]:
             return None
         if not all(is_ordinary(value.type) for value in op.operands + op.results) or may_be_empty(op):
             return None
-        if any(result.tensor.size for result in op.results):
+        if any(0 not in result.shape for result in op.results):
             match op.name.removeprefix("stablehlo."):
                 case "pad" | "reduce" | "reduce_window" | "select_and_scatter":
                     fillers = zip(op.operands[-len(op.results) :], op.results)
@@ -186,7 +187,7 @@ def may_be_empty(op: Operation) -> bool:
     if op.name in ("stablehlo.gather", "stablehlo.scatter"):
         # An index vector of no components still names a place, the origin: `x.at[:].add(y)` scatters to it.
         others = [*op.results, *(operand for at, operand in enumerate(op.operands) if at != len(op.results))]
-        return all(value.tensor.size for value in others)
+        return all(0 not in value.shape for value in others)
     if is_host_call(op):
-        return any(result.tensor.size for result in op.results)
+        return any(0 not in result.shape for result in op.results)
     return not op.results or op.name in ("stablehlo.constant", "stablehlo.while", "stablehlo.case", "func.call")

@@ -5,8 +5,7 @@ from collections.abc import Container
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import FloatType, Operation
-from befit.ir.dtypes import tensor_bytes
-from befit.passes.simplify.matching import is_generated, known_trips, made_by
+from befit.passes.simplify.matching import is_generated, known_trips, made_by, typical_bytes
 
 _LARGE_BYTES = 512 << 10
 """More than stays in a core's own cache."""
@@ -48,7 +47,7 @@ def _inflating(root: Operation, invariants: Container[Operation]) -> list[Operat
 
     If its one user can compute the value as it goes, that is quicker than loading it.
     """
-    if not _is_cheap(root) or tensor_bytes(root.result.tensor) < _LARGE_BYTES:
+    if not _is_cheap(root) or typical_bytes(root.result) < _LARGE_BYTES:
         return []
     (user,) = root.result.users
     is_right = user.name == "flow.product" and user.operands[0] is not root.result
@@ -60,11 +59,11 @@ def _inflating(root: Operation, invariants: Container[Operation]) -> list[Operat
             ops.append(op)
         else:
             source = view.operands[0] if (view := made_by(value, "stablehlo.broadcast_in_dim")) else value
-            loaded += 0 if is_generated(source) else tensor_bytes(source.tensor)
+            loaded += 0 if is_generated(source) else typical_bytes(source)
     if is_right and any(op.name == "stablehlo.transpose" for op in ops):  # a tile would have to repeat that too
         return []
     is_worth_it = 0 < sum(op.name in ELEMENTWISE for op in ops) <= _MOST_REPEATED_OPS
-    return ops if is_worth_it and 3 * loaded <= 2 * tensor_bytes(root.result.tensor) else []
+    return ops if is_worth_it and 3 * loaded <= 2 * typical_bytes(root.result) else []
 
 
 def _is_cheap(op: Operation) -> bool:

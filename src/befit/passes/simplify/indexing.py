@@ -10,6 +10,7 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import I1, I64, UI64, Operation, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of, made_by
+from befit.sizes import surely
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
@@ -64,7 +65,7 @@ def drop_idle_indices(hlo: Hlo, op: Operation) -> Value | None:
     joined, sizes = made_by(indices, "stablehlo.concatenate"), op.integers("slice_sizes")
     if not joined or joined.integer("dimension") != numbers.index_vector_dim:
         return None
-    kept = {dim: x for dim, x in zip(numbers.start_index_map, joined.operands) if sizes[dim] < source.shape[dim]}
+    kept = {dim: x for dim, x in zip(numbers.start_index_map, joined.operands) if sizes[dim] != source.shape[dim]}
     if any(x.shape[numbers.index_vector_dim] != 1 for x in joined.operands) or not 0 < len(kept) < len(joined.operands):
         return None
     fewer = hlo.concatenate(list(kept.values()), numbers.index_vector_dim)
@@ -92,7 +93,9 @@ def scatter_one_window(hlo: Hlo, op: Operation) -> Value | None:
     window = (update.shape[dim] for dim in numbers.update_window_dims)
     absent = numbers.inserted_window_dims + numbers.input_batching_dims
     sizes = [1 if dim in absent else next(window) for dim in range(len(target.shape))]
-    if any(sizes[dim] > 1 for dim in dims) and not _is_surely_inside(
+    if not all(surely(size <= whole) for size, whole in zip(sizes, target.shape)):
+        return None
+    if any(sizes[dim] != 1 for dim in dims) and not _is_surely_inside(
         indices, [target.shape[d] - sizes[d] for d in dims]
     ):
         return None  # part of the window may be in range

@@ -3,12 +3,11 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
-
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.errors import Error
-from befit.ir import I1, DenseElementsAttr, IntegerType, Operation, TensorType, Type, Value
-from befit.ir.dtypes import Array, dtype_of, element_of
+from befit.ir import I1, I32, DenseElementsAttr, IntegerType, Operation, TensorType, Type, Value
+from befit.ir.dtypes import Array, dtype_of, element_of, tensor_bytes
+from befit.sizes import largest, typical
 
 
 @functools.lru_cache(maxsize=4096)
@@ -43,9 +42,25 @@ def constant_of(value: Value) -> DenseElementsAttr | None:
 def splat_of(value: Value) -> Array | None:
     """The one element of a constant whose elements are all the same."""
     constant = constant_of(value)
-    if not constant or not constant.is_splat:
-        return None
-    return np.frombuffer(constant.data, dtype_of(value.element)).reshape(())
+    return constant.first if constant and constant.is_splat else None
+
+
+def integer_of(value: Value) -> int | None:
+    """The number, or the open size, that a scalar integer holds."""
+    if (narrowing := made_by(value, "stablehlo.convert")) and value.element is I32:
+        value = narrowing.operands[0] if made_by(narrowing.operands[0], "flow.size") else value
+    if size := made_by(value, "flow.size"):
+        return size.integer("value")
+    return None if (number := splat_of(value)) is None else int(number)
+
+
+def typical_size(value: Value) -> int:
+    """Its elements, for a guess at what is fastest."""
+    return typical(value.tensor.size)
+
+
+def typical_bytes(value: Value) -> int:
+    return typical(tensor_bytes(value.tensor))
 
 
 def is_generated(value: Value) -> bool:
@@ -91,7 +106,7 @@ def known_trips(loop: Operation) -> int | None:
     increment = made_by(body.terminator.operands[counter.index], "stablehlo.add")
     if not increment or increment.operands[0] is not body.arguments[counter.index]:
         return None
-    start, stop, step = map(splat_of, (loop.operands[counter.index], limit, increment.operands[1]))
-    if start is None or stop is None or step != 1 or not isinstance(counter.element, IntegerType):
+    if not isinstance(counter.element, IntegerType) or counter.element is I1:
         return None
-    return max(0, int(stop) - int(start)) if counter.element is not I1 else None
+    start, stop, step = map(integer_of, (loop.operands[counter.index], limit, increment.operands[1]))
+    return None if start is None or stop is None or step != 1 else largest(stop - start, 0)

@@ -1,6 +1,8 @@
 """Shortening chains of ops that only move data."""
 
+import operator
 from collections.abc import Sequence
+from typing import cast
 
 import numpy as np
 
@@ -9,7 +11,8 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.reducers import combining_op, identity_of
 from befit.ir import DenseArrayAttr, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
-from befit.passes.simplify.matching import if_same_type, inverse, made_by, splat_of, squeezed, wide_dims
+from befit.passes.simplify.matching import if_same_type, integer_of, inverse, made_by, squeezed, wide_dims
+from befit.sizes import largest, smallest
 
 RULES: Rules[Hlo] = Rules()
 STATIC_RULES: Rules[Hlo] = Rules()
@@ -30,7 +33,7 @@ def drop_identity(hlo: Hlo, op: Operation) -> Value | None:
         case "concatenate":
             is_identity = len(op.operands) == 1
         case "pad":
-            is_identity = not any(any(op.integers(name)) for name in _PADDING)
+            is_identity = all(amount == 0 for name in _PADDING for amount in op.integers(name))
         case "reverse":
             is_identity = isinstance(source.type, TensorType) and all(
                 source.shape[dim] == 1 for dim in op.integers("dimensions")
@@ -58,7 +61,7 @@ def merge_steps_of_one_kind(hlo: Hlo, op: Operation) -> Value | None:
 @RULES.on("stablehlo.concatenate")
 def drop_empty_pieces(hlo: Hlo, op: Operation) -> Sequence[Value] | None:
     axis = op.integer("dimension")
-    pieces = [piece for piece in op.operands if not is_static(piece.type) or piece.shape[axis]]
+    pieces = [piece for piece in op.operands if not is_static(piece.type) or piece.shape[axis] != 0]
     if len(pieces) in (0, len(op.operands)):
         return None
     op.set_operands(pieces)
@@ -87,7 +90,7 @@ def reduce_single_element(hlo: Hlo, op: Operation) -> Value | None:
     source, result, combining = op.operands[0], op.results[0], combining_op(op.body)
     if not combining or identity_of(op.body) is None:
         return None
-    if not result.tensor.size or source.tensor.size != result.tensor.size or source.element is not result.element:
+    if 0 in result.shape or source.tensor.size != result.tensor.size or source.element is not result.element:
         return None
     given = hlo.broadcast_to(op.operands[1], result.shape), hlo.reshape(source, result.shape)
     return hlo.like(combining, [given[x.index] for x in combining.operands])[0]
@@ -140,10 +143,10 @@ def drop_transpose(hlo: Hlo, op: Operation) -> Value | None:
 @STATIC_RULES.on("stablehlo.slice")
 def merge_slice(hlo: Hlo, op: Operation) -> Value | None:
     source, shape = op.operands[0], op.result.shape
-    starts, steps = np.array(op.integers("start_indices"), int), np.array(op.integers("strides"), int)
+    starts, steps = (np.array(op.integers(name), object) for name in ("start_indices", "strides"))
 
     def sliced(value: Value, starts: np.ndarray, steps: np.ndarray) -> Value:
-        return hlo.slice(value, starts, starts + (np.array(shape, int) - 1) * steps + 1, steps)
+        return hlo.slice(value, starts, starts + (np.array(shape, object) - 1) * steps + 1, steps)
 
     if inner := made_by(source, "stablehlo.slice"):
         return sliced(
@@ -162,8 +165,9 @@ def merge_slice(hlo: Hlo, op: Operation) -> Value | None:
 
 def known_starts(starts: list[Value], whole: tuple[int, ...], part: tuple[int, ...]) -> list[int] | None:
     """Where a dynamic slice begins, if that is certain."""
-    known = [0 if outer == inner else splat_of(start) for start, outer, inner in zip(starts, whole, part)]
-    clamped = [min(max(int(at), 0), outer - inner) for at, outer, inner in zip(known, whole, part) if at is not None]
+    known = [0 if outer == inner else integer_of(start) for start, outer, inner in zip(starts, whole, part)]
+    places = (place for place in zip(known, whole, part) if place[0] is not None)
+    clamped = [0 if at == 0 else smallest(largest(cast(int, at), 0), outer - inner) for at, outer, inner in places]
     return clamped if len(clamped) == len(known) else None
 
 
@@ -171,7 +175,7 @@ def known_starts(starts: list[Value], whole: tuple[int, ...], part: tuple[int, .
 def fix_dynamic_slice(hlo: Hlo, op: Operation) -> Value | None:
     (source, *starts), shape = op.operands, op.result.shape
     known = known_starts(starts, source.shape, shape)
-    return None if known is None else hlo.slice(source, known, np.add(known, shape))
+    return None if known is None else hlo.slice(source, known, map(operator.add, known, shape))
 
 
 @STATIC_RULES.on("stablehlo.dynamic_update_slice")

@@ -11,7 +11,7 @@ from befit.ir import FALSE, Operation, TensorType, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.folding import FEW_ELEMENTS
 from befit.passes.simplify.indexing import FAR_OUTSIDE, as_i64
-from befit.passes.simplify.matching import made_by, splat_of, squeezed, wide_dims
+from befit.passes.simplify.matching import made_by, splat_of, squeezed, typical_size, wide_dims
 
 STATIC_RULES: Rules[Hlo] = Rules()
 
@@ -26,7 +26,7 @@ def part_of(update: Operation) -> Value:
 
 
 def is_small_share(parts: Sequence[Value], whole: Value) -> bool:
-    return whole.tensor.size > FEW_ELEMENTS and 4 * sum(x.tensor.size for x in parts) <= whole.tensor.size
+    return typical_size(whole) > FEW_ELEMENTS and 4 * sum(map(typical_size, parts)) <= typical_size(whole)
 
 
 def _history(value: Value, user: Operation) -> list[Value]:
@@ -117,7 +117,7 @@ def compute_on_update_alone(hlo: Hlo, op: Operation) -> Value | None:
 
 
 def _filled(hlo: Hlo, splat: Value, like: Value) -> Value:
-    return hlo.constant(np.broadcast_to(np.asarray(splat_of(splat)), like.shape)) if splat.shape else splat
+    return hlo.splat(like.shape, np.asarray(splat_of(splat))) if splat.shape else splat
 
 
 @STATIC_RULES.on(*_READS)

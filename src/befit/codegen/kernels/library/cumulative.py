@@ -1,12 +1,13 @@
 """Running sums, products and extremes in linear time. JAX writes them as a `reduce_window` as long as the axis."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from befit.codegen.arithmetic import emit_block
 from befit.codegen.kernels.library.job import Job, Offset, Worker, around, runs
-from befit.codegen.llvm import Register, Variable
+from befit.codegen.llvm import Function, Register, Variable
 from befit.ir import FloatType
 from befit.kernels.library import direction_of
+from befit.sizes import is_open
 
 _Row = list[Register]
 """One register for each input."""
@@ -39,23 +40,26 @@ class _Scan:
 
     def emit(self, steps: int) -> None:
         initial = [buffer.load(0).splat(self.width) for buffer in self.worker.operands[len(self.worker.results) :]]
-        self._blocks(0, self.length, steps, initial, None)
+        self._blocks(0, self.length, steps, initial, None, steps * _BLOCK**4 if is_open(self.length) else self.length)
 
-    def _blocks(self, start: Offset, size: int, steps: int, initial: _Row, outside: _Row | None) -> _Row:
-        """Stores the running values of a stretch, after `outside`, the total before it. Gives the stretch's total."""
-        if size <= steps * _BLOCK or not isinstance(self.worker.results[0].element, FloatType):
+    def _blocks(self, start: Offset, size: Offset, steps: int, initial: _Row, outside: _Row | None, most: int) -> _Row:
+        """Stores the running values of a stretch, after `outside`, the total before it. Gives the stretch's total.
+
+        The blocks are cut as for a size of `most`.
+        """
+        if most <= steps * _BLOCK or not isinstance(self.worker.results[0].element, FloatType):
             return self._vectors(start, size, steps, initial, outside)
-        block = steps * _BLOCK
-        while block * _BLOCK < size:
+        code, block = self.worker.code, steps * _BLOCK
+        while block * _BLOCK < most:
             block *= _BLOCK
-        totals = [self.worker.code.variable(register) for register in initial]
-        for first, count in runs(self.worker.code, 0, size, block):
-            before = _values(totals)
-            total = self._blocks(start + first, count, steps, initial, self._after(outside, before))
+        totals = [code.variable(register) for register in initial]
+        for first, count in runs(code, 0, size, block) if isinstance(size, int) else _open_blocks(code, size, block):
+            before, longest = _values(totals), count if isinstance(count, int) else block
+            total = self._blocks(start + first, count, steps, initial, self._after(outside, before), longest)
             _assign(totals, self._after(before, total))
         return _values(totals)
 
-    def _vectors(self, start: Offset, size: int, steps: int, initial: _Row, outside: _Row | None) -> _Row:
+    def _vectors(self, start: Offset, size: Offset, steps: int, initial: _Row, outside: _Row | None) -> _Row:
         worker, width = self.worker, self.width
         carry = [worker.code.variable(register) for register in initial]
         for step, count in runs(worker.code, 0, size, steps):
@@ -88,6 +92,11 @@ class _Scan:
         earlier = [register.shuffle([lane % register.lanes for lane in range(later[0].lanes)]) for register in earlier]
         arguments = later + earlier if self.backwards else earlier + later
         return emit_block(self.worker.op.body, arguments, self.worker.target)
+
+
+def _open_blocks(code: Function, size: Offset, block: int) -> Iterator[tuple[Offset, Offset]]:
+    with code.loop(0, size, block) as first:
+        yield first, (size - first).intrinsic("smin", block)
 
 
 def _values(variables: Sequence[Variable]) -> _Row:

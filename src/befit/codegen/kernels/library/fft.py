@@ -17,6 +17,7 @@ from befit.dialects.stablehlo.elements import real_part
 from befit.ir import F32, F64
 from befit.ir.dtypes import Array, element_bytes, tensor_bytes
 from befit.machine import CACHE_LINE
+from befit.sizes import ceil_div, surely
 
 _Place = Callable[[Worker], Register]
 """Finds a tensor from within a task."""
@@ -136,9 +137,9 @@ def _widened(vector: Register, lanes: int) -> Register:
 def _strips(job: Job, shape: tuple[int, ...], axis: int, length: int) -> Iterator[tuple[_Strip, Transform]]:
     element, (outer, _, inner) = real_part(job.op.result.element), around(shape, axis)
     # The last strip of rows overlaps another, which is safe since the last axis is never transformed in place.
-    by_rows = axis == -1 and 4 <= job.schedule.lanes <= outer
+    by_rows = axis == -1 and job.schedule.lanes >= 4 and surely(job.schedule.lanes <= outer)
     width = job.schedule.lanes if by_rows else min(inner, CACHE_LINE // element_bytes(element))
-    with job.each(math.ceil(outer / width) if by_rows else outer * math.ceil(inner / width)) as (worker, item):
+    with job.each(ceil_div(outer, width) if by_rows else outer * math.ceil(inner / width)) as (worker, item):
         yield _Strip(worker, item, outer, inner, width), Transform(worker, element, length, width)
 
 

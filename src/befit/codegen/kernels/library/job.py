@@ -14,6 +14,7 @@ from befit.dialects.schedules import SCHEDULE, LibrarySchedule
 from befit.ir import Operation, Type
 from befit.ir.dtypes import element_bytes
 from befit.runtime.convention import ALIGNMENT, SCRATCH_ON_STACK_BYTES
+from befit.sizes import assume, is_open, smallest
 
 Offset = Register | int
 
@@ -48,7 +49,7 @@ class Job:
     @contextmanager
     def each(self, count: int) -> Iterator[tuple[Worker, Register]]:
         """Runs the body for every number in range(count), in as many tasks as the schedule says."""
-        tasks = min(count, self.schedule.tasks)
+        tasks = smallest(count, self.schedule.tasks)
         with self.frame.each(tasks, grain=1) as (frame, index):
             task = frame.code.index(index)
             worker = Worker(self, frame, task)
@@ -78,7 +79,7 @@ class Worker:
 
     def shared(self, size: int) -> Register:
         """Memory that all tasks see."""
-        if size > self._schedule.shared:
+        if not assume(size <= self._schedule.shared):
             raise self.op.error(f"has a schedule that cannot run: it needs {size} shared bytes")
         return self._workspace()
 
@@ -94,10 +95,10 @@ class Worker:
         """Memory that no other thread uses: on the stack while that lasts, and then in the workspace."""
         size = count * element_bytes(element)
         size += -size % ALIGNMENT
-        if size <= self._stack_left:
+        if not is_open(size) and size <= self._stack_left:
             self._stack_left -= size
             return Buffer(self.code.stack_bytes(size), element)
-        if size > self._workspace_left:
+        if not assume(size <= self._workspace_left):
             raise self.op.error(
                 f"has a schedule that cannot run: {self._schedule.scratch} bytes of scratch are too few"
             )
@@ -138,6 +139,12 @@ def runs(code: Function, start: Offset, stop: Offset, lanes: int) -> Iterator[tu
         whole_vectors = code.index(stop - start).intrinsic("smax", 0).binary("udiv", lanes)
         yield from ((start + index * lanes, lanes) for index in counting(code, 0, whole_vectors))
         yield from ((index, 1) for index in counting(code, start + whole_vectors * lanes, stop))
+
+
+def bit_length(code: Function, number: Offset) -> Offset:
+    if isinstance(number, int):
+        return number.bit_length()
+    return 64 - code.call("llvm.ctlz.i64", [code.index(number), code.constant("i1", 0)], "i64")
 
 
 def overlapping(number: Offset, size: int, total: int) -> Offset:

@@ -13,6 +13,7 @@ from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elements import real_part
 from befit.ir import F32, F64, I32, Operation
+from befit.sizes import ceil_div, is_open
 
 
 def _batch(op: Operation) -> int:
@@ -29,7 +30,7 @@ def _matrices(worker: Worker, item: Register) -> list[Matrix]:
 
 def _shares(job: Job) -> Iterator[tuple[Worker, Register, Offset, int]]:
     """With more tasks than matrices, each task takes a part of one matrix's right-hand sides."""
-    parts = max(job.schedule.tasks // _batch(job.op), 1)
+    parts = 1 if is_open(_batch(job.op)) else max(job.schedule.tasks // _batch(job.op), 1)
     with job.each(_batch(job.op) * parts) as (worker, item):
         yield worker, item.binary("udiv", parts), item.binary("urem", parts), parts
 
@@ -99,7 +100,7 @@ def emit_lapack_call(job: Job) -> None:
             ROUTINES[routine](call)
             call.copy_out()
     elif routine in _SPECTRA:
-        with job.each(math.ceil(count / job.schedule.lanes)) as (worker, item):
+        with job.each(ceil_div(count, job.schedule.lanes)) as (worker, item):
             _SPECTRA[routine](spectra.Group(worker, item, job.schedule.lanes, count))
     else:
         with job.each(count) as (worker, item):

@@ -18,8 +18,11 @@ from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.ir import I64, Operation, Type
 from befit.kernels.indices import ZERO, Index, Position, strides_of
 from befit.kernels.library import has_list_of_rows
+from befit.sizes import is_open
 
 _FAR_OUTSIDE = 1 << 61
+_OPEN_BITS = 48
+"""No address has more."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def _loops(op: Operation, numbers: ScatterDimensions) -> tuple[list[_Loop], list
             result_stride = strides_of(shape)[batch_axes[index_dim]] if index_dim in batch_axes else 0
             loop = _Loop(size, stride, result_stride, strides_of(indices)[index_dim])
             (independent if index_dim in batch_axes else scattered).append(loop)
-    windows = [window for window in windows if window.size > 1]
+    windows = [window for window in windows if window.size != 1]
     return independent, scattered, windows if op.operands[-1].producer else _merged(windows)
 
 
@@ -98,9 +101,9 @@ def emit_scatter(job: Job) -> None:
         with worker.code.when(inside):
             _update_window(worker, windows, starts, place, sum(map(_Loop.moved, outer, steps), ZERO))
 
-    if job.schedule.shared and has_list_of_rows(op):
+    if job.schedule.shared != 0 and has_list_of_rows(op):
         for worker, step in _in_disjoint_parts(job, indices.tensor.size):
-            update(worker, [step if loop.size > 1 else 0 for loop in outer])
+            update(worker, [step if loop.size != 1 else 0 for loop in outer])
     else:
         with job.each(math.prod(sizes)) as (worker, item):
             fixed = digits(item, sizes)
@@ -122,7 +125,7 @@ def _in_disjoint_parts(job: Job, count: int) -> Iterator[tuple[Worker, Offset]]:
                 code.exit_if(any_lane(indices.load(start, lanes) < indices.load(start - 1, lanes)), end)
             worker.shared(8).store(code.index(1))
             code.exit_if(code.constant("i1", 1), end)
-    tasks, turns = job.schedule.tasks, job.schedule.lanes
+    tasks, turns, bits = job.schedule.tasks, job.schedule.lanes, _OPEN_BITS if is_open(count) else count.bit_length()
     with job.frame.ranges(tasks, grain=1) as (frame, begin, stop):
         worker, code = Worker(job, frame, begin), frame.code
         indices, cuts = worker.operands[len(job.op.results)], worker.scratch(I64, turns + 1)
@@ -130,10 +133,8 @@ def _in_disjoint_parts(job: Job, count: int) -> Iterator[tuple[Worker, Offset]]:
             start = share(begin * turns + (stop - begin) * turn, count, tasks * turns)
             last = code.variable((start - 1).intrinsic("smax", 0))
             index = indices.load(last.get())
-            for level in counting(code, 0, count.bit_length()):  # a binary search for the end of this index's run
-                further = (last.get() + code.index(1 << count.bit_length() - 1).lshr(level)).intrinsic(
-                    "smin", count - 1
-                )
+            for level in counting(code, 0, bits):  # a binary search for the end of this index's run
+                further = (last.get() + code.index(1 << bits - 1).lshr(level)).intrinsic("smin", count - 1)
                 last.set(indices.load(further).compare("eq", index).select(further, last.get()))
             cuts.store(turn, (start > 0).select((worker.shared(8).load("i64") > 0).select(last.get() + 1, count), 0))
         firsts, common = [cuts.load(turn) for turn in range(turns)], code.index(count if turns > 1 else 0)
@@ -141,7 +142,7 @@ def _in_disjoint_parts(job: Job, count: int) -> Iterator[tuple[Worker, Offset]]:
             common = common.intrinsic("smin", cuts.load(turn + 1) - first)
         for step in counting(code, 0, common if turns > 1 else 0):
             # The mask changes nothing. It keeps LLVM from making a pointer for each part of each operand, and spilling.
-            yield from ((worker, first + step & (1 << count.bit_length()) - 1) for first in firsts)
+            yield from ((worker, first + step & (1 << bits) - 1) for first in firsts)
         for turn in counting(code, 0, turns):
             yield from ((worker, step) for step in counting(code, cuts.load(turn) + common, cuts.load(turn + 1)))
 

@@ -8,6 +8,7 @@ from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, neste
 from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.windows import Window, window_of
 from befit.kernels.indices import strides_of
+from befit.sizes import possibly
 
 _UNROLLED_WINDOW = 3
 
@@ -42,7 +43,9 @@ def _inside(worker: Worker, window: Window, axis: int, start: Offset) -> tuple[O
     """The part of a window along one axis that is not padding."""
     size, (low, high), first = window.dimensions[axis], window.padding[axis], worker.code.index(start)
     room = worker.op.operands[0].shape[axis] - first
-    return (-first).intrinsic("smax", 0) if low > 0 else 0, room.intrinsic("smin", size) if high > 0 else size
+    return (-first).intrinsic("smax", 0) if possibly(low > 0) else 0, room.intrinsic("smin", size) if possibly(
+        high > 0
+    ) else size
 
 
 def _places(worker: Worker, ranges: _Ranges, strides: Sequence[int]) -> Iterator[tuple[Offset, Register]]:

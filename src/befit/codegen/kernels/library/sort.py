@@ -7,12 +7,13 @@ sorted by radix. Any other comparator gets a merge sort.
 import functools
 from collections.abc import Callable
 
-from befit.codegen.arithmetic import emit_block
-from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, around, counting, runs
+from befit.codegen.arithmetic import emit_block, register_scalar
+from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, around, bit_length, counting, runs
 from befit.codegen.kernels.library.sort_keys import Key, keys_of, ordinal
 from befit.codegen.llvm import Register, Variable
 from befit.ir import I32, I64, Type
 from befit.ir.dtypes import element_bytes
+from befit.sizes import assume, is_open, possibly
 
 _SHORT_ROW = 192
 _RANKED_LANES = 16
@@ -62,8 +63,13 @@ def emit_top_k(job: Job) -> None:
             return ordinal(source.load(position, lanes), source.element, True, True, worker.target)
 
         order, element = _Order(worker, length), _ordinal_type(source.element)
-        if length > 6 * groups:
-            order.keep_up_to(_bound(worker, ordinals, element, length, groups), ordinals)
+        if possibly(length > 6 * groups):
+            bound = worker.code.variable(
+                worker.code.constant(register_scalar(element), (1 << 8 * element_bytes(element) - 1) - 1)
+            )
+            with worker.code.when(worker.code.index(length) > 6 * groups):
+                bound.set(_bound(worker, ordinals, element, length, groups))
+            order.keep_up_to(bound.get(), ordinals)
         order.sort_by(ordinals, element, contiguous=True)
         for place in counting(worker.code, 0, count):
             position = order.position(place)
@@ -114,7 +120,7 @@ class _Order:
     """A list of a row's positions, each at most once whatever the comparator does. It begins with all, in order."""
 
     def __init__(self, worker: Worker, length: int) -> None:
-        if length >= 2**31:
+        if not assume(length < 2**31):
             raise worker.op.error(f"cannot sort {length} elements in one row: the limit is 2**31 - 1")
         self.worker, self.code, self.length = worker, worker.code, length
         self.count: Offset = length
@@ -163,7 +169,7 @@ class _Order:
     def _rank(self, keys: Buffer) -> None:
         """An element's place is the number of those that are smaller, or equal and earlier."""
         code, ranks = self.code, self.worker.scratch(I32, _SHORT_ROW + _RANKED_LANES)
-        lanes = min(1 << (self.length - 1).bit_length(), _RANKED_LANES)
+        lanes = _RANKED_LANES if is_open(self.length) else min(1 << (self.length - 1).bit_length(), _RANKED_LANES)
         with code.loop(0, self.count, lanes) as start:
             own, end = keys.load(start, lanes), (start + lanes).intrinsic("smin", self.count)
             rank, numbers = code.variable(own.like(0)), code.constants(own.scalar, range(lanes))
@@ -209,7 +215,7 @@ class _Order:
     def merge_sort(self, precedes: Callable[[Register, Register], Register]) -> None:
         code, length = self.code, self.length
         self._list_all()
-        for level in counting(code, 0, (length - 1).bit_length()):
+        for level in counting(code, 0, bit_length(code, length - 1)):
             size = code.index(1) << level
             for pair in counting(code, 0, (length - 1 + size * 2).lshr(level + 1)):
                 start = pair * 2 * size

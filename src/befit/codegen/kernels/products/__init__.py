@@ -6,7 +6,6 @@ through its panels of the right operand. Each panel stays in cache while the blo
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,14 +18,15 @@ from befit.ir import Operation
 from befit.kernels.indices import Index
 from befit.kernels.products import Layout
 from befit.kernels.stages import Stage, Tile
+from befit.sizes import ceil_div, surely
 
 
 class Product:
     def __init__(self, stage: Stage, op: Operation, tile: Tile) -> None:
         self.stage, self.layout = stage, Layout(op, tile.box_of(op.result))
         self.schedule = stage.op.get(SCHEDULE, ProductSchedule)
-        self.tiles = math.ceil(self.layout.rows / self.schedule.rows)
-        self.panels = math.ceil(self.layout.columns / self.schedule.columns)
+        self.tiles = ceil_div(self.layout.rows, self.schedule.rows)
+        self.panels = ceil_div(self.layout.columns, self.schedule.columns)
 
     def emit(self, frame: Frame) -> None:
         schedule, layout = self.schedule, self.layout
@@ -48,12 +48,13 @@ class Product:
         rectangle, and so do the pieces of one step.
         """
         schedule, pieces = self.schedule, self.schedule.pieces
-        if not schedule.grain:
+        if schedule.grain == 0:
             with frame.each(batches, 0) as (_, batch):
                 tiles, panels = (Span(frame.code.index(0), frame.code.index(n)) for n in (self.tiles, self.panels))
                 yield frame, batch, tiles, panels
             return
-        along, across = (self.panels, self.tiles) if schedule.panels_first else (self.tiles, self.panels)
+        along = self.tiles + schedule.panels_first * (self.panels - self.tiles)
+        across = self.tiles + self.panels - along
         with frame.ranges(batches * along * pieces, schedule.grain) as (task, begin, end):
             code, next_unit = task.code, task.code.variable(begin)
             with code.forever() as done:
@@ -68,14 +69,15 @@ class Product:
                     Span(step, step + steps),
                     Span(share(piece, across, pieces), share(last_piece, across, pieces)),
                 ]
-                tiles, panels = spans[::-1] if schedule.panels_first else spans
+                is_swapped = code.index(schedule.panels_first) > 0
+                tiles, panels = (Span(*map(is_swapped.select, other, own)) for own, other in (spans, spans[::-1]))
                 yield task, Index.symbol(batches, line.binary("udiv", along)), tiles, panels
 
 
 @contextmanager
 def _blocks(code: Function, span: Span, most: int, whole: int) -> Iterator[Span]:
     """Nearly equal runs of at most `most`."""
-    if most >= whole:
+    if surely(most >= whole):
         yield span
         return
     length = span.stop - span.start

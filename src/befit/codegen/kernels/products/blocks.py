@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
+from befit.codegen.arithmetic import memory_scalar
 from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.loops import Loops
@@ -19,6 +20,7 @@ from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of, unravel
 from befit.kernels.products import Layout, locate
 from befit.kernels.stages import Stage, placed
+from befit.sizes import ceil_div, is_open, largest, symbol
 
 
 class Span(NamedTuple):
@@ -42,9 +44,14 @@ class Part(NamedTuple):
     is_last: Register
 
 
+_STEPS, _WIDTH = symbol("_steps"), symbol("_width")
+"""Of the part and the panel at hand, where the depth or the columns are open."""
+
+
 class Panel(NamedTuple):
     number: Register
     column: Index
+    width: int
     walk: Walk
     vectors: list[Register]
     """The address of each, at the first step of the part."""
@@ -57,11 +64,11 @@ class Block:
         self.frame, self.code, self.evaluator = frame, frame.code, Evaluator(frame)
         self.stage, self.layout, self.origin, self.tiles = stage, layout, origin, tiles
         self.schedule = schedule = stage.op.get(SCHEDULE, ProductSchedule)
-        self.tile_count = math.ceil(layout.rows / schedule.rows)
+        self.tile_count = ceil_div(layout.rows, schedule.rows)
         self.depth, self.start = schedule.depth or (Loop(0, 1),), [ZERO] * max(len(layout.depth_shape), 1)
         cut = self.depth[schedule.part_loop]
-        full = schedule.part_steps or cut.size
-        self.lengths = full, cut.size % full or full
+        self.full_length = full = schedule.part_steps or cut.size
+        self.lengths = (_STEPS, _STEPS) if is_open(layout.depth) else (full, cut.size % full or full)
         """The steps of a part's first loop: in most parts, and in the last."""
         if (left := self._walk(layout.left, layout.row(origin, Index.symbol(layout.rows)), [])) is None:
             raise stage.op.error("has a product whose operand is no view of a stored tensor")
@@ -90,13 +97,20 @@ class Block:
     @contextmanager
     def parts(self) -> Iterator[Part]:
         """Each starts a new sum, so that a long sum's small terms are not lost beside its total."""
-        code, at, (full, _) = self.code, self.schedule.part_loop, self.lengths
-        counts = [*(loop.size for loop in self.depth[:at]), math.ceil(self.depth[at].size / full)]
+        code, at, full = self.code, self.schedule.part_loop, self.full_length
+        size = self.depth[at].size
+        # An open depth may be empty. It still has one part, of no steps, whose sums are zeros.
+        counts = [largest(count, 1) for count in (*(loop.size for loop in self.depth[:at]), ceil_div(size, full))]
         with self.evaluator.scope(), self.frame.each(math.prod(counts), 0) as (_, number):
             *outer, step = unravel(number, counts)
             tests = (step, counts[-1] - 1), (number, 0), (number, math.prod(counts) - 1)
             flags = (code.index(index).compare("eq", value) for index, value in tests)
-            yield Part(placed(self.start, self.depth, [*outer, step * full]), *flags)
+            start = step * full
+            if is_open(self.layout.depth):
+                steps = (size - code.index(start)).intrinsic("smin", full)
+                code.name_size(_STEPS, (code.index(self.layout.depth) > 0).select(steps, 0))
+                start = Index.symbol(size - _STEPS + 1, code.index(start))
+            yield Part(placed(self.start, self.depth, [*outer, start]), *flags)
 
     def part_loops(self, length: int) -> list[Loop]:
         first, *inner = self.depth[self.schedule.part_loop :]
@@ -104,7 +118,7 @@ class Block:
 
     @property
     def part_terms(self) -> int:
-        return math.prod(loop.size for loop in self.part_loops(self.lengths[0]))
+        return math.prod(loop.size for loop in self.part_loops(self.full_length))
 
     def panels(self, part: Part, span: Span) -> Iterator[Panel]:
         """Yields once in a loop over the whole panels, and once more for a narrower one at the end."""
@@ -113,18 +127,22 @@ class Block:
             start, stop = span.start.intrinsic("smax", first), span.stop.intrinsic("smin", first + count)
             with self.evaluator.scope(), self.code.loop(start, stop) as number:
                 column = (Index.symbol(count, number - first) + first) * schedule.columns
-                starts = range(0, width, schedule.lanes)
+                starts, used = range(0, width, schedule.lanes), width
+                if is_open(layout.columns):
+                    left = layout.columns - (at_column := self.code.index(column))
+                    used = self.code.name_size(_WIDTH, left.intrinsic("smin", width))
+                    column = Index.symbol(layout.columns - used + 1, at_column)
                 if schedule.staging:
-                    strip, walk = self._stage(part, column, width)
+                    strip, walk = self._stage(part, column, used)
                     vectors = [strip.offset(at * layout.element_bytes) for at in starts]
                 else:
                     assert self.right, "the verifier has seen to it"
                     walk, vectors = self.right, [self.right_address(column + at, part.origin) for at in starts]
-                tile = math.ceil(layout.rows / self.tile_count), tuple(min(schedule.lanes, width - at) for at in starts)
-                microkernel = Microkernel(
-                    layout.result.element, walk.element, *tile, self.left.steps[-1], walk.steps[-1]
-                )
-                yield Panel(number, column, walk, vectors, microkernel)
+                height = schedule.rows if is_open(layout.rows) else ceil_div(layout.rows, self.tile_count)
+                lanes = tuple(min(schedule.lanes, width - at) for at in starts)
+                left_step, right_step = (None if is_open(x.steps[-1]) else x.steps[-1] for x in (self.left, walk))
+                microkernel = Microkernel(layout.result.element, walk.element, height, lanes, left_step, right_step)
+                yield Panel(number, column, used, walk, vectors, microkernel)
 
     def _stage(self, part: Part, column: Index, width: int) -> tuple[Register, Walk]:
         """Copy a panel of the right operand into a dense strip."""
@@ -133,15 +151,31 @@ class Block:
         pointer = self.frame.scratch("panel", self.part_terms * schedule.columns * layout.element_bytes)
         strides, origin = strides_of([*layout.depth_shape, schedule.columns]), [*part.origin[:rank], column]
         strip = Memory(pointer, layout.result.element, ravel(origin, strides))
+        if is_open(width):  # the microkernel reads whole vectors, and stray subnormal numbers would slow it
+            with code.when(code.index(width) < schedule.columns):
+                terms = math.prod(loop.size for loop in self.part_loops(self.lengths[0]))
+                pointer.fill(0, terms * schedule.columns * layout.element_bytes)
         for length in dict.fromkeys(self.lengths):
             laned = *zip(self.part_loops(length), depth_lanes[schedule.part_loop :]), (Loop(rank, width), column_lanes)
-            loops = [loop.replace(lanes=min(lanes, loop.size)) for loop, lanes in laned]
+            loops = [
+                loop.replace(lanes=lanes if is_open(loop.size) else min(lanes, loop.size)) for loop, lanes in laned
+            ]
             is_due = part.is_short if length != self.lengths[0] else ~part.is_short
             with evaluator.scope(), code.when(is_due) if len(set(self.lengths)) > 1 else nullcontext():
                 for at in Loops(code, evaluator.scope).over(loops, origin):
                     value = evaluator.at(layout.right, [*layout.in_right(self.origin), *at])
                     strip.store(Position((), ravel(at, strides)), value)
         return pointer, Walk(strip.element, [strides[x.dim] * x.stride * layout.element_bytes for x in self.depth])
+
+    def finish_stored(self, row: Index, column: Index, width: int, sums: Register) -> None:
+        """Run the epilogue on one row of a tile, whose sums are in memory."""
+        scalar = memory_scalar(self.layout.result.element)
+        if not is_open(width):
+            self.finish(row, column, sums.load(scalar, width))
+            return
+        for (at,) in Loops(self.code, self.evaluator.scope).over([Loop(0, width, lanes=self.schedule.lanes)], [ZERO]):
+            first = at.pick([0])
+            self.finish(row, column + first, sums.offset(self.code.index(first), scalar).load(scalar, at.lanes))
 
     def finish(self, row: Index, column: Index, totals: Register) -> None:
         """Run the epilogue on one row of a tile."""

@@ -6,7 +6,8 @@ left operand, and multiplies it by a few vectors of the right one. Sizes and add
     void microkernel(T *sums, int64_t adds, char **lefts, int64_t left_offset, char **rights, Ahead *ahead,
                      Segment *segments, int64_t segment_count, Prefetch *prefetches, int64_t prefetch_count);
 
-A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}. Before each, every `Prefetch`,
+A `Segment` is a stretch of the depth at even steps: {left offset, right offset, steps}, and then the two
+steps if either is open. Before each, every `Prefetch`,
 {address, pitch}, is asked for and moved on. `Ahead` is {progress, pace, strips...}: within the steps, the strips of
 the next panel are asked for side by side. The progress, in fractions of a line, is handed from tile to tile.
 If `adds` is not 0, the tile is added to what `sums` holds.
@@ -35,9 +36,9 @@ class Microkernel(NamedTuple):
     rows: int
     vectors: tuple[int, ...]
     """The lanes of each."""
-    left_step: int
-    right_step: int
-    """In bytes, along the depth."""
+    left_step: int | None
+    right_step: int | None
+    """In bytes, along the depth. One that is open stands in each segment instead."""
     has_remainders: bool = False
     """Whether a segment's steps may be no multiple of `UNROLL`."""
     prefetches_left: bool = False
@@ -58,7 +59,7 @@ class Microkernel(NamedTuple):
 
     def symbol(self, unit: Unit, target: Target) -> str:
         """Its name in `unit`, where it is defined on first use."""
-        parts = (*self[:3], *self.vectors, *map(int, self[4:]))
+        parts = (*self[:3], *self.vectors, *("open" if field is None else int(field) for field in self[4:]))
         name = "microkernel_" + "_".join(map(str, parts)).replace("-", "minus")
         if name not in unit.functions:
             self._define(unit, name, target)
@@ -71,18 +72,23 @@ class Microkernel(NamedTuple):
         scalar, sums, progress = memory_scalar(self.element), self.zeros(code), code.variable(ahead.load("i64"))
         with code.loop(0, segment_count) as number:
             _prefetch_all(*prefetches)
-            left_start, right_start, steps = (segments.offset(number * 3 + at, "i64").load("i64") for at in range(3))
+            fields = 5 if None in (self.left_step, self.right_step) else 3
+            left_start, right_start, steps, *given = (
+                segments.offset(number * fields + at, "i64").load("i64") for at in range(fields)
+            )
+            left_step: Offset = given[0] if self.left_step is None else self.left_step
+            right_step: Offset = given[1] if self.right_step is None else self.right_step
             rows = [lefts.offset(at, "ptr").load("ptr").offset(left_offset + left_start) for at in range(self.rows)]
             vectors = [rights.offset(at, "ptr").load("ptr").offset(right_start) for at in range(len(self.vectors))]
             whole = steps & -UNROLL
             for first, stop, unroll in [(code.index(0), whole, UNROLL), (whole, steps, 1)][: 1 + self.has_remainders]:
                 with code.loop(first, stop, unroll) as step:
-                    left, right = step * self.left_step, step * self.right_step
+                    left, right = step * left_step, step * right_step
                     here = [row.offset(left) for row in rows], [vector.offset(right) for vector in vectors]
                     if unroll == UNROLL and self.strips_ahead:
                         self._prefetch_ahead(ahead, progress)
                     for extra in range(unroll):
-                        self.step(sums, *here, extra * self.left_step, extra * self.right_step, target)
+                        self.step(sums, *here, extra * left_step, extra * right_step, target)
                         # LLVM would move the next step's loads up here, and spill sums to make room for them.
                         code.emit('call void asm sideeffect "", "~{memory}"()')
         ahead.store(progress.get())

@@ -3,11 +3,12 @@
 import itertools
 import math
 import operator
+from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from befit.codegen.arithmetic import memory_scalar
 from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
@@ -16,8 +17,9 @@ from befit.codegen.kernels.products.microkernels import FRACTION_BITS, UNROLL, s
 from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
-from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of
+from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of, unravel
 from befit.machine import CACHE_LINE
+from befit.sizes import divides, is_open, typical
 
 _SHORTEST_SEGMENT = 24
 """In steps. Starting a segment costs about one."""
@@ -29,10 +31,10 @@ def emit_inline_tiles(block: Block, panels: Span) -> None:
     loops = [loop.replace(dim=at, stride=1) for at, loop in enumerate(block.depth)]
     loops[-1] = loops[-1].replace(lanes=block.schedule.chains)
     with block.parts() as part:
-        for _, column, right, vectors, microkernel in block.panels(part, panels):
+        for _, column, _, right, vectors, microkernel in block.panels(part, panels):
             with block.evaluator.scope(), code.loop(*block.tiles) as tile:
                 first, last = Index.symbol(block.tile_count, tile) * microkernel.rows, count - microkernel.rows
-                if count % microkernel.rows:
+                if not divides(microkernel.rows, count):
                     first = Index.symbol(last + 1, code.index(first).intrinsic("umin", last))
                 rows = [block.left_address(first + at, block.start) for at in range(microkernel.rows)]
                 chains = [microkernel.zeros(code) for _ in range(block.schedule.chains)]
@@ -66,14 +68,21 @@ def emit_called_tiles(block: Block, panels: Span) -> None:
 
 
 def _first_row(block: Block, tile: Register) -> Register:
-    """Tiles are nearly equal, so there are two heights at most."""
+    """Tiles are nearly equal, so there are two heights at most. Of open rows, only the last tile is lower."""
+    if is_open(block.layout.rows):
+        return (tile * block.schedule.rows).intrinsic("smin", block.layout.rows)
     return share(tile, block.layout.rows, block.tile_count)
 
 
 def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list[Register]:
     """The start of each of its cache lines. After a block's last panel comes its first again, one part deeper."""
     schedule, layout, right = block.schedule, block.layout, block.right
-    if not schedule.prefetch_right or not right or min(map(abs, right.steps)) < CACHE_LINE:
+    if (
+        not schedule.prefetch_right
+        or not right
+        or is_open(layout.columns, *right.steps)
+        or min(map(abs, right.steps)) < CACHE_LINE
+    ):
         return []
     following, deeper = panel + 1, block.code.index(0)
     if schedule.part_steps:
@@ -89,6 +98,12 @@ def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list
     strip_bytes = block.part_terms * min(right.steps, key=abs)
     end = block.right_address(ZERO + (layout.columns - 1) // lines.step * lines.step, part.origin)
     return [(following > last).select(end.offset(strip_bytes * at), strip) for at, strip in enumerate(strips, 1)]
+
+
+class _Segments(NamedTuple):
+    table: Register
+    length: int
+    has_remainders: bool
 
 
 class _Calls:
@@ -112,30 +127,56 @@ class _Calls:
         # The last part asks for the results' lines between its segments. All at once, they would stall the core.
         self.far = self._far_results()
         pauses = min(schedule.rows, block.part_terms // _SHORTEST_SEGMENT) if self.far else 1
-        tables = [self._segments(length, fewest) for length, fewest in zip(block.lengths, (1, pauses))]
-        self.far_rows = math.ceil(schedule.rows / len(tables[1]))
+        full, short = (self._segments(length, fewest) for length, fewest in zip(block.lengths, (1, pauses)))
+        self.far_rows = schedule.rows if is_open(short.length) else math.ceil(schedule.rows / short.length)
         self.prefetches = block.frame.scratch("prefetches", 16 * (self.far_rows * len(self.far) + 1))
 
         here, start = (block.left_address(ZERO, at).cast("ptrtoint", "i64") for at in (part.origin, block.start))
-        full, short = (code.address_of(code.unit.table(table.tobytes())) for table in tables)
-        count = part.is_short.select(code.index(len(tables[1])), len(tables[0]))
-        self.arguments = [here - start, rights, following, part.is_short.select(short, full), count, self.prefetches]
+        table, count = (
+            part.is_short.select(short.table, full.table),
+            part.is_short.select(code.index(short.length), full.length),
+        )
+        self.arguments = [here - start, rights, following, table, count, self.prefetches]
         self.microkernel = panel.microkernel._replace(
-            has_remainders=any((table[:, 2] % UNROLL).any() for table in tables),
-            prefetches_left=schedule.prefetch_left and block.left.steps[-1] >= CACHE_LINE and len(block.depth) == 1,
+            has_remainders=full.has_remainders or short.has_remainders,
+            prefetches_left=schedule.prefetch_left
+            and typical(block.left.steps[-1]) >= CACHE_LINE
+            and len(block.depth) == 1,
             strips_ahead=len(ahead),
             lines_ahead=lines if ahead else 0,
             ahead_step=step,
         )
 
-    def _segments(self, length: int, fewest: int) -> np.ndarray:
+    def _segments(self, length: int, fewest: int) -> _Segments:
         """A row for each: where it starts in the two operands, and its steps."""
-        *outer, inner = (loop.size for loop in self.block.part_loops(length))
-        steps = UNROLL * max(inner * math.prod(outer) // max(fewest, 1) // UNROLL, 1)
-        bounds = [*range(0, max(inner - steps // 2, 1), steps), inner]
-        places = np.array(list(itertools.product(*map(range, outer), bounds[:-1])))
-        offsets = places @ np.array([self.block.left.steps, self.panel.walk.steps]).T[self.block.schedule.part_loop :]
-        return np.column_stack([offsets, np.resize(np.diff(bounds), len(places))]).astype(np.int64)
+        block, code = self.block, self.block.code
+        *outer, inner = (loop.size for loop in block.part_loops(length))
+        walks = [walk.steps[block.schedule.part_loop :] for walk in (block.left, self.panel.walk)]
+        bounds = [0, inner]
+        if not is_open(inner, *outer):
+            steps = UNROLL * max(inner * math.prod(outer) // max(fewest, 1) // UNROLL, 1)
+            bounds = [*range(0, max(inner - steps // 2, 1), steps), inner]
+        count = math.prod(outer) * (len(bounds) - 1)
+        has_remainders = not all(divides(UNROLL, bound) for bound in bounds)
+        given = [walk[-1] for walk in walks] if is_open(walks[0][-1], walks[1][-1]) else []
+
+        def rows_at(counters: Sequence[Any]) -> Iterator[list[Any]]:
+            for start, stop in itertools.pairwise(bounds):
+                yield [*(sum(map(operator.mul, [*counters, start], walk)) for walk in walks), stop - start, *given]
+
+        if not is_open(inner, *outer, *walks[0], *walks[1]):
+            rows = [row for counters in itertools.product(*map(range, outer)) for row in rows_at(counters)]
+            return _Segments(
+                code.address_of(code.unit.table(np.array(rows, np.int64).tobytes())), count, has_remainders
+            )
+        most = math.prod(loop.size for loop in block.part_loops(block.full_length)[:-1]) * (len(bounds) - 1)
+        table = block.frame.scratch(("segments", length, fewest), 40 * most)
+        with block.evaluator.scope(), code.loop(0, math.prod(outer)) as number:
+            counters = [code.index(each) for each in unravel(Index.symbol(math.prod(outer), number), outer)]
+            fields = [field for row in rows_at(counters) for field in row]
+            for at, field in enumerate(fields):
+                table.offset(number * len(fields) + at, "i64").store(code.index(field))
+        return _Segments(table, count, has_remainders)
 
     def _far_results(self) -> list[tuple[Memory, int]]:
         """The lines in a row of what the epilogue reads and writes. A tile touches a few in each of many rows, which no
@@ -148,10 +189,10 @@ class _Calls:
 
     def emit(self, tile: Register, lefts: Register, sums: Register) -> None:
         block, part, column = self.block, self.part, self.panel.column
-        code, layout, frame = block.code, block.layout, block.frame
+        code, layout = block.code, block.layout
         first, stop = _first_row(block, tile), _first_row(block, tile + 1)
         corner = Position(layout.result.shape, [*layout.row(block.origin, Index.symbol(layout.rows, first)), column])
-        pitch = min((at for at, size in zip(strides_of(layout.result.shape), layout.row_shape) if size > 1), default=0)
+        pitch = [0, *(at for at, size in zip(strides_of(layout.result.shape), layout.row_shape) if size != 1)][-1]
         for number, (memory, at) in enumerate(self.far):
             address, row_bytes = (
                 memory.address(memory.offset_of(corner)).offset(at),
@@ -162,12 +203,18 @@ class _Calls:
                 set_prefetch(self.prefetches, entry, address.offset(row * row_bytes), self.far_rows * row_bytes)
         count = part.is_last.select(code.index(self.far_rows * len(self.far)), 0)
 
-        least = layout.rows // block.tile_count
-        variants = self.microkernel._replace(rows=least), self.microkernel
-        short, tall = (code.function_in(frame.shared, each.symbol(frame.shared, frame.target)) for each in variants)
+        tallest = self.microkernel.rows
+        symbol = self._symbol(tallest)
+        for height in range(1 if is_open(layout.rows) else layout.rows // block.tile_count, tallest):
+            symbol = (stop - first).compare("eq", height).select(self._symbol(height), symbol)
         arguments = [sums, (~part.is_first).cast("zext", "i64"), lefts.offset(first, "ptr"), *self.arguments, count]
-        code.call((stop - first > least).select(tall, short), arguments, "void")
+        code.call(symbol, arguments, "void")
         with code.when(part.is_last), block.evaluator.scope(), code.loop(first, stop) as row:
-            scalar = memory_scalar(layout.result.element)
-            totals = sums.offset((row - first) * self.microkernel.pitch, scalar).load(scalar, self.width)
-            block.finish(Index.symbol(layout.rows, row), column, totals)
+            totals = sums.offset((row - first) * (self.microkernel.pitch * layout.element_bytes))
+            block.finish_stored(Index.symbol(layout.rows, row), column, self.panel.width, totals)
+
+    def _symbol(self, height: int) -> Register:
+        frame = self.block.frame
+        return frame.code.function_in(
+            frame.shared, self.microkernel._replace(rows=height).symbol(frame.shared, frame.target)
+        )

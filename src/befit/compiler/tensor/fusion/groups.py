@@ -6,7 +6,6 @@ normalisation or an attention do, are cut into the same tiles, and each tile goe
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from befit.compiler.costs import Costs
@@ -14,7 +13,8 @@ from befit.compiler.schedule.tilings import possible_tilings
 from befit.compiler.tensor.fusion.reads import Stage
 from befit.compiler.tensor.fusion.stages import Partition
 from befit.ir import Block, Operation, Value
-from befit.ir.dtypes import tensor_bytes
+from befit.passes.simplify.matching import typical_bytes
+from befit.sizes import common_divisor
 
 _WORTH_TILING_BYTES = 32 << 10
 """Smaller values stay in the first-level cache between two kernels anyway."""
@@ -91,12 +91,12 @@ def _in_tiles(earlier: Group, later: Group, costs: Costs) -> Group | None:
     group = Group([*earlier.nests, *later.nests], later.place)
     roots, stages = group.roots, group.stages
     inner = [(root, stage.reads[root]) for stage in stages for root in roots if root in stage.reads]
-    passed = sum(tensor_bytes(root.tensor) for root in dict(inner))
-    is_large = any(
-        tensor_bytes(x.tensor) >= _WORTH_TILING_BYTES for stage in stages for x in (*stage.roots, *stage.reads)
-    )
+    passed = sum(map(typical_bytes, dict(inner)))
+    is_large = any(typical_bytes(x) >= _WORTH_TILING_BYTES for stage in stages for x in (*stage.roots, *stage.reads))
     if len(group.nests) > _MOST_STAGES or not is_large:
         return None
-    group.rows = math.gcd(*(root.tensor.size for root in roots), *(read.rows for _, reads in inner for read in reads))
+    group.rows = common_divisor(
+        *(root.tensor.size for root in roots), *(read.rows for _, reads in inner for read in reads)
+    )
     anchors = [stage.anchor for stage in stages if stage.anchor]
     return group if any(possible_tilings(group.rows, roots, anchors, passed, costs)) else None

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from dataclasses import dataclass, field, replace
 
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
 from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, untouched_dims
-from befit.passes.simplify.matching import wide_dims
+from befit.passes.simplify.matching import typical_size, wide_dims
+from befit.sizes import common_divisor
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ class Read:
             (*self.path, op),
             self.is_repeated or _repeats(op, operand, number),
             self.is_plain or is_plain,
-            math.gcd(self.rows, _shared_rows(op, operand, number)),
+            common_divisor(self.rows, _shared_rows(op, operand, number)),
             self.depth + 1,
             self.index_cost_through(op),
         )
@@ -84,7 +84,7 @@ def _repeats(op: Operation, operand: Value, number: int) -> bool:
         case "stablehlo.gather" | "flow.winograd_input" | "flow.winograd_output":
             return True
         case name if name in AFFINE_VIEWS:
-            return op.result.tensor.size > operand.tensor.size
+            return typical_size(op.result) > typical_size(operand)
     return not operand.shape
 
 

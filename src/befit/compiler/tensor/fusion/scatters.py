@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from befit.compiler.costs import vector_cycles
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
-from befit.ir.dtypes import tensor_bytes
-from befit.passes.simplify.matching import splat_of
+from befit.passes.simplify.matching import splat_of, typical_bytes
 
 _VIEWS = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "gather", "iota", "reshape", "slice")}
 _MOST_CYCLES = 6
@@ -31,5 +30,5 @@ def is_worth_fusing(scatter: Operation, ops: Sequence[Operation], inputs: Sequen
         and all(map(may_feed_scatter, ops))
         and sum(vector_cycles(op) for op in ops if op.name in ELEMENTWISE) <= _MOST_CYCLES
         and scatter.operands[0] not in inputs
-        and all(tensor_bytes(x.tensor) <= _LARGEST_INPUT * tensor_bytes(updates.tensor) for x in inputs)
+        and all(typical_bytes(x) <= _LARGEST_INPUT * typical_bytes(updates) for x in inputs)
     )

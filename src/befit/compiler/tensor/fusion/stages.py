@@ -18,8 +18,9 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, DenseArrayAttr, Operation, Value
 from befit.kernels.library import is_library_op
 from befit.kernels.views import AFFINE_VIEWS, OVERLAYS
-from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of
+from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of, typical_size
 from befit.passes.simplify.movement import known_starts
+from befit.sizes import is_open, symbols_in
 
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call", "flow.ensemble")
 
@@ -36,7 +37,7 @@ def prepare_updates(block: Block) -> None:
         if op.name == "stablehlo.dynamic_update_slice" and not in_registers(op.result.type):
             target, update, *starts = op.operands
             known = known_starts(starts, target.shape, update.shape)
-            if known is not None and 2 * update.tensor.size >= target.tensor.size:
+            if known is not None and 2 * typical_size(update) >= typical_size(target) and _grows_alike(update, target):
                 attributes = {"starts": DenseArrayAttr.of(known)}
                 op.replace(
                     Hlo.ahead_of(op).create("flow.insert", [target, update], [target.type], dict(attributes)).results
@@ -44,6 +45,13 @@ def prepare_updates(block: Block) -> None:
             elif not is_contiguous(update.shape, target.shape):
                 stored = [_staged(op, update) if _may_read(update, target) else update, *starts]
                 op.set_operands([_staged(op, target) if is_generated(target) else target, *stored])
+
+
+def _grows_alike(update: Value, target: Value) -> bool:
+    """If not, the update may at run time be any small share of its target."""
+    return symbols_in(*update.shape) >= symbols_in(*target.shape) and (
+        not is_open(*update.shape) or is_open(*target.shape)
+    )
 
 
 def _staged(user: Operation, value: Value) -> Value:
@@ -183,7 +191,9 @@ def _is_anchor(op: Operation) -> bool:
 
 def _is_register_op(op: Operation) -> bool:
     is_known = op.name in ELEMENTWISE or (op.name != "stablehlo.gather" and not op.name.startswith("flow."))
-    return is_known and all(in_registers(value.type) for value in (*op.operands, *op.results))
+    if not (is_known or op.name == "flow.size") or not all(in_registers(x.type) for x in (*op.operands, *op.results)):
+        return False
+    return not any(is_open(*x.values) for x in op.attributes.values() if isinstance(x, DenseArrayAttr))
 
 
 def _is_epilogue(op: Operation) -> bool:

@@ -1,13 +1,15 @@
 """Ops that only name or replace a run of bytes need no kernel: the stream phase gives them an address."""
 
 import functools
+import operator
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width
 from befit.ir import I64, UI64, ComplexType, Operation, Value
 from befit.ir.dtypes import element_bytes, tensor_bytes
 from befit.kernels.indices import strides_of
-from befit.passes.simplify.matching import is_contiguous, splat_of, wide_dims
+from befit.passes.simplify.matching import integer_of, is_contiguous, wide_dims
+from befit.sizes import largest, smallest
 
 
 def is_contiguous_slice(op: Operation) -> bool:
@@ -47,7 +49,7 @@ def lower_view(op: Operation) -> None:
         if op.name == "stablehlo.dynamic_slice":
             start = _dynamic_offset(hlo, source, op.result, op.operands[1:])
         else:
-            first = sum(map(int.__mul__, op.integers("start_indices", ()), strides_of(source.shape)))
+            first = sum(map(operator.mul, op.integers("start_indices", ()), strides_of(source.shape)))
             start = hlo.constant(first * element_bytes(source.element), I64)
         result = hlo.create("flow.tensor.slice", [source, start], [type]).result
     op.replace([result])
@@ -56,9 +58,9 @@ def lower_view(op: Operation) -> None:
 def _dynamic_offset(hlo: Hlo, whole: Value, part: Value, starts: tuple[Value, ...]) -> Value:
     terms, known = [], 0
     for start, outer, inner, stride in zip(starts, whole.shape, part.shape, strides_of(whole.shape)):
-        step, constant = stride * element_bytes(whole.element), splat_of(start)
-        if constant is not None or outer == inner:
-            known += min(max(int(constant or 0), 0), outer - inner) * step
+        step, constant = stride * element_bytes(whole.element), 0 if outer == inner else integer_of(start)
+        if constant is not None:
+            known += 0 if constant == 0 else smallest(largest(constant, 0), outer - inner) * step
         else:
             wide = start if start.element is UI64 else hlo.maximum(hlo.convert(start, I64), 0)
             terms.append(hlo.multiply(hlo.convert(hlo.minimum(wide, outer - inner), I64), step))

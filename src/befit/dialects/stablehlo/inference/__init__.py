@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from befit.dialects.stablehlo.inference import chlo, elementwise, indexing, linear, movement, regions
 from befit.dialects.stablehlo.inference.constraints import Rule, compatible, listing
-from befit.ir import Operation, Type, UnrankedTensorType
+from befit.ir import Operation, TensorType, Type, UnrankedTensorType
+from befit.sizes import current_facts
 
 RULES: dict[str, Rule] = {
     f"stablehlo.{name}": rule
@@ -23,8 +24,11 @@ def infer_types(op: Operation) -> Sequence[Type]:
     rule = RULES.get(op.name)
     if rule is None or any(isinstance(value.type, UnrankedTensorType) for value in (*op.operands, *op.results)):
         return [result.type for result in op.results]
-    inferred = rule(op)
-    return [inferred] if isinstance(inferred, Type) else inferred
+    inferred, facts = rule(op), current_facts()
+    types = [inferred] if isinstance(inferred, Type) else inferred
+    if facts.same:
+        return [x.replace(shape=facts.shape(x.shape)) if isinstance(x, TensorType) else x for x in types]
+    return types
 
 
 def verify_types(op: Operation) -> None:

@@ -11,6 +11,7 @@ from befit.dialects.stablehlo.inference.constraints import (
     sizes_agree,
 )
 from befit.ir import DYNAMIC, I1, I32, ComplexType, Operation, TensorType
+from befit.sizes import expect
 
 BROADCASTING = (
     "add", "and", "atan2", "compare", "complex", "divide", "maximum", "minimum", "multiply", "next_after", "or",
@@ -37,7 +38,7 @@ def broadcast_operands(op: Operation) -> tuple[Shape, list[Shape]]:
         for axis, size in zip(axes, value.shape):
             if size != 1:
                 require(op, shape[axis] == 1 or sizes_agree(shape[axis], size), "shapes that broadcast")
-                shape[axis] = size if shape[axis] == 1 else max(shape[axis], size)
+                shape[axis] = size if shape[axis] in (1, DYNAMIC) else shape[axis]
         placements.append(axes)
     return tuple(shape), placements
 
@@ -59,7 +60,7 @@ def _elementwise(kinds: str, gives_booleans: bool = False) -> Rule:
 
 def _top_k(op: Operation) -> list[TensorType]:
     source, k = op.operands[0].tensor, op.integer("k")
-    fits = source.rank and k >= 0 and (k <= source.shape[-1] or source.shape[-1] == DYNAMIC)
+    fits = source.rank and expect(k >= 0) and (source.shape[-1] == DYNAMIC or k <= source.shape[-1])
     require(op, fits, f"rows from which {k} elements can be taken")
     return [TensorType((*source.shape[:-1], k), element) for element in (source.element, I32)]
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from befit.dialects.quant.types import UniformQuantizedType
 from befit.dialects.stablehlo.elements import kind_of
 from befit.ir import DYNAMIC, Block, Operation, TensorType, TupleType, Type, UnrankedTensorType, Value
+from befit.sizes import expect, unify
 
 Shape = tuple[int, ...]
 Rule = Callable[[Operation], Type | Sequence[Type]]
@@ -15,12 +16,12 @@ def listing(types: Iterable[Type]) -> str:
 
 
 def require(op: Operation, holds: object, need: str) -> None:
-    if not holds:
+    if holds is not True and not expect(holds):
         raise op.error(f"needs {need}; its operands are {listing(value.type for value in op.operands)}")
 
 
 def sizes_agree(first: int, second: int) -> bool:
-    return first == second or DYNAMIC in (first, second)
+    return first == second or DYNAMIC in (first, second) or unify(first, second)
 
 
 def shapes_agree(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -55,7 +56,7 @@ def common_shape(op: Operation, shapes: Iterable[Shape], what: str = "operands")
     for shape in others:
         if shape != known:
             require(op, shapes_agree(known, shape), f"{what} of one shape")
-            known = tuple(map(max, known, shape))
+            known = tuple(other if size == DYNAMIC else size for size, other in zip(known, shape))
     return known
 
 

@@ -1,5 +1,6 @@
 """Rules for ops that read or write at positions known only at run time."""
 
+import math
 from collections.abc import Sequence
 
 from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
@@ -18,10 +19,14 @@ from befit.dialects.stablehlo.inference.constraints import (
     without,
 )
 from befit.ir import DYNAMIC, Operation, TensorType, Value
+from befit.sizes import expect, is_open, largest
 
 
-def _require_within(op: Operation, sizes: Shape, bounds: Shape, what: str) -> None:
-    fits = all(DYNAMIC in (size, bound) or 0 <= size <= bound for size, bound in zip(sizes, bounds))
+def _require_within(op: Operation, sizes: Shape, bounds: Shape, what: str, places: int = 1) -> None:
+    """An open operand may be too small if there are no `places` to read it at."""
+    pairs = [pair for pair in zip(sizes, bounds) if DYNAMIC not in pair]
+    rooms = (largest(bound - size, -places) if is_open(size, bound) else bound - size for size, bound in pairs)
+    fits = all(expect(size >= 0) for size, _ in pairs) and all(expect(room >= 0) for room in rooms)
     require(op, fits and len(sizes) == len(bounds), f"{what} that fits into its operand")
 
 
@@ -75,8 +80,13 @@ def _gather(op: Operation) -> TensorType:
     grid = _index_grid(op, operand, indices, numbers)
     sizes = per_dimension(op, "slice_sizes", rank) if len(op.operands) == 2 else (DYNAMIC,) * rank
     dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    _require_within(op, sizes, operand.shape, "a slice")
-    require(op, all(sizes[axis] <= 1 for axis in dropped), "slices of size 1 along collapsed and batching dimensions")
+    places = math.prod(grid) if is_open(*grid) and not is_open(*without(sizes, dropped)) else 1
+    _require_within(op, sizes, operand.shape, "a slice", places)
+    require(
+        op,
+        all(expect(sizes[axis] <= 1) for axis in dropped),
+        "slices of size 1 along collapsed and batching dimensions",
+    )
     shape = list(grid)
     for axis, size in zip(numbers.offset_dims, without(sizes, dropped)):
         shape.insert(axis, size)

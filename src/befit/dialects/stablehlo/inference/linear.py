@@ -15,6 +15,7 @@ from befit.dialects.stablehlo.inference.constraints import (
 )
 from befit.dialects.stablehlo.windows import group_counts, window_of
 from befit.ir import DYNAMIC, ComplexType, Operation, TensorType
+from befit.sizes import NeedsNumber, is_open
 
 
 def _dot_general(op: Operation) -> TensorType:
@@ -50,10 +51,10 @@ def _convolution(op: Operation) -> TensorType:
     require(op, min(feature_groups, batch_groups) == 1, "positive group counts, of which one is 1")
     batch, features = lhs[numbers.input_batch_dimension], lhs[numbers.input_feature_dimension]
     inputs, outputs = rhs[numbers.kernel_input_feature_dimension], rhs[numbers.kernel_output_feature_dimension]
-    fits = DYNAMIC in (features, inputs) or features == inputs * feature_groups
+    fits = inputs == DYNAMIC or sizes_agree(features, inputs * feature_groups)
     require(op, fits, "as many input features as the kernel has in all groups")
-    require(op, batch == DYNAMIC or batch % batch_groups == 0, "a batch that its groups divide")
-    require(op, outputs == DYNAMIC or outputs % (feature_groups * batch_groups) == 0, "outputs that its groups divide")
+    require(op, batch == DYNAMIC or batch % batch_groups <= 0, "a batch that its groups divide")
+    require(op, outputs == DYNAMIC or outputs % (feature_groups * batch_groups) <= 0, "outputs that its groups divide")
     positions = window_of(op).positions(tuple(lhs[axis] for axis in numbers.input_spatial_dimensions))
     is_padding_known = len(op.operands) == 2
     require(op, is_padding_known or shapes_agree(op.operands[2].shape, (len(positions), 2)), "a pair of paddings each")
@@ -68,6 +69,8 @@ def _convolution(op: Operation) -> TensorType:
 def _fft(op: Operation) -> TensorType:
     (operand,), kind, length = op.operands, op.get("fft_type", EnumAttr).value, op.integers("fft_length")
     require(op, 1 <= len(length) <= min(3, len(operand.shape)), "1 to 3 lengths, and no more than it has dimensions")
+    if is_open(*length):
+        raise NeedsNumber(*length, reason=f"it is the length of the FFT at {op.location}")
     require(op, min(length) >= 0, "lengths that are not negative")
     require_kind(op, operand, "float" if kind == "RFFT" else "complex")
     halved = (*length[:-1], length[-1] // 2 + 1 if length[-1] else 0)

@@ -16,6 +16,7 @@ from befit.dialects.stablehlo.inference.constraints import (
 )
 from befit.dialects.stablehlo.windows import dilated
 from befit.ir import DYNAMIC, I32, DenseElementsAttr, Operation, TensorType, TupleType, Type, Value
+from befit.sizes import ceil_div, expect
 
 
 def _constant(op: Operation) -> Type:
@@ -43,7 +44,10 @@ def _broadcast_in_dim(op: Operation) -> TensorType:
 def _reshape(op: Operation) -> TensorType:
     source, result = op.operands[0].tensor, op.result.tensor
     if source.is_static and result.is_static:
-        require(op, source.size == result.size, f"as many elements as its result {result} has")
+        holds = source.size == result.size or (
+            expect(source.size <= result.size) and expect(source.size >= result.size)
+        )
+        require(op, holds, f"as many elements as its result {result} has")
     return TensorType(result.shape, source.element)
 
 
@@ -63,9 +67,11 @@ def _slice(op: Operation) -> TensorType:
     operand, shape = op.operands[0].tensor, []
     bounds = (per_dimension(op, name, operand.rank) for name in ("start_indices", "limit_indices", "strides"))
     for size, start, limit, stride in zip(operand.shape, *bounds):
-        if not (0 <= start <= limit and (limit <= size or size == DYNAMIC) and stride > 0):
+        if not (
+            expect(start >= 0) and expect(start <= limit) and (size == DYNAMIC or expect(limit <= size)) and stride > 0
+        ):
             require(op, False, f"ranges inside its operand and positive strides, not {start}:{limit}:{stride}")
-        shape.append(-((start - limit) // stride))
+        shape.append(ceil_div(limit - start, stride))
     return TensorType(tuple(shape), operand.element)
 
 
@@ -87,7 +93,7 @@ def _pad(op: Operation) -> TensorType:
     for size, low, high, interior in zip(operand.shape, *(per_dimension(op, n, len(operand.shape)) for n in names)):
         require(op, interior >= 0, "interior padding that is not negative")
         shape.append(DYNAMIC if size == DYNAMIC else low + dilated(size, interior + 1) + high)
-        require(op, shape[-1] >= 0 or size == DYNAMIC, "padding that leaves no dimension negative")
+        require(op, size == DYNAMIC or shape[-1] >= 0, "padding that leaves no dimension negative")
     return TensorType(tuple(shape), common_element(op, op.operands))
 
 

@@ -19,6 +19,7 @@ from befit.dialects.stablehlo.inference.constraints import (
 )
 from befit.dialects.stablehlo.windows import window_of
 from befit.ir import I1, I32, Operation, TensorType, Type
+from befit.sizes import expect
 
 
 def _reduction(op: Operation) -> tuple[Shape, list[Type]]:
@@ -40,7 +41,7 @@ def _reduce(op: Operation) -> list[TensorType]:
 
 def _window_positions(op: Operation, shape: Shape) -> Shape:
     window = window_of(op)
-    fits = len(window.dimensions) == len(shape) and all(size > 0 for size in window.dimensions)
+    fits = len(window.dimensions) == len(shape) and all(expect(size > 0) for size in window.dimensions)
     require(op, fits, "a positive window size for each dimension")
     return window.positions(shape)
 

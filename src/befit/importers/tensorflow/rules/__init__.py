@@ -12,6 +12,7 @@ from befit.importers.tensorflow.rules import (
     networks,
     products,
     reductions,
+    searches,
     shapes,
     slices,
     variables,
@@ -30,6 +31,7 @@ RULES = (
     | networks.RULES
     | products.RULES
     | reductions.RULES
+    | searches.RULES
     | shapes.RULES
     | slices.RULES
     | variables.RULES

@@ -1,5 +1,6 @@
 """Convolutions and pooling, in the layout that the graph has: the compiler chooses its own later."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,9 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.reductions import identity_of, widened
 from befit.importers.tensorflow.table import Rules
-from befit.ir import FloatType, Value
+from befit.ir import I32, FloatType, Value
 from befit.ir.dtypes import dtype_of, float_info
+from befit.sizes import assume, is_open, largest
 
 RULES = Rules()
 
@@ -63,8 +65,13 @@ def _padding(
     """SAME pads just enough for a window at every stride, with the odd element at the end."""
     if kind == "EXPLICIT":
         return [(explicit[2 * axis], explicit[2 * axis + 1]) for axis in axes]
-    needed = [max(0, span - 1 - (shape[axis] - 1) % stride) for axis, span, stride in zip(axes, spans, strides)]
-    return [(total // 2, total - total // 2) if kind == "SAME" else (0, 0) for total in needed]
+
+    def same(size: int, span: int, stride: int) -> tuple[int, int]:
+        total = largest(0, span - 1 - (size - 1) % stride) if span > 1 else 0
+        # More at the end, too little for another window, makes the result's size a simple expression.
+        return total // 2, (span - 1 if is_open(size) else total) - total // 2
+
+    return [same(shape[axis], *window) if kind == "SAME" else (0, 0) for axis, *window in zip(axes, spans, strides)]
 
 
 def _spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -74,7 +81,8 @@ def _spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
 def _check_fits(
     b: Lowering, x: Value, axes: Sequence[int], padding: Sequence[tuple[int, int]], spans: Sequence[int]
 ) -> None:
-    if any(x.shape[axis] and x.shape[axis] + sum(pads) < span - 1 for axis, pads, span in zip(axes, padding, spans)):
+    sizes = ((x.shape[axis], sum(pads), span) for axis, pads, span in zip(axes, padding, spans))
+    if not all(size == 0 or assume(size + extra >= span - 1) for size, extra, span in sizes):
         raise b.error(f"has a window of {list(spans)}, which is larger than its input, {x.type}")
 
 
@@ -83,7 +91,7 @@ def _convolution(b: Lowering, x: Value, filter: Value, *, window: _Window) -> Va
     """A filter with fewer input channels than the image makes a grouped convolution."""
     layout = _Layout.of(len(filter.shape), window.data_format)
     batch = x.shape[: len(x.shape) - len(filter.shape) + 1]
-    x = b.reshape(x, (int(np.prod(batch)), *x.shape[len(batch) :]))
+    x = b.reshape(x, (math.prod(batch), *x.shape[len(batch) :]))
     steps, rates = layout.pick(window.strides), layout.pick(window.dilations)
     spans = _spans(filter.shape[:-2], rates)
     pads = _padding(window.padding, window.explicit_paddings, layout.spatial, x.shape, spans, steps)
@@ -149,12 +157,13 @@ def _average_pool(b: Lowering, x: Value, *, ksize: Sequence[int], strides: Seque
     pads = _padding(padding, (), range(len(x.shape)), x.shape, ksize, strides)
     _check_fits(b, x, range(len(x.shape)), pads, ksize)
     (sums,) = b.reduce_window([widened(b, x)], [0], ksize, Hlo.add, strides, pads)
-    counts = np.ones((), np.int64)
-    for size, windows, span, stride, (before, after) in zip(x.shape, sums.shape, ksize, strides, pads):
-        starts = np.arange(windows if before or after else 1) * stride - before
-        inside = np.minimum(starts + span, size) - np.maximum(starts, 0) if before or after else [span]
-        counts = np.multiply.outer(counts, inside)
-    return b.convert(b.divide(sums, b.constant(counts, sums.element)), x.element)
+    counts = b.constant(1, I32)
+    for axis, (size, span, stride, pair) in enumerate(zip(x.shape, ksize, strides, pads)):
+        shape = [windows if at == axis and pair != (0, 0) else 1 for at, windows in enumerate(sums.shape)]
+        starts = b.subtract(b.multiply(b.iota(shape, axis), stride), pair[0])
+        inside = span if pair == (0, 0) else b.subtract(b.minimum(b.add(starts, span), size), b.maximum(starts, 0))
+        counts = b.multiply(counts, inside)
+    return b.convert(b.divide(sums, b.folded(b.convert(counts, sums.element))), x.element)
 
 
 @RULES.op("ExtractImagePatches")
@@ -165,13 +174,13 @@ def _patches(
     spans = _spans(ksizes, rates)
     x = b.pad(x, 0, *zip(*_padding(padding, (), range(4), x.shape, spans, strides)))
     batch, rows, columns, channels = (
-        max(0, (size - span) // step + 1) for size, span, step in zip(x.shape, spans, strides)
+        largest(0, (size - span) // step + 1) for size, span, step in zip(x.shape, spans, strides)
     )
     _, height, width, _ = ksizes
     if list(spans) == list(ksizes) == list(strides):  # the windows tile the image, as in a vision transformer
         tiles = b.slice(x, [0] * 4, (batch, rows * height, columns * width, channels))
         tiles = b.transpose(b.reshape(tiles, (batch, rows, height, columns, width * channels)), (0, 1, 3, 2, 4))
         return b.reshape(tiles, (batch, rows, columns, height * width * channels))
-    extents = np.maximum(_spans((batch, rows, columns, channels), strides), 0)
-    corners = (np.multiply(offset, rates) for offset in np.ndindex(*ksizes))
+    extents = np.array([largest(span, 0) for span in _spans((batch, rows, columns, channels), strides)], object)
+    corners = (np.multiply(offset, rates).astype(object) for offset in np.ndindex(*ksizes))
     return b.concatenate([b.slice(x, corner, corner + extents, strides) for corner in corners], 3)

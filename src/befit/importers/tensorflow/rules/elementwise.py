@@ -12,6 +12,7 @@ from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.table import Rules
 from befit.ir import F32, I1, I32, UI8, ComplexType, FloatType, IntegerAttr, IntegerType, Type, Value
 from befit.ir.dtypes import dtype_of, float_info
+from befit.sizes import unify
 
 RULES = Rules()
 
@@ -43,7 +44,7 @@ def _compare(direction: str, b: Lowering, x: Value, y: Value) -> Value:
 
 @RULES.family({"Equal": "EQ", "NotEqual": "NE"})
 def _equal(direction: str, b: Lowering, x: Value, y: Value, *, incompatible_shape_error: bool = True) -> Value:
-    clash = any(1 not in sizes and sizes[0] != sizes[1] for sizes in zip(reversed(x.shape), reversed(y.shape)))
+    clash = not all(1 in sizes or unify(*sizes) for sizes in zip(reversed(x.shape), reversed(y.shape)))
     return b.constant(direction == "NE") if clash and not incompatible_shape_error else b.compare(direction, x, y)
 
 
@@ -173,7 +174,7 @@ def _truncate_divide(b: Lowering, x: Value, y: Value) -> Value:
 
 def _rounds_down(b: Lowering, remainder: Value, y: Value) -> Value:
     """Whether truncating and flooring a quotient differ."""
-    return b.and_(b.compare("NE", remainder, 0), b.compare("NE", b.compare("LT", remainder, 0), b.compare("LT", y, 0)))
+    return b.and_(b.compare("NE", b.compare("LT", remainder, 0), b.compare("LT", y, 0)), b.compare("NE", remainder, 0))
 
 
 @RULES.op("FloorDiv")

@@ -1,8 +1,7 @@
 """Fourier transforms."""
 
+import operator
 from collections.abc import Sequence
-
-import numpy as np
 
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.importers.tensorflow.interpreter import Lowering
@@ -29,4 +28,4 @@ def _real_fourier(kind: str, b: Lowering, x: Value, lengths: list[int]) -> Value
     """The input is cut, or padded with zeros, to what the lengths call for."""
     inner = [*lengths[:-1], lengths[-1] // 2 + 1 if kind == "IRFFT" else lengths[-1]]
     shape = (*x.shape[: -len(inner)], *inner)
-    return _transform(b, kind, b.pad(x, 0, [0] * len(shape), np.subtract(shape, x.shape)), lengths)
+    return _transform(b, kind, b.pad(x, 0, [0] * len(shape), map(operator.sub, shape, x.shape)), lengths)

@@ -17,8 +17,9 @@ from befit.importers.tensorflow.rules.elementwise import rounded
 from befit.importers.tensorflow.rules.indexing import take
 from befit.importers.tensorflow.rules.reductions import mean
 from befit.importers.tensorflow.table import Rules
-from befit.ir import F32, I1, I32, Value
+from befit.ir import F32, F64, I1, I32, I64, Value
 from befit.ir.dtypes import Array
+from befit.sizes import NeedsNumber, assume, indicator, is_open
 
 RULES = Rules()
 
@@ -32,28 +33,33 @@ class Taps(NamedTuple):
     """False where a row has fewer taps than the others."""
 
 
-def _scale(size: int, new_size: int, align_corners: bool) -> np.float32:
-    ends = int(align_corners and new_size > 1)
-    return np.float32(size - ends) / np.float32(new_size - ends)
+def _scale(b: Lowering, size: int, new_size: int, align_corners: bool) -> Value:
+    ends = indicator(new_size > 1) if align_corners else 0
+    return b.folded(b.convert(b.divide(b.constant(size - ends, F64), b.constant(new_size - ends, F64)), F32))
 
 
-def _positions(size: int, new_size: int, align_corners: bool, half_pixel_centers: bool) -> Array:
-    half = np.float32(0.5 * half_pixel_centers)
-    positions: Array = (np.arange(new_size, dtype=np.float32) + half) * _scale(size, new_size, align_corners) - half
-    return positions
+def _centres(b: Lowering, size: int, new_size: int, align_corners: bool, half_pixel_centers: bool) -> Value:
+    steps = b.add(b.iota([new_size], 0, F32), 0.5 * half_pixel_centers)
+    return rounded(b, b.multiply(steps, _scale(b, size, new_size, align_corners)))
 
 
-def _pick(b: Lowering, x: Value, pixels: Array, axis: int) -> Value:
-    size, factor = x.shape[axis], len(pixels) // x.shape[axis]
-    if np.array_equal(pixels, np.arange(size).repeat(factor)):  # plain repetition needs no gather
-        shape = (*x.shape[: axis + 1], factor, *x.shape[axis + 1 :])
-        repeated = b.broadcast_in_dim(x, shape, [at for at in range(len(shape)) if at != axis + 1])
-        return b.reshape(repeated, (*x.shape[:axis], size * factor, *x.shape[axis + 1 :]))
-    return take(b, x, b.constant(np.clip(pixels, 0, size - 1), I32), axis)
+def _positions(b: Lowering, size: int, new_size: int, align_corners: bool, half_pixel_centers: bool) -> Value:
+    return b.subtract(_centres(b, size, new_size, align_corners, half_pixel_centers), 0.5 * half_pixel_centers)
+
+
+def _pick(b: Lowering, x: Value, pixels: Value, axis: int) -> Value:
+    size = x.shape[axis]
+    if b.is_known(pixels) and not is_open(size):
+        factor = pixels.shape[0] // size
+        if np.array_equal(b.array(pixels), np.arange(size).repeat(factor)):  # plain repetition needs no gather
+            shape = (*x.shape[: axis + 1], factor, *x.shape[axis + 1 :])
+            repeated = b.broadcast_in_dim(x, shape, [at for at in range(len(shape)) if at != axis + 1])
+            return b.reshape(repeated, (*x.shape[:axis], size * factor, *x.shape[axis + 1 :]))
+    return take(b, x, b.folded(b.minimum(b.maximum(b.convert(pixels, I32), 0), size - 1)), axis)
 
 
 def _in_floats(b: Lowering, x: Value, sizes: Sequence[int]) -> Value:
-    if min(*sizes, *x.shape[1:3]) <= 0:
+    if not all(assume(size >= 1) for size in (*sizes, *x.shape[1:3])):
         raise b.error(f"cannot resize {x.type} to {list(sizes)}")
     return b.convert(x, F32)
 
@@ -65,12 +71,14 @@ def _along(b: Lowering, numbers: Array, x: Value, axis: int) -> Value:
 def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[int, int, int], Taps]) -> Value:
     """`taps_of` gets the spatial axis (0 or 1), its size, and its new size."""
     x = _in_floats(b, x, sizes)
+    if is_open(*sizes, *x.shape[1:3]):  # the number of taps depends on them
+        raise NeedsNumber(*sizes, *x.shape[1:3])
     for axis in (2, 1):
         columns = (array.T for array in np.broadcast_arrays(*taps_of(axis - 1, x.shape[axis], sizes[axis - 1])))
         terms = []
         for pixels, weights, is_read in zip(*columns):
             if is_read.any():
-                picked = _pick(b, x, pixels, axis)
+                picked = _pick(b, x, b.constant(pixels), axis)
                 picked = picked if is_read.all() else b.select(_along(b, is_read, picked, axis), picked, 0)
                 terms.append(b.multiply(picked, _along(b, weights, picked, axis)))
         x = functools.reduce(b.add, terms)
@@ -82,9 +90,8 @@ def _nearest(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     for axis, new_size in zip((1, 2), sizes, strict=True):
-        centres = np.arange(new_size, dtype=np.float32) + np.float32(0.5 * half_pixel_centers)
-        positions = (centres * _scale(x.shape[axis], new_size, align_corners)).astype(np.float64)
-        x = _pick(b, x, np.floor(positions + 0.5 * align_corners), axis)
+        centres = b.convert(_centres(b, x.shape[axis], new_size, align_corners, half_pixel_centers), F64)
+        x = _pick(b, x, b.apply("floor", b.add(centres, 0.5 * align_corners)), axis)
     return x
 
 
@@ -93,10 +100,14 @@ def _bilinear(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     x = _in_floats(b, x, sizes)
-    for axis in () if x.shape[1:3] == tuple(sizes) else (2, 1):
-        positions = _positions(x.shape[axis], sizes[axis - 1], align_corners, half_pixel_centers)
-        before, after = _pick(b, x, np.floor(positions), axis), _pick(b, x, np.ceil(positions), axis)
-        x = b.add(before, b.multiply(b.subtract(after, before), _along(b, positions % 1, before, axis)))
+    is_same = b.and_(*(b.compare("EQ", b.constant(old - new, I64), 0) for old, new in zip(x.shape[1:], sizes)))
+    for axis in () if b.is_known(is_same) and b.array(is_same) else (2, 1):
+        positions = _positions(b, x.shape[axis], sizes[axis - 1], align_corners, half_pixel_centers)
+        low = b.apply("floor", positions)
+        before, after = _pick(b, x, low, axis), _pick(b, x, b.apply("ceil", positions), axis)
+        weights = b.broadcast_in_dim(b.folded(b.subtract(positions, low)), before.shape, [axis])
+        x = b.add(before, b.multiply(b.subtract(after, before), weights))
+        x = x if b.is_known(is_same) else b.select(is_same, before, x)  # a mere copy keeps its infinities
     return x
 
 
@@ -118,7 +129,7 @@ def _bicubic(
     b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     def taps(_: int, size: int, new_size: int) -> Taps:
-        positions = _positions(size, new_size, align_corners, half_pixel_centers)[:, None]
+        positions = b.array(_positions(b, size, new_size, align_corners, half_pixel_centers))[:, None]
         fraction = np.rint((positions - np.floor(positions)) * 1024) / 1024  # TensorFlow looks weights up in a table
         pixels, distances = np.floor(positions) + np.arange(-1, 3), np.abs(np.arange(-1, 3) - fraction)
         if half_pixel_centers:
@@ -131,7 +142,7 @@ def _bicubic(
 @RULES.op("ResizeArea")
 def _area(b: Lowering, x: Value, sizes: list[int], *, align_corners: bool = False) -> Value:
     def taps(_: int, size: int, new_size: int) -> Taps:
-        scale = _scale(size, new_size, align_corners)
+        scale = np.float32(b.array(_scale(b, size, new_size, align_corners)).item())
         edges = np.arange(new_size + 1, dtype=np.float32)[:, None] * scale
         starts, ends = edges[:-1], edges[1:]
         pixels = np.floor(starts) + np.arange(np.ceil(scale) + 2)
@@ -170,7 +181,7 @@ def _scale_and_translate(
     b: Lowering,
     x: Value,
     sizes: list[int],
-    scales: Array,
+    scales: Value,
     translations: Array,
     *,
     kernel_type: str = "lanczos3",
@@ -180,7 +191,7 @@ def _scale_and_translate(
     radius, kernel = _KERNELS[kernel_type]
 
     def taps(axis: int, size: int, new_size: int) -> Taps:
-        step = np.float32(1) / scales[axis]
+        step = np.float32(1) / b.array(scales)[axis]
         stretch = max(step, 1) if antialias else 1
         centres = (np.arange(new_size, dtype=np.float32)[:, None] + 0.5) * step - step * translations[axis]
         reach, is_inside = np.float32(radius * stretch), (centres >= 0) & (centres <= size)

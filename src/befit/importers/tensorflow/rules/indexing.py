@@ -5,18 +5,21 @@ Otherwise a gather gives NaN, or 0 where there is no NaN, and a scatter drops th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.elements import bit_width
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.elementwise import lowered, raised
 from befit.importers.tensorflow.rules.reductions import identity_of
 from befit.importers.tensorflow.table import Rules
-from befit.ir import I1, I32, I64, FloatType, IntegerAttr, TensorType, Type, Value
+from befit.ir import I1, I32, FloatType, IntegerAttr, TensorType, Type, Value
 from befit.ir.dtypes import Array, dtype_of
+from befit.passes.shapes.varying import is_found
+from befit.sizes import assume, is_open, largest, possibly, smallest, surely
 
 RULES = Rules()
 
@@ -42,8 +45,15 @@ def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) 
         start_index_map=(axis,),
         index_vector_dim=len(indices.shape),
     )
-    sizes = [min(size, 1) if at < batch_dims or at == axis else size for at, size in enumerate(x.shape)]
-    return b.gather(x, indices, numbers, sizes)
+    shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
+    sizes = [smallest(size, 1) if at < batch_dims else 1 if at == axis else size for at, size in enumerate(x.shape)]
+    return b.reshape(b.gather(never_empty(b, x, [axis]), indices, numbers, sizes), shape)
+
+
+def never_empty(b: Lowering, x: Value, axes: Iterable[int]) -> Value:
+    """With a row of zeros where the data leave none, since an op that takes single rows needs one to be there."""
+    extra = {axis: largest(1 - x.shape[axis], 0) for axis in axes if is_found(x.shape[axis])}
+    return b.pad(x, 0, [0] * len(x.shape), [extra.get(axis, 0) for axis in range(len(x.shape))])
 
 
 def _checked(
@@ -55,10 +65,12 @@ def _checked(
     lenient: bool = False,
 ) -> Value:
     """The last dimension of `indices` pairs with `bounds`, and its others are the result's `dimensions`."""
-    if b.is_known(indices):
-        if ((b.array(indices) >= 0) & (b.array(indices) < np.array(bounds))).all():
+    if b.is_known(indices) and 0 not in indices.shape:
+        rows = b.array(indices).reshape(-1, len(bounds))
+        checks = [rows.min(initial=0) >= 0, *(int(most) < bound for most, bound in zip(rows.max(0), bounds))]
+        if all(map(surely, checks)):
             return gathered
-        if not (lenient or b.is_conditional):
+        if not lenient and not all(map(b.holds, checks)):
             raise b.error(f"has an index that is out of range for the sizes {list(bounds)}")
     if dtype_of(indices.element).itemsize < 4:
         indices = b.convert(indices, I32)
@@ -91,7 +103,7 @@ def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: 
         start_index_map=tuple(range(depth)),
         index_vector_dim=len(batch),
     )
-    gathered = b.gather(x, indices, numbers, (*[1] * depth, *x.shape[depth:]))
+    gathered = b.gather(never_empty(b, x, range(depth)), indices, numbers, (*[1] * depth, *x.shape[depth:]))
     return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)), lenient=bad_indices_policy == "IGNORE")
 
 
@@ -138,7 +150,8 @@ def _segments(kind: str, b: Lowering, data: Value, segments: Value, count: int) 
 
 @RULES.family({"SegmentSum": "Sum", "SegmentProd": "Prod"})
 def _sorted_segments(kind: str, b: Lowering, data: Value, segments: Value) -> Value:
-    return _segments(kind, b, data, segments, max(b.integers(segments), default=-1) + 1)
+    (last,) = b.reduce([segments], [-1], [0], Hlo.maximum)
+    return _segments(kind, b, data, segments, b.integer(b.add(last, 1)))
 
 
 @RULES.op("Bincount")
@@ -153,7 +166,7 @@ def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_o
     indices = b.reshape(values, (*shape, 1))
     if len(shape) == 2:
         indices = b.concatenate([b.iota(indices.shape, 0, indices.element), indices], 2)
-    is_weighted = weights.tensor.size and not binary_output
+    is_weighted = weights.tensor.size != 0 and not binary_output
     amounts = b.reshape(weights, shape) if is_weighted else b.full(shape, 1, weights.element)
     counts = b.full((*shape[:-1], size), 0, weights.element)
     return scatter_slices(b, counts, indices, amounts, None if binary_output else Hlo.add)
@@ -174,7 +187,7 @@ def _search_sorted(is_upper: bool, b: Lowering, rows: Value, values: Value, *, o
     """The steps of C++'s `lower_bound` and `upper_bound`. Among NaNs, other steps would end in other places."""
     size = rows.shape[1]
     low, high = (b.full(values.shape, end, out_type) for end in (0, size))
-    for _ in range(size.bit_length()):
+    for _ in range(bit_width(out_type) - 1 if is_open(size) else size.bit_length()):
         middle = b.add(low, b.apply("shift_right_logical", b.subtract(high, low), 1))
         probe = take(b, rows, middle, 1, 1)
         is_before = b.apply("not", b.compare("LT", values, probe)) if is_upper else b.compare("LT", probe, values)
@@ -185,7 +198,7 @@ def _search_sorted(is_upper: bool, b: Lowering, rows: Value, values: Value, *, o
 @RULES.op("TopKV2")
 def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
     """NaN comes last, as it does in TensorFlow for k = 1. For a larger k its place there is an accident of a heap."""
-    if not 0 <= k <= x.shape[-1]:
+    if not (assume(k >= 0) and possibly(k <= x.shape[-1])):
         raise b.error(f"asks for the top {k} of {x.shape[-1]}")
     keys, last = x, len(x.shape) - 1
     if isinstance(x.element, FloatType):  # chlo.top_k goes by the sign of a zero or a NaN
@@ -224,7 +237,9 @@ def _stitch(b: Lowering, *operands: Value) -> Value:
     places, parts = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     row = parts[0].shape[len(places[0].shape) :]
     rows = b.concatenate([b.reshape(part, (place.tensor.size, *row)) for place, part in zip(places, parts)], 0)
-    sources = {target: source for source, target in enumerate(at for place in places for at in b.integers(place))}
+    sources = {
+        target: source for source, target in enumerate(at for place in places for at in b.array(place).ravel().tolist())
+    }
     return take(b, rows, b.constant([sources.get(at, 0) for at in range(max(sources, default=-1) + 1)], I32), 0)
 
 
@@ -232,9 +247,3 @@ def _stitch(b: Lowering, *operands: Value) -> Value:
 def _list_difference(b: Lowering, x: Array, y: Array, *, out_idx: Type = I32) -> list[Value]:
     kept = np.flatnonzero(~np.isin(x, y))
     return [b.constant(x[kept]), b.constant(kept, out_idx)]
-
-
-@RULES.op("Where")
-def _true_positions(b: Lowering, mask: Array) -> Value:
-    """`tf.repeat` and `tf.boolean_mask` write this, often for a mask that follows from shapes alone."""
-    return b.constant(np.argwhere(mask), I64)

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.elementwise import conjugate
 from befit.importers.tensorflow.rules.indexing import take
+from befit.importers.tensorflow.rules.shapes import broadcast_shape
 from befit.importers.tensorflow.table import Rules
-from befit.ir import F64, FALSE, I32, TRUE, Value
+from befit.ir import F64, FALSE, I32, I64, TRUE, Value
+from befit.sizes import largest, smallest
 
 RULES = Rules()
 
@@ -50,15 +50,17 @@ def _from_diagonal(b: Lowering, diagonal: Value, k: list[int], rows: int, column
     """A size of -1 is the least that holds the diagonal; if both are -1, the matrix is square."""
     offset, length = _single_diagonal(b, k), diagonal.shape[-1]
     least = length - min(offset, 0), length + max(offset, 0)
-    sizes = [max(least)] * 2 if rows == columns == -1 else [max(pair) for pair in zip(least, (rows, columns))]
+    sizes = [largest(*least)] * 2 if rows == columns == -1 else [largest(*pair) for pair in zip(least, (rows, columns))]
     return _set_diagonal(b, b.broadcast_to(fill, (*diagonal.shape[:-1], *sizes)), diagonal, k)
 
 
 @RULES.op("MatrixDiagPartV3")
 def _diagonal(b: Lowering, x: Value, k: list[int], fill: Value) -> Value:
     offset, (*batch, rows, columns) = _single_diagonal(b, k), x.shape
-    places = [row * columns + row + offset for row in range(rows) if 0 <= row + offset < columns]
-    return take(b, b.reshape(x, (*batch, rows * columns)), b.constant(places, I32), len(batch))
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = b.iota([largest(smallest(rows - row, columns - column), 0)], 0, I64)
+    places = b.folded(b.add(b.multiply(steps, columns + 1), row * columns + column))
+    return take(b, b.reshape(x, (*batch, rows * columns)), places, len(batch))
 
 
 @RULES.op("Diag")
@@ -80,7 +82,7 @@ def _cholesky(b: Lowering, x: Value) -> Value:
 
 @RULES.op("MatrixTriangularSolve")
 def _triangular_solve(b: Lowering, a: Value, y: Value, *, lower: bool = True, adjoint: bool = False) -> Value:
-    batch = np.broadcast_shapes(a.shape[:-2], y.shape[:-2])
+    batch = broadcast_shape(a.shape[:-2], y.shape[:-2])
     a, y = (b.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, y))
     transpose = EnumAttr("transpose", "ADJOINT" if adjoint else "NO_TRANSPOSE")
     flags = {"left_side": TRUE, "lower": TRUE if lower else FALSE, "unit_diagonal": FALSE, "transpose_a": transpose}
@@ -111,7 +113,7 @@ def _eliminate(b: Lowering, a: Value, y: Value) -> tuple[Value, Value]:
         displaced = hlo.dynamic_slice(table, [*[0] * (rank - 2), at, 0], pivot_row.shape)
         table, pivot = hlo.select(is_chosen, displaced, table), column(pivot_row)
         unit_row = hlo.divide(pivot_row, pivot)
-        if not y.shape[-1]:
+        if y.shape[-1] == 0:
             unit_row = hlo.select(hlo.compare("EQ", pivot, 0), 0, unit_row)
         cleared = hlo.subtract(table, hlo.multiply(column(table), unit_row))
         factor = hlo.select(hlo.compare("EQ", chosen, at), pivot, hlo.apply("negate", pivot))
@@ -119,7 +121,7 @@ def _eliminate(b: Lowering, a: Value, y: Value) -> tuple[Value, Value]:
         return [hlo.add(at, 1), hlo.select(is_done, unit_row, cleared), hlo.select(is_done, factor, pivots)]
 
     state = [b.constant(0, I32), table, b.full(rows.shape, 1, a.element)]
-    _, table, pivots = b.while_(state, lambda hlo, at, *_: hlo.compare("LT", at, size), step) if size else state
+    _, table, pivots = b.while_(state, lambda hlo, at, *_: hlo.compare("LT", at, size), step) if size != 0 else state
     return b.slice_along(table, rank - 1, size, None), b.reshape(pivots, (*batch, size))
 
 

@@ -1,23 +1,21 @@
 """TensorLists, which hold the steps of a recurrent layer or a `tf.TensorArray`, each kept as one stacked tensor."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from befit.dialects.stablehlo.builder import Hlo
-from befit.errors import Error
-from befit.importers.tensorflow.interpreter import DataDependent, Lowering
-from befit.importers.tensorflow.rules.indexing import scatter_slices, take
+from befit.importers.tensorflow.interpreter import Lowering
+from befit.importers.tensorflow.rules.indexing import never_empty, scatter_slices, take
 from befit.importers.tensorflow.table import Rules
 from befit.importers.tensorflow.values import TensorList
-from befit.ir import I32, I64, ComplexType, FloatType, Type, Value
+from befit.ir import I32, I64, Type, Value
 
 RULES = Rules()
 
 
 def _complete(b: Lowering, shape: Value) -> tuple[int, ...] | None:
     """An element shape has -1 for a size that is not known, and is a bare -1 if the rank is not."""
-    sizes = b.integers(shape) if b.is_known(shape) else [-1]
+    sizes = [-1 if isinstance(size, Value) else size for size in b.entries(shape)]
     return None if -1 in sizes else tuple(sizes)
 
 
@@ -36,7 +34,8 @@ def _of(items: Value) -> TensorList:
 
 
 def _start(b: Lowering, items: Value, index: Value) -> list[Value | int]:
-    if b.is_known(index) and not b.is_conditional and not 0 <= b.integer(index) < items.shape[0]:
+    (at,) = b.entries(index)
+    if not isinstance(at, Value) and not (b.holds(at >= 0) and b.holds(at < items.shape[0])):
         raise b.error(f"uses item {b.integer(index)} of a list of {items.shape[0]}")
     return [index, *[0] * (len(items.shape) - 1)]
 
@@ -76,7 +75,8 @@ def _concatenate(b: Lowering, tensors: TensorList, item_shape: Value, leading_si
 @RULES.op("TensorListGetItem")
 def _get(b: Lowering, tensors: TensorList, index: Value, item_shape: Value) -> Value:
     items = _items(b, tensors, _complete(b, item_shape))
-    return b.reshape(b.dynamic_slice(items, _start(b, items, index), (1, *items.shape[1:])), items.shape[1:])
+    row = b.dynamic_slice(never_empty(b, items, [0]), _start(b, items, index), (1, *items.shape[1:]))
+    return b.reshape(row, items.shape[1:])
 
 
 @RULES.op("TensorListGather")
@@ -89,33 +89,19 @@ def _set(
     b: Lowering, tensors: TensorList, index: Value, item: Value, *, resize_if_index_out_of_bounds: bool = False
 ) -> TensorList:
     if resize_if_index_out_of_bounds:
-        tensors = _resize(b, tensors, max(tensors.length, b.integer(index) + 1))
+        tensors = _resize(b, tensors, b.integer(b.maximum(b.add(index, 1), tensors.length)))
     items = _items(b, tensors, item.shape)
-    if items.shape[1:] != item.shape:
+    if not b.agree(items.shape[1:], item.shape):
         raise b.error(f"stores a {item.type} in a list of shape {list(items.shape[1:])}; items must have one shape")
     return _of(b.dynamic_update_slice(items, b.reshape(item, (1, *item.shape)), _start(b, items, index)))
 
 
 @RULES.op("TensorListScatterIntoExistingList")
 def _scatter(b: Lowering, tensors: TensorList, items: Value, indices: Value) -> TensorList:
-    """TensorFlow lengthens the list to hold every index, which can be followed only if they are known.
-
-    The graph does not say whether the list was meant to grow. If the items could fit, they are taken to.
-    """
-    if b.is_known(indices):
-        tensors = _resize(b, tensors, max([tensors.length, *(index + 1 for index in b.integers(indices))]))
-    elif items.shape[0] > tensors.length:
-        raise b.error(
-            f"scatters {items.shape[0]} items into a list of {tensors.length}, whose new length would depend on the "
-            "data: give the TensorArray its full size",
-            Error if tensors.length else DataDependent,  # at other shapes, a list that is not empty may have room
-        )
-    target = _items(b, tensors, items.shape[1:])
-    stored = scatter_slices(b, target, b.reshape(indices, (*indices.shape, 1)), items, None)
-    if not b.is_known(indices) and isinstance(stored.element, FloatType | ComplexType):  # lost rows must show
-        (fits,) = b.reduce([b.compare("LT", indices, tensors.length)], [True], [0], Hlo.and_)
-        stored = b.select(fits, stored, math.nan)
-    return _of(stored)
+    """TensorFlow lengthens the list to hold every index, whether or not it was meant to grow."""
+    (length,) = b.reduce([b.add(indices, 1)], [tensors.length], [0], Hlo.maximum)
+    target = _items(b, _resize(b, tensors, b.integer(length)), items.shape[1:])
+    return _of(scatter_slices(b, target, b.reshape(indices, (*indices.shape, 1)), items, None))
 
 
 @RULES.op("TensorListResize")

@@ -1,13 +1,14 @@
 """Activations, normalisation and losses."""
 
 import functools
+import math
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.elementwise import conjugate, rounded, zero_if_second_is
 from befit.importers.tensorflow.rules.reductions import mean, reduce, widened
 from befit.importers.tensorflow.table import Rules
-from befit.ir import F32, Value
+from befit.ir import F32, F64, Value
 
 RULES = Rules()
 
@@ -118,8 +119,9 @@ def _batch_norm(
         others = [at for at in range(len(x.shape)) if at != axis]
         centre = mean(b, wide, others)
         variance = mean(b, b.multiply(deviation := b.subtract(wide, broadcast(centre)), deviation), others)
-        count = x.tensor.size // max(x.shape[axis], 1)
-        statistics = [centre, b.multiply(variance, count / max(count - 1, 1))]
+        count = b.constant(math.prod(x.shape[at] for at in others), F64)
+        correction = b.convert(b.divide(count, b.maximum(b.subtract(count, 1), 1)), variance.element)
+        statistics = [centre, b.multiply(variance, b.folded(correction))]
         if exponential_avg_factor != 1:
             statistics = [
                 b.add(b.multiply(old, 1 - exponential_avg_factor), b.multiply(new, exponential_avg_factor))

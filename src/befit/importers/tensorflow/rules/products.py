@@ -7,6 +7,7 @@ from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.elementwise import conjugate
 from befit.importers.tensorflow.table import Rules
 from befit.ir import Type, Value
+from befit.sizes import unify
 
 RULES = Rules()
 
@@ -43,7 +44,7 @@ def _einsum(b: Lowering, *operands: Value, equation: str) -> Value:
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.setdefault(label, size)
-            if size != known and not (isinstance(label, int) and 1 in (size, known)):
+            if not (isinstance(label, int) and 1 in (size, known)) and not unify(size, known):
                 raise b.error(f"has dimensions of {known} and {size} that must agree in '{equation}'")
             sizes[label] = size if known == 1 else known
     wanted = _labels(output, len(output.replace("...", "")) + sum(isinstance(label, int) for label in sizes))

@@ -11,6 +11,7 @@ from befit.importers.tensorflow.rules.elementwise import conjugate
 from befit.importers.tensorflow.table import Rules
 from befit.ir import BF16, F16, F32, F64, I1, I32, I64, FloatType, IntegerType, Type, Value
 from befit.ir.dtypes import dtype_of
+from befit.sizes import assume, largest
 
 RULES = Rules()
 
@@ -54,7 +55,7 @@ def _reduce(combine: Body, b: Lowering, x: Value, axes: list[int], *, keep_dims:
 def mean(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value:
     terms = b.convert(x, IntegerType(64, x.element.sign)) if isinstance(x.element, IntegerType) else widened(b, x)
     count = math.prod(x.shape[axis] for axis in {b.axis(axis, len(x.shape)) for axis in axes})
-    count = max(count, 1) if isinstance(x.element, IntegerType) else count  # the mean of no integers is 0
+    count = largest(count, 1) if isinstance(x.element, IntegerType) else count  # the mean of no integers is 0
     return b.convert(b.divide(reduce(b, Hlo.add, terms, axes, keep_dims), count), x.element)
 
 
@@ -72,10 +73,10 @@ def _half_sum_of_squares(b: Lowering, x: Value) -> Value:
 
 
 @RULES.family({"ArgMax": Hlo.maximum, "ArgMin": Hlo.minimum})
-def _position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type: Type = I64) -> Value:
+def position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type: Type = I64) -> Value:
     """The first of equal elements wins, and a NaN never does."""
     axis = b.axis(axis, len(x.shape))
-    if x.shape[axis] == 0:
+    if not assume(x.shape[axis] >= 1):
         raise b.error("looks for the extreme of an empty dimension")
     x = b.convert(x, I32) if x.element is I1 else x
     worst = identity_of(extreme, x.element)
@@ -91,7 +92,7 @@ def _position_of(extreme: Body, b: Lowering, x: Value, axis: int, *, output_type
 
 
 @RULES.family({"Cumsum": Hlo.add, "Cumprod": Hlo.multiply})
-def _running(
+def running(
     combine: Body, b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Value:
     axis, initial = b.axis(axis, len(x.shape)), identity_of(combine, x.element)
@@ -105,15 +106,15 @@ def _running(
     if exclusive:
         shift = -1 if reverse else 1
         terms = b.pad(terms, initial, along(shift), along(-shift))
-    margins = [along(x.shape[axis] - 1), along(0)]
-    padding = zip(*margins[:: -1 if reverse else 1])
-    (totals,) = b.reduce_window([terms], [initial], along(x.shape[axis], 1), combine, padding=list(padding))
+    window = largest(x.shape[axis], 1)
+    padding = zip(*[along(window - 1), along(0)][:: -1 if reverse else 1])
+    (totals,) = b.reduce_window([terms], [initial], along(window, 1), combine, padding=list(padding))
     return b.convert(totals, x.element)
 
 
 @RULES.op("CumulativeLogsumexp")
 def _running_logsumexp(b: Lowering, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return _running(_log_add_exp, b, x, axis, exclusive=exclusive, reverse=reverse)
+    return running(_log_add_exp, b, x, axis, exclusive=exclusive, reverse=reverse)
 
 
 def _log_add_exp(hlo: Hlo, x: Value, y: Value) -> Value:

@@ -1,17 +1,20 @@
 """Asking for shapes, making tensors, and rearranging their elements."""
 
+import itertools
 import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.rules.elementwise import conjugate, rounded
 from befit.importers.tensorflow.table import Rules
-from befit.ir import I32, FloatType, Type, Value
-from befit.ir.dtypes import Array
+from befit.ir import F32, F64, I32, I64, FloatType, Type, Value
+from befit.passes.shapes.varying import is_found
+from befit.sizes import NeedsNumber, assume, ceil_div, indicator, is_open, largest, unify
 
 RULES = Rules()
+
+_EXACT_IN_FLOAT32 = 1 << 23
+"""Whole numbers below this, and their differences."""
 
 
 @RULES.op("Shape", "ShapeN")
@@ -31,23 +34,33 @@ def _rank(b: Lowering, x: Value) -> Value:
 
 @RULES.op("EnsureShape")
 def _ensure_shape(b: Lowering, x: Value, *, shape: Sequence[int] | None) -> Value:
-    if shape is not None and (len(shape) != len(x.shape) or any(s not in (-1, t) for s, t in zip(shape, x.shape))):
+    wanted = x.shape if shape is None else [t if s == -1 else s for s, t in itertools.zip_longest(shape, x.shape)]
+    if shape is not None and (len(shape) != len(x.shape) or not b.agree(wanted, x.shape)):
         raise b.error(f"needs the shape {list(shape)}, got {x.type}")
     return x
 
 
+def _lined_up(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:
+    pairs = list(itertools.zip_longest(reversed(first), reversed(second), fillvalue=1))[::-1]
+    if not all(1 in pair or unify(*pair) for pair in pairs):
+        raise ValueError(f"the shapes {list(first)} and {list(second)} do not broadcast")
+    return pairs
+
+
+def broadcast_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    return [b if a == 1 else a for a, b in _lined_up(first, second)]
+
+
 @RULES.op("BroadcastArgs")
-def _broadcast_shapes(b: Lowering, first: Array, second: Array) -> Value:
-    return b.constant(np.array(np.broadcast_shapes(tuple(first), tuple(second)), first.dtype))
+def _broadcast_shapes(b: Lowering, first: Value, second: list[int]) -> Value:
+    return b.constant(broadcast_shape(b.integers(first), second), first.element)
 
 
 @RULES.op("BroadcastGradientArgs")
-def _broadcast_axes(b: Lowering, first: Array, second: Array) -> list[Value]:
+def _broadcast_axes(b: Lowering, first: Value, second: list[int]) -> list[Value]:
     """The axes along which each operand of a binary op was stretched."""
-    rank = max(len(first), len(second))
-    padded = [np.pad(shape, (rank - len(shape), 0), constant_values=1) for shape in (first, second)]
-    are_alike = np.array_equal(first, second)
-    return [b.constant(np.flatnonzero((shape == 1) & ~np.bool(are_alike)).astype(first.dtype)) for shape in padded]
+    pairs = [] if b.integers(first) == second else _lined_up(b.integers(first), second)
+    return [b.constant([at for at, pair in enumerate(pairs) if pair[side] == 1], first.element) for side in (0, 1)]
 
 
 @RULES.op("Fill")
@@ -60,24 +73,43 @@ def _fill_like(fill: int, b: Lowering, x: Value) -> Value:
     return b.full_like(x, fill)
 
 
+def _as_integer(b: Lowering, x: Value) -> Value | None:
+    """A float may be a whole constant, or a size that has been cast."""
+    if not isinstance(x.element, FloatType):
+        return b.convert(x, I64)
+    if b.is_known(x):
+        return b.convert(x, I64) if float(b.array(x)).is_integer() and abs(b.array(x)) < _EXACT_IN_FLOAT32 else None
+    source = x.producer.operands[0] if x.producer and x.producer.name == "stablehlo.convert" else x
+    if isinstance(source.element, FloatType) or isinstance(size := b.entries(source)[0], Value) or is_found(size):
+        return None
+    return b.convert(source, I64) if x.element in (F32, F64) and assume(abs(size) < _EXACT_IN_FLOAT32) else None
+
+
 @RULES.op("Range")
-def _range(b: Lowering, start: Value, limit: Array, delta: Value) -> Value:
-    first, step = b.array(start), b.array(delta)
-    if step == 0 or (first > limit if step > 0 else first < limit):
-        raise b.error(f"cannot count from {first} to {limit} in steps of {step}")
-    if isinstance(start.element, FloatType):
-        count = math.ceil(abs((limit - first) / step))
+def _range(b: Lowering, start: Value, limit: Value, delta: Value) -> Value:
+    first, last, step = (_as_integer(b, x) for x in (start, limit, delta))
+    if first and last and step and b.is_known(step) and (stride := b.integer(step)):
+        (span,) = b.entries(distance := b.multiply(b.subtract(last, first), 1 if stride > 0 else -1))
+        span = b.integer(distance) if isinstance(span, Value) else span
+        count = ceil_div(span, abs(stride)) if assume(span >= 0) else -1
     else:
-        count = len(range(int(first), int(limit), int(step)))
+        wide = [x if isinstance(x.element, FloatType) else b.convert(x, F64) for x in (start, limit, delta)]
+        steps = b.divide(b.subtract(wide[1], wide[0]), wide[2])
+        is_valid = b.and_(b.compare("GE", steps, 0), b.apply("is_finite", steps))
+        count = b.integer(b.convert(b.select(is_valid, b.apply("ceil", steps), -1), I64))
+    if count == -1:
+        raise b.error("cannot count from its start to its limit in steps of its delta")
     return b.add(rounded(b, b.multiply(b.iota([count], 0, start.element), delta)), start)
 
 
 @RULES.op("Reshape")
 def _reshape(b: Lowering, x: Value, shape: list[int]) -> Value:
     if shape.count(-1) == 1 and 0 in shape:  # TensorFlow leaves zero sizes out of both sides
-        missing = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
+        if not all(assume(size >= 1) for size in (*x.shape, *shape) if is_open(size) and not is_found(size)):
+            raise NeedsNumber(*x.shape, *shape)
+        missing = math.prod(n for n in x.shape if n != 0) // -math.prod(n for n in shape if n != 0)
         shape = [missing if size == -1 else size for size in shape]
-    if shape.count(-1) > 1 or min(shape, default=0) < -1:
+    if shape.count(-1) > 1 or not all(size == -1 or assume(size >= 0) for size in shape):
         raise b.error(f"cannot reshape to {shape}")
     return b.reshape(x, shape)
 
@@ -91,6 +123,8 @@ def _expand(b: Lowering, x: Value, axis: int) -> Value:
 @RULES.op("Squeeze")
 def _squeeze(b: Lowering, x: Value, *, squeeze_dims: Sequence[int] = ()) -> Value:
     axes = {b.axis(axis, len(x.shape)) for axis in squeeze_dims}
+    for size in () if axes else x.shape:
+        assume(indicator(size >= 1) - indicator(size >= 2) <= 0)  # the rank would change where it is 1
     return b.reshape(x, [size for at, size in enumerate(x.shape) if (at not in axes if axes else size != 1)])
 
 
@@ -136,11 +170,12 @@ def _reverse(b: Lowering, x: Value, axes: list[int]) -> Value:
 def _roll(b: Lowering, x: Value, shifts: Value, axes: list[int]) -> Value:
     for shift, axis in zip(b.entries(b.reshape(shifts, [len(axes)])), axes):
         axis = b.axis(axis, len(x.shape))
-        size = max(x.shape[axis], 1)
-        if isinstance(shift, int):
+        size = largest(x.shape[axis], 1)
+        if isinstance(shift, int) and not is_open(size):
             cut = -shift % size
             x = b.concatenate([b.slice_along(x, axis, cut, None), b.slice_along(x, axis, 0, cut)], axis)
         else:
+            shift = b.full((), shift, shifts.element)
             start = b.apply("remainder", b.subtract(size, b.apply("remainder", shift, size)), size)
             starts = [start if at == axis else 0 for at in range(len(x.shape))]
             x = b.dynamic_slice(b.concatenate([x, x], axis), starts, x.shape)
@@ -148,24 +183,24 @@ def _roll(b: Lowering, x: Value, shifts: Value, axes: list[int]) -> Value:
 
 
 @RULES.op("Pad")
-def _pad_with_zeros(b: Lowering, x: Value, paddings: Array) -> Value:
+def _pad_with_zeros(b: Lowering, x: Value, paddings: list[int]) -> Value:
     return _pad(b, x, paddings, b.full((), 0, x.element))
 
 
 @RULES.op("PadV2")
-def _pad(b: Lowering, x: Value, paddings: Array, fill: Value) -> Value:
-    if (paddings < 0).any():
-        raise b.error(f"cannot pad by {paddings.tolist()}")
-    return b.pad(x, fill, paddings[:, 0], paddings[:, 1])
+def _pad(b: Lowering, x: Value, paddings: list[int], fill: Value) -> Value:
+    if not all(assume(amount >= 0) for amount in paddings):
+        raise b.error(f"cannot pad by {paddings}")
+    return b.pad(x, fill, paddings[::2], paddings[1::2])
 
 
 @RULES.op("MirrorPad")
-def _mirror_pad(b: Lowering, x: Value, paddings: Array, *, mode: str) -> Value:
+def _mirror_pad(b: Lowering, x: Value, paddings: list[int], *, mode: str) -> Value:
     edge = int(mode == "REFLECT")  # such a mirror stands on the last element, which it does not repeat
-    for axis, (before, after) in enumerate(paddings.tolist()):
+    for axis, (before, after) in enumerate(zip(paddings[::2], paddings[1::2], strict=True)):
         size = x.shape[axis]
-        if before or after:
-            if not (0 <= before <= size - edge and 0 <= after <= size - edge):
+        if (before, after) != (0, 0):
+            if not all(assume(amount >= 0) and assume(amount <= size - edge) for amount in (before, after)):
                 raise b.error(f"cannot mirror a dimension of {size} by {before} and {after}")
             ends = b.slice_along(x, axis, edge, edge + before), b.slice_along(x, axis, size - edge - after, size - edge)
             x = b.concatenate([b.reverse(ends[0], [axis]), x, b.reverse(ends[1], [axis])], axis)
@@ -195,9 +230,9 @@ def _space_to_depth(b: Lowering, x: Value, *, block_size: int, data_format: str 
 
 
 @RULES.op("SpaceToBatchND")
-def _space_to_batch(b: Lowering, x: Value, block: list[int], paddings: Array) -> Value:
+def _space_to_batch(b: Lowering, x: Value, block: list[int], paddings: list[int]) -> Value:
     rank, count = len(x.shape), len(block)
-    x = _pad_with_zeros(b, x, np.pad(paddings, [(1, rank - 1 - count), (0, 0)]))
+    x = _pad_with_zeros(b, x, [0, 0, *paddings, *[0, 0] * (rank - 1 - count)])
     batch, rest = x.shape[0], x.shape[1 + count :]
     sizes = [size // step for size, step in zip(x.shape[1:], block)]
     split = (batch, *(size for pair in zip(sizes, block) for size in pair), *rest)
@@ -206,11 +241,11 @@ def _space_to_batch(b: Lowering, x: Value, block: list[int], paddings: Array) ->
 
 
 @RULES.op("BatchToSpaceND")
-def _batch_to_space(b: Lowering, x: Value, block: list[int], crops: Array) -> Value:
+def _batch_to_space(b: Lowering, x: Value, block: list[int], crops: list[int]) -> Value:
     rank, count = len(x.shape), len(block)
     batch, sizes, rest = x.shape[0] // math.prod(block), x.shape[1 : 1 + count], x.shape[1 + count :]
     split = (*block, batch, *sizes, *rest)
     order = (count, *(axis for at in range(count) for axis in (count + 1 + at, at)), *range(2 * count + 1, len(split)))
     x = _regroup(b, x, split, order, (batch, *(size * step for size, step in zip(sizes, block)), *rest))
-    crops = np.pad(crops, [(1, rank - 1 - count), (0, 0)])
-    return b.slice(x, crops[:, 0], np.array(x.shape) - crops[:, 1])
+    crops = [0, 0, *crops, *[0, 0] * (rank - 1 - count)]
+    return b.slice(x, crops[::2], [size - crop for size, crop in zip(x.shape, crops[1::2], strict=True)])

@@ -3,26 +3,30 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 from befit.importers.tensorflow.interpreter import Lowering
 from befit.importers.tensorflow.table import Rules
-from befit.ir import I1, Value
+from befit.ir import I1, I64, Value
+from befit.passes.shapes.varying import is_found
+from befit.sizes import assume, ceil_div, largest, possibly, smallest, surely, typical
 
 RULES = Rules()
 
 
 @RULES.op("Slice")
-def _slice(b: Lowering, x: Value, begin: Value, sizes: list[int]) -> Value:
+def _slice(b: Lowering, x: Value, begin: Value, size: Value) -> Value:
     """A size of -1 runs to the end."""
-    starts = b.entries(begin)
-    sizes = [whole - _known(b, start) if size == -1 else size for whole, start, size in zip(x.shape, starts, sizes)]
-    if not b.is_known(begin):
+    starts, sizes = b.entries(begin), []
+    for whole, start, length in zip(x.shape, starts, b.entries(size), strict=True):
+        rest = b.subtract(whole, start) if isinstance(start, Value) else whole - start
+        if isinstance(length, Value):
+            length = b.select(b.compare("EQ", length, -1), rest, length)
+        length = rest if length == -1 else length
+        sizes.append(b.integer(length) if isinstance(length, Value) else length)
+    if len(known := [start for start in starts if not isinstance(start, Value)]) < len(starts):
         return b.dynamic_slice(x, starts, sizes)
-    return b.slice(x, b.integers(begin), [start + size for start, size in zip(b.integers(begin), sizes)])
-
-
-def _known(b: Lowering, entry: int | Value) -> int:
-    return entry if isinstance(entry, int) else b.integer(entry)
+    return b.slice(x, known, [start + length for start, length in zip(known, sizes)])
 
 
 @RULES.op("Split")
@@ -34,7 +38,7 @@ def _split(b: Lowering, axis: int, x: Value, *, num_split: int) -> list[Value]:
 def _split_unevenly(b: Lowering, x: Value, sizes: list[int], axis: int) -> list[Value]:
     whole = x.shape[b.axis(axis, len(x.shape))]
     bounds = [0, *itertools.accumulate(whole - sum(sizes) - 1 if size == -1 else size for size in sizes)]
-    if bounds[-1] != whole or bounds != sorted(bounds):
+    if not all(assume(low <= high) for low, high in itertools.pairwise([*bounds, whole, bounds[-1]])):
         raise b.error(f"cannot split a dimension of {whole} into {sizes}")
     return [b.slice_along(x, axis, start, limit) for start, limit in itertools.pairwise(bounds)]
 
@@ -56,16 +60,28 @@ class Masks:
     shrink_axis_mask: int = 0
 
 
+class _Range(NamedTuple):
+    """Positions in a dimension, from the lowest on. They are taken in reverse if `step` is negative."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @property
+    def stop(self) -> int:
+        return self.start + largest((self.length - 1) * abs(self.step) + 1, 0)
+
+
 def _selection(
     b: Lowering, shape: Sequence[int], begin: Value, end: Value, strides: list[int], masks: Masks
-) -> tuple[list[range | Value], list[int]]:
+) -> tuple[list[_Range | Value], list[int]]:
     """For each dimension, the positions chosen or a single one that is computed; and the shape of the result."""
-    chosen: list[range | Value] = []
+    chosen: list[_Range | Value] = []
     result: list[int] = []
 
     def keep(count: int) -> None:
         for size in shape[len(chosen) : len(chosen) + count]:
-            chosen.append(range(size))
+            chosen.append(_Range(0, size))
             result.append(size)
 
     for item, (start, stop, step) in enumerate(zip(b.entries(begin), b.entries(end), strides, strict=True)):
@@ -78,28 +94,50 @@ def _selection(
         elif is_index:
             chosen.append(_position(b, start, shape[len(chosen)]))
         else:
-            bounds = slice(None if no_start else _known(b, start), None if no_stop else _known(b, stop), step)
-            chosen.append(positions := range(shape[len(chosen)])[bounds])
-            result.append(len(positions))
+            chosen.append(
+                span := _between(b, None if no_start else start, None if no_stop else stop, step, shape[len(chosen)])
+            )
+            result.append(span.length)
     keep(len(shape) - len(chosen))
     return chosen, result
 
 
-def _position(b: Lowering, index: int | Value, size: int) -> range | Value:
-    if isinstance(index, Value):
-        return b.select(b.compare("LT", index, 0), b.add(index, size), index)
-    if not -size <= index < size:
+def _from_start(b: Lowering, index: int | Value, size: int) -> int | Value:
+    """A negative index counts from the end. If it may have either sign, the build is for its usual one."""
+    if not isinstance(index, Value):
+        if not is_found(index) or surely(index >= 0) or surely(index < 0):
+            return index if typical(index) >= 0 and assume(index >= 0) else index + size * assume(index < 0)
+        index = b.constant(index, I64)
+    return b.select(b.compare("LT", index, 0), b.add(index, size), index)
+
+
+def _position(b: Lowering, index: int | Value, size: int) -> _Range | Value:
+    if isinstance(position := _from_start(b, index, size), Value):
+        return position
+    if not (possibly(position >= 0) and possibly(position < size)):
         raise b.error(f"takes index {index} of a dimension of {size}")
-    return range(index % size, index % size + 1)
+    return _Range(position, 1)
 
 
-def _ascending(positions: range) -> range:
-    ordered = positions if positions.step > 0 else positions[::-1]
-    return range(ordered[0], ordered[-1] + 1, ordered.step) if ordered else range(0)
+def _between(b: Lowering, start: int | Value | None, stop: int | Value | None, step: int, size: int) -> _Range:
+    def edge(index: int | Value | None, default: int) -> int:
+        """From 0 to `size`: the gap before that element, or the one after it if the step is negative."""
+        position = default if index is None else _from_start(b, index, size)
+        if isinstance(position, Value):
+            return b.integer(b.minimum(b.maximum(b.add(b.convert(position, I64), int(step < 0)), 0), size))
+        return default if index is None else smallest(largest(position + (step < 0), 0), size)
+
+    low, high = (edge(start, 0), edge(stop, size)) if step > 0 else (edge(stop, 0), edge(start, size))
+    length = ceil_div(largest(high - low, 0), abs(step))
+    return _Range(low if step > 0 else high - _Range(0, length, step).stop, length, step)
 
 
-def _backwards(chosen: list[range | Value]) -> list[int]:
-    return [axis for axis, positions in enumerate(chosen) if isinstance(positions, range) and positions.step < 0]
+def _ranges(chosen: list[_Range | Value]) -> list[_Range]:
+    return [_Range(0, 1) if isinstance(item, Value) else item for item in chosen]
+
+
+def _backwards(chosen: list[_Range | Value]) -> list[int]:
+    return [axis for axis, positions in enumerate(_ranges(chosen)) if positions.step < 0]
 
 
 @RULES.op("StridedSlice")
@@ -108,8 +146,8 @@ def _strided_slice(b: Lowering, x: Value, begin: Value, end: Value, strides: lis
     if any(isinstance(item, Value) for item in chosen):
         sizes = [1 if isinstance(item, Value) else size for item, size in zip(chosen, x.shape)]
         x = b.dynamic_slice(x, [item if isinstance(item, Value) else 0 for item in chosen], sizes)
-    ranges = [range(1) if isinstance(item, Value) else _ascending(item) for item in chosen]
-    x = b.slice(x, [r.start for r in ranges], [r.stop for r in ranges], [r.step for r in ranges])
+    ranges = _ranges(chosen)
+    x = b.slice(x, [r.start for r in ranges], [r.stop for r in ranges], [abs(r.step) for r in ranges])
     return b.reshape(b.reverse(x, _backwards(chosen)), shape)
 
 
@@ -118,10 +156,10 @@ def strided_update(
     b: Lowering, x: Value, begin: Value, end: Value, strides: list[int], update: Value, *, masks: Masks
 ) -> Value:
     chosen, shape = _selection(b, x.shape, begin, end, strides, masks)
-    ranges = [range(1) if isinstance(item, Value) else _ascending(item) for item in chosen]
+    ranges = _ranges(chosen)
     starts = [item if isinstance(item, Value) else r.start for item, r in zip(chosen, ranges)]
-    update = b.reverse(b.reshape(b.broadcast_to(update, shape), map(len, ranges)), _backwards(chosen))
-    if any(gaps := [r.step - 1 for r in ranges]):  # between the strides, the old elements are written back
+    update = b.reverse(b.reshape(b.broadcast_to(update, shape), [r.length for r in ranges]), _backwards(chosen))
+    if any(gaps := [abs(r.step) - 1 for r in ranges]):  # between the strides, the old elements are written back
         none = [0] * len(gaps)
         is_new = b.pad(b.full(update.shape, True, I1), False, none, none, gaps)
         update = b.select(is_new, b.pad(update, 0, none, none, gaps), b.dynamic_slice(x, starts, is_new.shape))

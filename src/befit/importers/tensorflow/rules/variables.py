@@ -45,7 +45,7 @@ def _gather_slices(b: Lowering, variable: Variable, indices: Value) -> Value:
 def _assign(b: Lowering, variable: Variable, value: Value) -> None:
     if not variable.mutable:
         raise b.error("assigns a variable through a handle that a function returned, which is not supported")
-    if value.type is not variable.value.type:
+    if value.element is not variable.value.element or not b.agree(value.shape, variable.value.shape):
         raise b.error(f"assigns a {value.type} to a variable of {variable.value.type}; a variable keeps its shape")
     variable.value = value
 
