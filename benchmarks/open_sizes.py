@@ -2,8 +2,8 @@
 
     python benchmarks/open_sizes.py [--threads N] [NAME...]
 
-encoder, resnet, lstm   the general build's speed as a share of a specialised build's, from size 1 to large, and the
-                        time that it takes to compile
+encoder, resnet,        the general build's speed as a share of a specialised build's, from size 1 to large, and the
+mobilenet, lstm         time that it takes to compile
 call                    what open sizes add to one call
 requests                200 requests of mixed batch and length from a cold start, beside ONNX Runtime
 cache                   writing a row into a cache with `into`, and attending to its filled part
@@ -26,7 +26,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from models import Weights, resnet18
+from models import Weights, mobilenet_v2, resnet18
 
 import befit
 
@@ -75,6 +75,11 @@ def opened(shape, **options):
 def resnet():
     shapes = [(1, 1, 1), (1, 32, 32), (1, 75, 61), (1, 224, 224), (1, 480, 640), (16, 32, 32), (8, 224, 224)]
     return resnet18()[0], [opened("b, h, w, 3")], [[floats(*shape, 3)] for shape in shapes]
+
+
+def mobilenet():
+    shapes = [(1, 1, 1), (1, 32, 32), (1, 224, 224), (1, 481, 641), (8, 96, 96)]
+    return mobilenet_v2()[0], [opened("b, h, w, 3")], [[floats(*shape, 3)] for shape in shapes]
 
 
 def lstm():
@@ -187,7 +192,9 @@ def main():
     parser.add_argument("names", nargs="*")
     parser.add_argument("--threads", type=int)
     options, is_met = parser.parse_args(), True
-    parts = {model.__name__: functools.partial(against_specialised, model) for model in (encoder, resnet, lstm)}
+    parts = {
+        model.__name__: functools.partial(against_specialised, model) for model in (encoder, resnet, mobilenet, lstm)
+    }
     for name, part in (parts | {"call": call, "requests": requests, "cache": cache}).items():
         if name in options.names or not options.names:
             print(name, flush=True)

@@ -1,17 +1,21 @@
 """Compiles random programs once with open sizes, and compares them with JAX at five sizes each.
 
-    python -m tests.fuzz.open_sizes [--packed] FIRST_SEED COUNT [CPU]
+    python -m tests.fuzz.open_sizes [--packed | --timing] FIRST_SEED COUNT [CPU]
 
 A page that faults lies behind every argument, result and buffer of the arena, or for odd seeds ahead of it. `--packed`
 plans the arena as usual instead. A program that needs a compile at run time counts as a fault.
+
+`--timing` instead reports the programs that take over three times as long as with a build for their one shape.
 """
 
 import argparse
+import functools
 import math
 import os
 import random
 import signal
 import sys
+import timeit
 from concurrent.futures.process import BrokenProcessPool
 
 import jax
@@ -106,12 +110,12 @@ class Program:
         yield dict.fromkeys(NAMES, 1)
         for most in 5, 14, 19, len(SIZES):
             values = {name: self.chance.choice(SIZES[:most]) for name in NAMES}
-            while self._elements(values) > MOST_ELEMENTS and max(values.values()) > 1:
+            while self.elements(values) > MOST_ELEMENTS and max(values.values()) > 1:
                 name = self.chance.choice(NAMES)
                 values[name] = (values[name] + 1) // 2
             yield values
 
-    def _elements(self, values):
+    def elements(self, values):
         """The squares stand for what an attention holds in between."""
         shapes = [shape_at(shape, values) for shape in self.shapes]
         return max(math.prod(shape) * max([64, *shape[-2:-1]]) // 64 for shape in shapes)
@@ -122,14 +126,30 @@ def shape_at(shape, values):
     return tuple(eval(str(size).replace("^", "**"), names) for size in shape)
 
 
-def verdict(seed, cpu=None, is_packed=False):
-    program, scope = Program(seed), jax.export.SymbolicScope()
+def open_export(program):
+    scope = jax.export.SymbolicScope()
     shapes = [jax.export.symbolic_shape(",".join(map(str, shape)), scope=scope) for shape in program.declared]
+    return jax.export.export(jax.jit(program, keep_unused=True))(*(jax.ShapeDtypeStruct(x, "f4") for x in shapes))
+
+
+def timing(seed):
+    program = Program(seed)
+    with jax.enable_x64():
+        exported = open_export(program)
+    values = dict.fromkeys(NAMES, 5)
+    while program.elements(values) < MOST_ELEMENTS // 2 and values["b"] < 100_000:
+        values = {name: size * 5 // 4 + (name != "b") for name, size in values.items()}
+    arguments = [np.random.default_rng(0).standard_normal(shape_at(x, values), np.float32) for x in program.declared]
+    builds = (befit.compile(exported, shapes=shapes) for shapes in (None, [[x.shape for x in arguments]]))
+    general, special = (min(timeit.repeat(functools.partial(x, *arguments), number=1, repeat=5)) for x in builds)
+    return "agree" if general < 3 * special + 2e-5 else f"{general / special:.0f} times {special:.1e} s at {values}"
+
+
+def verdict(seed, cpu=None, is_packed=False):
+    program = Program(seed)
     with jax.enable_x64():
         try:
-            exported = jax.export.export(jax.jit(program, keep_unused=True))(
-                *(jax.ShapeDtypeStruct(x, "f4") for x in shapes)
-            )
+            exported = open_export(program)
         except Exception as error:
             if type(error).__module__.startswith("befit"):
                 raise
@@ -158,9 +178,9 @@ def verdict(seed, cpu=None, is_packed=False):
     return "agree"
 
 
-def limited_verdict(*arguments):
+def limited(function, *arguments):
     signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    return verdict(*arguments)
+    return function(*arguments)
 
 
 def main():
@@ -169,11 +189,13 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("cpu", nargs="?")
     parser.add_argument("--packed", action="store_true")
+    parser.add_argument("--timing", action="store_true")
     options, faults, agreed, pool = parser.parse_args(), 0, 0, new_pool()
     os.environ["BEFIT_NO_CACHE"] = "1"
     for seed in range(options.first_seed, options.first_seed + options.count):
+        job = (timing, seed) if options.timing else (verdict, seed, options.cpu, options.packed)
         try:
-            outcome = pool.submit(limited_verdict, seed, options.cpu, options.packed).result()
+            outcome = pool.submit(limited, *job).result()
         except BrokenProcessPool:
             outcome, pool = "a crash", new_pool()
         except Exception as error:

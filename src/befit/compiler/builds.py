@@ -39,6 +39,7 @@ from befit.formats.text import print_module
 from befit.importers import import_model
 from befit.importers.stablehlo import checkpoint_of
 from befit.ir import DictionaryAttr, Module, StringAttr
+from befit.passes.cse import cse
 from befit.runtime.signature import Signature
 from befit.runtime.sizes import open_shapes, size_of, with_values
 from befit.sizes import NeedsNumber, symbols_in, until_settled
@@ -200,6 +201,8 @@ def _signatures(model: Job) -> list[Signature]:
 def _fixed_scopes(model: Job, options: Options) -> list[Scope]:
     fold_weights(model.module)
     signatures = _signatures(model)
+    if not all(each.is_fixed for each in signatures):
+        cse(model.module)  # JAX works a shape out anew for each op that takes one
     return [Scope()] * any(each.is_fixed for each in signatures) + requested_scopes(signatures, options.shapes)
 
 

@@ -96,6 +96,7 @@ def passed_values(kernel: Operation) -> list[Value]:
 def tile_bytes(value: Value, tiling: Tiling) -> int:
     """The room for the tallest tile of it, in whole cache lines."""
     size = tensor_bytes(value.tensor) // (tiling.outer * tiling.size) * tiling.rows
+
     return ceil_div(size, CACHE_LINE) * CACHE_LINE
 
 

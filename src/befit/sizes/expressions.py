@@ -19,6 +19,8 @@ from befit.sizes.facts import USUAL_SIZE, current_facts
 _LONGEST_TEXT = 1 << 15
 _MOST_CASES = 6
 """How many atoms a proof may take apart."""
+_remembered = functools.lru_cache(maxsize=1 << 13)
+"""For arithmetic, which depends on no facts. A compile does the same sums again and again."""
 
 
 class NeedsNumber(Error):
@@ -57,7 +59,7 @@ class Condition:
 
 def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: Size, other: Any) -> Any:
-        if not isinstance(other, Size):
+        if type(other) not in (Size, int):
             if isinstance(other, float):
                 raise NeedsNumber(self)
             if not hasattr(other, "__index__") or hasattr(other, "__len__"):
@@ -68,6 +70,7 @@ def _operator(function: Callable[[Any, Any], Any], reflected: bool = False) -> A
     return method
 
 
+@_remembered
 def _add(a: int, b: int) -> int:
     terms = dict(terms_of(a))
     for monomial, coefficient in terms_of(b).items():
@@ -75,6 +78,7 @@ def _add(a: int, b: int) -> int:
     return _sum(terms)
 
 
+@_remembered
 def _multiply(a: int, b: int) -> int:
     terms: Terms = {}
     for left, first in terms_of(a).items():
@@ -84,6 +88,7 @@ def _multiply(a: int, b: int) -> int:
     return _sum(terms)
 
 
+@_remembered
 def _floor_divide(x: int, divisor: int) -> int:
     if isinstance(divisor, Size):
         exact = _exact_quotient(x, divisor)
@@ -209,7 +214,9 @@ def _positive_part(x: int) -> int:
     if isinstance(holds := _at_least_zero(x), bool) or _is_proved(-x):
         return x if holds is True else 0
     common = math.gcd(*terms_of(x).values())
-    return x + _positive_part(-x) if _leading(x) < 0 else common * _atom("max", x // common)
+    # Of two ways to write it, the one that does not repeat the longest term, which may be a nest of maxima.
+    _, sign = max(terms_of(x).items(), key=lambda term: sum(len(atom.text) for atom in term[0]))
+    return x + _positive_part(-x) if sign < 0 else common * _atom("max", x // common)
 
 
 def largest(*values: int) -> int:
@@ -237,6 +244,7 @@ def ceil_div(x: int, divisor: int) -> int:
     return (x + divisor - 1) // divisor
 
 
+@_remembered
 def long_division(x: int, divisor: int) -> tuple[int, int]:
     """Of polynomials. The remainder has the terms that are no multiples of the divisor's first. It may be negative."""
     quotient, remainder, (head, lead) = 0, 0, next(iter(terms_of(divisor).items()))
@@ -287,21 +295,32 @@ def outermost_step(size: int) -> tuple[str, tuple[int, ...]]:
 
 
 def _mapped(x: int, value_of: Callable[[Atom], int]) -> int:
-    return sum(c * math.prod(map(value_of, monomial)) for monomial, c in terms_of(x).items())
+    if not isinstance(x, Size):
+        return x
+    return sum([c * math.prod(map(value_of, monomial)) for monomial, c in x.terms.items()])
 
 
 def evaluate(x: int, values: Mapping[str, int], default: int | None = None) -> int:
     """With these values for the names. Without a default, the other names stay."""
 
+    if not isinstance(x, Size):
+        return x
+    known: dict[str, int] = {}
+
+    def once(atom: Atom) -> int:
+        if atom.text not in known:
+            known[atom.text] = value_of(atom)
+        return known[atom.text]
+
     def value_of(atom: Atom) -> int:
-        match [evaluate(operand, values, default) for operand in atom.operands]:
+        match [_mapped(operand, once) for operand in atom.operands]:
             case [operand]:
                 return largest(operand, 0)
             case [dividend, divisor]:
                 return dividend // (divisor if isinstance(divisor, Size) else max(divisor, 1))
         return values.get(atom.text, symbol(atom.text) if default is None else default)
 
-    return _mapped(x, value_of) if isinstance(x, Size) else x
+    return _mapped(x, once)
 
 
 def typical(x: int) -> int:

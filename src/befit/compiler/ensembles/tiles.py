@@ -173,6 +173,9 @@ def choose_tiles(
         alone, shared = (guess.total(loop, count) + moving / count for count in (1, cores))
         return math.sqrt(alone * shared), alone
 
+    # Fewer members than a tile are padded. Products that every member waits for share their weights well as they are.
+    if is_open(members) and loop not in found.uneven and any(_is_large_product(op, found) for op in ops):
+        return None
     whole = Tiles(members, typical(members))
     budget, serial = cycles(whole)
     if serial < _LEAST_CYCLES and not is_open(members):
@@ -182,6 +185,12 @@ def choose_tiles(
         (mean, tiles) for mean, alone, tiles in choices if mean * _LEAST_GAIN < budget and alone < serial * _MOST_LOSS
     ]
     return min(gains, key=lambda choice: choice[0], default=None)
+
+
+def _is_large_product(op: Operation, found: Independence) -> bool:
+    shared = (value_in(slot) for slot in slots_of(op)[:2] if slot not in found.dims)
+    is_product = op.name in ("stablehlo.dot_general", "stablehlo.convolution")
+    return is_product and any(typical_size(weights) > MOST_ELEMENTS**2 for weights in shared)
 
 
 def _choices(loop: Operation, ops: list[Operation], found: Independence, whole: Tiles, costs: Costs) -> Iterator[Tiles]:

@@ -20,6 +20,8 @@ from befit.sizes import NeedsNumber, current_facts, divides, is_open
 
 _INLINED_CYCLES = 48
 """A call costs about as much as this."""
+_ROWS_A_READ = 2
+"""Reading a product's right operand takes as long as multiplying so many rows by it."""
 
 
 def schedule_kernels(module: Operation, machine: Machine, exact: bool = False) -> None:
@@ -80,7 +82,8 @@ def _work_of(stage: Stage) -> int:
     """What its time grows with."""
     for op in stage.fused:
         if op.name == "flow.product":
-            return op.result.tensor.size * flow.product_depth(op)
+            terms = op.result.tensor.size * flow.product_depth(op)
+            return terms + _ROWS_A_READ * op.operands[1].tensor.size * is_open(terms)
         if op.name == "stablehlo.reduce":
             return op.operands[0].tensor.size
     return stage.domain.tensor.size
@@ -107,6 +110,7 @@ def _tiling(kernel: Operation, stages: list[Stage], cycles: float, tasks: int, c
     if anchors and anchors[0].name == "flow.winograd_input":  # its blocks are part of its type
         return Tiling(1, rows, 1, grain_of(rows, tasks))
     roots = [result for stage in stages for result in stage.op.results]
+    anchors += [op for stage in stages for op in stage.fused if op.name == "stablehlo.reduce"]
     passed = sum(typical_bytes(x) for x in roots if any(user is not kernel.body.last for user in x.users))
     # Another machine's tensor phase may have joined stages for a larger cache than this one has.
     for size in (passed, passed // 4):

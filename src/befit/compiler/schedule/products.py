@@ -88,7 +88,7 @@ def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) ->
     is_short = usual.depth < _SHORTEST_FOR_A_CALL and epilogue <= _CHEAP_EPILOGUE and not prefetch_results
     chains = _chains(rows * math.ceil(min(columns, usual.columns) / lanes), depth, costs)
     inline = (is_short or rows == 1 or chains > 1) and not part[1] and not is_open(layout.columns)
-    inline &= surely(layout.rows >= rows)
+    inline &= surely(layout.rows >= rows) or usual.rows >= _FEWEST_BLOCK_ROWS
     return ProductSchedule(
         rows,
         columns,

@@ -46,7 +46,7 @@ def possible_tilings(
     for outer, total in itertools.combinations(totals, 2):
         if not divides(outer, total) or not fits(rows, roots, anchors, outer, size := total // outer):
             continue
-        if is_open(rows) and not _suits_all_sizes(total, totals[-1], products, costs):
+        if is_open(rows) and not _suits_all_sizes(total, totals[-1], anchors, costs):
             continue
         least, usual = max((_fewest_rows(op, total, is_near) for op in products), default=1), typical(size)
         if most := min(usual, costs.machine.working_set_bytes * typical(total) // max(passed_bytes, 1)):
@@ -57,11 +57,26 @@ def possible_tilings(
             yield from (tiling for tiling in tilings if typical(tiling.count) >= enough)
 
 
-def _suits_all_sizes(total: int, finest: int, products: Sequence[Operation], costs: Costs) -> bool:
+def _suits_all_sizes(total: int, finest: int, anchors: Sequence[Operation], costs: Costs) -> bool:
     """A row must not grow with a size that could be cut too. And few rows make one tile, and so use one thread, which
     large weights would rather have shared."""
+    products = [op for op in anchors if op.name == "flow.product"]
     shared = (op.operands[1] for op in products if _leading_batch(op) == 1)
-    return not is_open(finest // total) and sum(map(typical_bytes, shared)) <= costs.machine.working_set_bytes // 2
+    is_fine = not is_open(finest // total, *(math.prod(op.result.shape[:-1]) // total for op in products))
+    if any(op.name == "stablehlo.reduce" and _reads_windows(op) for op in anchors):
+        # Only in whole lines of an image does a window's padding lie at places that the code can know.
+        is_fine = is_open(finest // total) and typical(total) >= 2 * _FEWEST_TILES
+    return is_fine and sum(map(typical_bytes, shared)) <= costs.machine.working_set_bytes // 2
+
+
+def _reads_windows(op: Operation, depth: int = 3) -> bool:
+    """As a pool or a depthwise filter does."""
+    sources = (x.producer for x in op.operands if x.producer and depth)
+    return op.name == "flow.windows" or any(_reads_windows(each, depth - 1) for each in sources if _is_term(each))
+
+
+def _is_term(op: Operation) -> bool:
+    return op.name in ("flow.windows", "stablehlo.multiply", "stablehlo.broadcast_in_dim", "stablehlo.reshape")
 
 
 def _fewest_rows(product: Operation, total: int, is_near: bool) -> float:

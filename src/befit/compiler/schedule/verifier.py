@@ -188,12 +188,7 @@ def _product(op: Operation, schedule: ProductSchedule, layout: Layout) -> None:
         _require(op, not schedule.inline, "an inline tile goes through the whole depth")
     inner = depth[schedule.part_loop + 1 :] if schedule.part_steps else depth
     _require(op, not is_open(*(loop.size for loop in inner)), "an open depth is cut into parts at its last open loop")
-    is_whole = surely(layout.rows >= schedule.rows) or not is_open(layout.rows)
-    _require(
-        op,
-        not schedule.inline or (is_whole and not is_open(layout.columns)),
-        "an inline tile has all its rows and columns",
-    )
+    _require(op, not schedule.inline or not is_open(layout.columns), "an inline tile has all its columns")
     most_chains = _MOST_CHAINS if schedule.inline else 1
     _require(op, 1 <= schedule.chains <= most_chains, f"an inline tile has 1 to {_MOST_CHAINS} chains, and others one")
     if schedule.staging:

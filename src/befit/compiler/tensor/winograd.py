@@ -17,7 +17,8 @@ from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.windows import group_counts, window_of
 from befit.dialects.winograd import POINTS, TAPS, matrices
-from befit.ir import F32, Attribute, DenseArrayAttr, Operation, TensorType, Value
+from befit.ir import F32, I64, UNIT, Attribute, DenseArrayAttr, Operation, TensorType, Value
+from befit.ir.dtypes import Array
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of
 from befit.sizes import ceil_div, is_open, surely, typical
@@ -25,6 +26,7 @@ from befit.sizes import ceil_div, is_open, surely, typical
 _FEWEST_TILES, _MOST_TILES = 12, 48
 """In a block. They are the rows of its products, which with fewer would wait for the kernel's loads."""
 _FEWEST_BLOCKS, _ENOUGH_BLOCKS = 4, 64
+_DIRECT, _MOST_DIRECT_PIXELS = "befit.direct", 25
 
 
 @dataclass(frozen=True)
@@ -47,15 +49,24 @@ class _Plan:
         return [self.batch, *(ceil_div(size, self.side) for size in self.space)]
 
     @property
+    def height(self) -> int:
+        """The tiles in a block. With open sizes that is a number, so that only the count of blocks is open."""
+        return _FEWEST_TILES if is_open(self.blocks) else ceil_div(math.prod(self.grid), self.blocks)
+
+    @property
+    def is_near(self) -> bool:
+        """Whether the transformed kernel stays in cache."""
+        return 4 * self.points**2 * self.inputs * self.outputs <= self.costs.machine.reread_bytes
+
+    @property
     def blocks(self) -> int:
         """If the transformed kernel stays in cache, a block of tiles goes through all three steps while it does too."""
-        tiles, point_bytes = math.prod(self.grid), 4 * self.points**2
-        machine = self.costs.machine
-        fitting = min(machine.working_set_bytes // (point_bytes * (self.inputs + self.outputs)), _MOST_TILES)
-        if point_bytes * self.inputs * self.outputs > machine.reread_bytes or fitting < _FEWEST_TILES:
+        tiles, tile_bytes = math.prod(self.grid), 4 * self.points**2 * (self.inputs + self.outputs)
+        fitting = min(self.costs.machine.working_set_bytes // tile_bytes, _MOST_TILES)
+        if not self.is_near or fitting < _FEWEST_TILES:
             return 1
         if is_open(tiles):
-            return 2 * ceil_div(tiles, 2 * min(fitting, 2 * _FEWEST_TILES))
+            return ceil_div(tiles, _FEWEST_TILES)
         fewest = 2 * math.ceil(max(tiles / fitting, min(tiles / _FEWEST_TILES * 3 / 4, _ENOUGH_BLOCKS)) / 2)
         if fewest < _FEWEST_BLOCKS or tiles < fewest * _FEWEST_TILES * 3 // 4:
             return 1
@@ -96,17 +107,26 @@ def _transformed(hlo: Hlo, op: Operation, costs: Costs) -> Value | None:
     space = [op.result.shape[dim] for dim in numbers.output_spatial_dimensions]
     plans = (_Plan(costs, side, batch, space, inputs, outputs) for side in (1, *POINTS))
     plan = min(plans, key=lambda plan: plan.cycles)
-    if plan.side == 1 or not np.isfinite(taps).all():
+    if plan.side == 1 or _DIRECT in op.attributes or not np.isfinite(taps).all():
         return None
+    pixels = batch * math.prod(space)
+    if plan.is_near or not is_open(pixels):
+        return _in_tiles(hlo, op, plan, taps)
+    # The transformed kernel is several times larger. For a small image, reading it takes longer than it saves.
+    choices = [lambda hlo: _in_tiles(hlo, op, plan, taps), lambda hlo: hlo.like(op, op.operands, **{_DIRECT: UNIT})]
+    return hlo.case(hlo.compare("LE", hlo.constant(pixels, I64), _MOST_DIRECT_PIXELS), choices)[0]
 
+
+def _in_tiles(hlo: Hlo, op: Operation, plan: _Plan, taps: Array) -> Value:
+    window, (inputs, outputs) = window_of(op), taps.shape[2:]
     source, kernel, _ = channels_last(hlo, op)
     square, low = (plan.points, plan.points), [pair[0] for pair in window.padding]
     tiling: dict[str, Attribute] = {"grid": DenseArrayAttr.of(plan.grid), "low": DenseArrayAttr.of(low)}
-    tiled = TensorType((plan.blocks, ceil_div(math.prod(plan.grid), plan.blocks), *square, inputs), F32)
+    tiled = TensorType((plan.blocks, plan.height, *square, inputs), F32)
     transformed = hlo.create("flow.winograd_input", [source], [tiled], dict(tiling)).result
     both_ways = np.kron(matrices(plan.side).kernel, matrices(plan.side).kernel)
     with np.errstate(over="ignore"):
         spectrum = (both_ways @ taps.reshape(TAPS * TAPS, -1)).astype(np.float32)
     sums = product(hlo, transformed, hlo.constant(spectrum.reshape(1, 1, *square, inputs, outputs)), 4)
-    type = TensorType((batch, *space, outputs), F32)
+    type = TensorType((plan.batch, *plan.space, outputs), F32)
     return in_result_layout(hlo, op, hlo.create("flow.winograd_output", [sums, source, kernel], [type], tiling).result)

@@ -6,7 +6,7 @@ from shapes alone, since those are the sizes that dynamic ops take. Each callee 
 
 from collections.abc import Sequence
 
-from befit import limits
+from befit import limits, reference
 from befit.dialects import func
 from befit.dialects.common import is_static, types_of
 from befit.dialects.iree_input import ABI
@@ -67,6 +67,7 @@ class _Refinement:
         self._functions = symbols_of(module)
         self._copies: dict[object, Operation] = {}
         self._known = Tracker()
+        self._is_plain: dict[str, bool] = {}
         self._depth = 0
 
     def enter(self, function: Operation, types: Sequence[Type]) -> None:
@@ -79,6 +80,16 @@ class _Refinement:
                 call.attributes[_CALLEE[call.name]] = SymbolRefAttr(general)
         self._block(function.body, types)
         func.retype(function)
+        for value in reversed(self._known):  # most of them served only to work out sizes
+            if (op := value.producer) and op.parent and op.is_unused and self._only_computes(op):
+                op.erase()
+
+    def _only_computes(self, op: Operation) -> bool:
+        if op.name != "func.call":
+            return op.name in ("flow.size", "func.return") or reference.can_evaluate(op)
+        if (name := _callee_name(op)) not in self._is_plain:
+            self._is_plain[name] = all(map(self._only_computes, self._functions[name].body))
+        return self._is_plain[name]
 
     def _copy(self, function: Operation) -> Operation:
         copy, name = function.clone(), unused_name(f"{func.name_of(function)}_{len(self._functions)}", self._functions)

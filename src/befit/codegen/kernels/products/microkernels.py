@@ -70,6 +70,9 @@ class Microkernel(NamedTuple):
         code = unit.function(name, parameters, exported=True, attributes="noinline")
         stored, adds, lefts, left_offset, rights, ahead, segments, segment_count, *prefetches = code.arguments
         scalar, sums, progress = memory_scalar(self.element), self.zeros(code), code.variable(ahead.load("i64"))
+        # A low tile deals its steps to several sets of sums, so that no step waits for the one before.
+        spare = target.multiply_add_latency * target.vector_multiply_adds // (self.rows * len(self.vectors))
+        chains = [sums, *(self.zeros(code) for _ in range(1, min(spare, UNROLL)))]
         with code.loop(0, segment_count) as number:
             _prefetch_all(*prefetches)
             fields = 5 if None in (self.left_step, self.right_step) else 3
@@ -88,10 +91,13 @@ class Microkernel(NamedTuple):
                     if unroll == UNROLL and self.strips_ahead:
                         self._prefetch_ahead(ahead, progress)
                     for extra in range(unroll):
-                        self.step(sums, *here, extra * left_step, extra * right_step, target)
+                        self.step(chains[extra % len(chains)], *here, extra * left_step, extra * right_step, target)
                         # LLVM would move the next step's loads up here, and spill sums to make room for them.
                         code.emit('call void asm sideeffect "", "~{memory}"()')
         ahead.store(progress.get())
+        for total, *others in zip(*(itertools.chain(*chain) for chain in chains)):
+            for other in others:
+                total.set(total.get() + other.get())
         starts = list(itertools.accumulate(self.vectors, initial=0))
         places = [
             (total, stored.offset(row * self.pitch + start, scalar))

@@ -19,14 +19,14 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import ZERO, Index, Position, ravel, strides_of, unravel
 from befit.machine import CACHE_LINE
-from befit.sizes import divides, is_open, typical
+from befit.sizes import divides, is_open, surely, typical
 
 _SHORTEST_SEGMENT = 24
 """In steps. Starting a segment costs about one."""
 
 
 def emit_inline_tiles(block: Block, panels: Span) -> None:
-    """The last tile overlaps the one before it, so that all have one height."""
+    """The last tile overlaps the one before it, so that all have one height. Too few rows repeat their last."""
     code, count = block.code, block.layout.rows
     loops = [loop.replace(dim=at, stride=1) for at, loop in enumerate(block.depth)]
     loops[-1] = loops[-1].replace(lanes=block.schedule.chains)
@@ -34,26 +34,32 @@ def emit_inline_tiles(block: Block, panels: Span) -> None:
         for _, column, _, right, vectors, microkernel in block.panels(part, panels):
             with block.evaluator.scope(), code.loop(*block.tiles) as tile:
                 first, last = Index.symbol(block.tile_count, tile) * microkernel.rows, count - microkernel.rows
-                if not divides(microkernel.rows, count):
+                numbers = [first + at for at in range(microkernel.rows)]
+                if not surely(last >= 0):
+                    numbers = [Index.symbol(count, code.index(x).intrinsic("umin", count - 1)) for x in numbers]
+                elif not divides(microkernel.rows, count):
                     first = Index.symbol(last + 1, code.index(first).intrinsic("umin", last))
-                rows = [block.left_address(first + at, block.start) for at in range(microkernel.rows)]
+                    numbers = [first + at for at in range(microkernel.rows)]
+                rows = [block.left_address(number, block.start) for number in numbers]
                 chains = [microkernel.zeros(code) for _ in range(block.schedule.chains)]
                 for steps in Loops(code, block.evaluator.scope).over(loops, [ZERO] * len(loops)):
                     offsets = [ravel(steps, walk.steps) for walk in (block.left, right)]
                     for lane, sums in enumerate(chains[: steps[-1].lanes]):
                         down, along = (code.index(offset.pick([lane])) for offset in offsets)
                         microkernel.step(sums, rows, vectors, down, along, block.frame.target)
-                for at, row in enumerate(zip(*chains)):
+                for number, row in zip(numbers, zip(*chains)):
                     totals = [reduce(operator.add, (total.get() for total in vector)) for vector in zip(*row)]
-                    block.finish(first + at, column, concatenate(totals))
+                    block.finish(number, column, concatenate(totals))
 
 
 def emit_called_tiles(block: Block, panels: Span) -> None:
     schedule, code, layout = block.schedule, block.code, block.layout
     first_row, stop_row = (_first_row(block, tile) for tile in block.tiles)
     lefts = block.frame.scratch("rows", 8 * schedule.rows * schedule.block_tiles).offset(-first_row, "ptr")
-    with block.evaluator.scope(), code.loop(first_row, stop_row) as row:
-        lefts.offset(row, "ptr").store(block.left_address(Index.symbol(layout.rows, row), block.start))
+    end = block.tiles.stop * schedule.rows if is_open(layout.rows) else stop_row
+    with block.evaluator.scope(), code.loop(first_row, end) as row:
+        source = row.intrinsic("smin", stop_row - 1) if is_open(layout.rows) else row  # see `_heights`
+        lefts.offset(row, "ptr").store(block.left_address(Index.symbol(layout.rows, source), block.start))
     # Between two parts of the depth, the sums of all the block's tiles wait on the stack.
     tile_bytes = schedule.rows * (schedule.columns + -schedule.columns % schedule.lanes) * layout.element_bytes
     kept = schedule.block_tiles * schedule.block_panels if schedule.part_steps else 1
@@ -72,6 +78,14 @@ def _first_row(block: Block, tile: Register) -> Register:
     if is_open(block.layout.rows):
         return (tile * block.schedule.rows).intrinsic("smin", block.layout.rows)
     return share(tile, block.layout.rows, block.tile_count)
+
+
+def _heights(block: Block, tallest: int) -> list[int]:
+    """Of the microkernels, from the tallest down. One for each height that open rows may leave would be slow to
+    compile, so a tile takes the next taller one, and repeats its last row."""
+    if not is_open(block.layout.rows):
+        return list(range(tallest, block.layout.rows // block.tile_count - 1, -1))
+    return sorted({1, *range(tallest, 0, -2)}, reverse=True)
 
 
 def _next_panel(block: Block, part: Part, panel: Register, panels: Span) -> list[Register]:
@@ -203,10 +217,10 @@ class _Calls:
                 set_prefetch(self.prefetches, entry, address.offset(row * row_bytes), self.far_rows * row_bytes)
         count = part.is_last.select(code.index(self.far_rows * len(self.far)), 0)
 
-        tallest = self.microkernel.rows
+        tallest, *lower = _heights(block, self.microkernel.rows)
         symbol = self._symbol(tallest)
-        for height in range(1 if is_open(layout.rows) else layout.rows // block.tile_count, tallest):
-            symbol = (stop - first).compare("eq", height).select(self._symbol(height), symbol)
+        for height in lower:
+            symbol = (stop - first <= height).select(self._symbol(height), symbol)
         arguments = [sums, (~part.is_first).cast("zext", "i64"), lefts.offset(first, "ptr"), *self.arguments, count]
         code.call(symbol, arguments, "void")
         with code.when(part.is_last), block.evaluator.scope(), code.loop(first, stop) as row:
