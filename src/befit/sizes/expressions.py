@@ -19,7 +19,7 @@ from befit.sizes.facts import USUAL_SIZE, current_facts
 _LONGEST_TEXT = 1 << 15
 _MOST_CASES = 6
 """How many atoms a proof may take apart."""
-_remembered = functools.lru_cache(maxsize=1 << 13)
+_remembered = functools.lru_cache(maxsize=1 << 14)
 """For arithmetic, which depends on no facts. A compile does the same sums again and again."""
 
 
@@ -192,10 +192,12 @@ def _leading(x: int) -> int:
     return next(iter(terms_of(x).values()))
 
 
+@_remembered
 def _atom(function: str, *operands: int) -> int:
     return _sum({(Atom(f"{function}({operands[0]!r}, {(*operands, 0)[1]!r})", operands),): 1})
 
 
+@_remembered
 def symbol(name: str) -> int:
     return _sum({(Atom(name),): 1})
 
@@ -206,8 +208,12 @@ def is_open(*values: object) -> bool:
 
 
 def symbols_in(*values: object) -> set[str]:
-    atoms = [atom for x in values if isinstance(x, Size) for monomial in x.terms for atom in monomial]
-    return {name for atom in atoms for name in (symbols_in(*atom.operands) if atom.operands else [atom.text])}
+    return {name for x in values if isinstance(x, Size) for name in _names(x)}
+
+
+@_remembered
+def _names(x: Size) -> frozenset[str]:
+    return frozenset(name for atom in _atoms(x) for name in symbols_in(*atom.operands) or [atom.text])
 
 
 def _positive_part(x: int) -> int:
@@ -284,6 +290,7 @@ def common_divisor(*values: int) -> int:
     return functools.reduce(of_two, values, 0)
 
 
+@_remembered
 def outermost_step(size: int) -> tuple[str, tuple[int, ...]]:
     """How to work it out: "add", "mul", "floordiv" or "max" (with 0) of these operands. A name has none."""
     *others, (monomial, c) = terms_of(size).items()
@@ -323,9 +330,14 @@ def evaluate(x: int, values: Mapping[str, int], default: int | None = None) -> i
     return _mapped(x, once)
 
 
+@_remembered
+def _sample(x: int, default: int, *values: tuple[str, int]) -> int:
+    return evaluate(x, dict(values), default)
+
+
 def typical(x: int) -> int:
     """The number to tune for. That of an expression is never 0, so that costs may divide by it."""
-    return evaluate(x, current_facts().typical, USUAL_SIZE) or 1 if isinstance(x, Size) else x
+    return _sample(x, USUAL_SIZE, *current_facts().typical.items()) or 1 if isinstance(x, Size) else x
 
 
 def _is_proved(x: int, cases: int = _MOST_CASES) -> bool:
@@ -335,8 +347,8 @@ def _is_proved(x: int, cases: int = _MOST_CASES) -> bool:
     facts = current_facts()
     if (known := facts.proved.get(x)) is not None:
         return known
-    # Two samples refute most claims at once.
-    could_be = evaluate(x, facts.least, 0) >= 0 and evaluate(x, {}, 1 << 40) >= 0
+    # A few samples refute most claims at once.
+    could_be = _sample(x, 0, *facts.least.items()) >= 0 and _sample(x, 1 << 40) >= 0 and typical(x) >= 0
     holds = could_be and (_has_no_negative_term(x, facts.least) or (cases > 0 and _is_proved_by_cases(x, cases - 1)))
     if holds or not could_be or cases == _MOST_CASES:
         facts.proved[x] = holds
