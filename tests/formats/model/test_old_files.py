@@ -8,12 +8,14 @@ import pytest
 import befit
 from tests.models import befit_command
 
-VERSION_1 = Path(__file__).parents[2] / "fixtures/format_1"
+FIXTURES = Path(__file__).parents[2] / "fixtures"
+VERSION_1 = FIXTURES / "format_1"
+NAMES = {1: ["stateful", "jax", "tensorflow"], 2: ["general", "specialising", "growing", "tensorflow"]}
 
 
-@pytest.mark.parametrize("name", ["stateful", "jax", "tensorflow"])
-def test_a_file_of_version_1_gives_its_stored_results(name, tmp_path):
-    model, arrays, out = VERSION_1 / f"{name}.bef", VERSION_1 / f"{name}.npz", tmp_path / "out.npz"
+@pytest.mark.parametrize("name", [f"format_{version}/{name}" for version, names in NAMES.items() for name in names])
+def test_a_file_gives_its_stored_results(name, tmp_path):
+    model, arrays, out = FIXTURES / f"{name}.bef", FIXTURES / f"{name}.npz", tmp_path / "out.npz"
     assert befit_command("run", model, "-i", arrays, "-o", out)[0] == 0
     with np.load(arrays) as stored, np.load(out) as results:
         assert set(results) == {key for key in stored if key.startswith("results/")}

@@ -18,13 +18,13 @@ SOURCE = ast.parse((Path(__file__).parents[2] / "fixtures/tensorflow/open_cases.
 CASES = [node.name for node in SOURCE.body if getattr(node, "decorator_list", None)]
 
 
-def alone(saved_models, case):
+def alone(saved_models, case, **options):
     module = import_model(saved_models / "open")
     for name, function in exported_functions(module).items():
         if name != case:
             function.attributes.pop(EXPORTED_NAMES, None)
             function.attributes["sym_visibility"] = StringAttr("private")
-    return befit.compile(module)
+    return befit.compile(module, **options)
 
 
 @pytest.mark.parametrize("case", CASES)
