@@ -27,7 +27,7 @@ from befit.compiler.scopes import declared_record
 from befit.compiler.simplify import recognition
 from befit.compiler.sizes import TRIAL_SIZES, ShapeRequest, requested_scopes, trial_scopes
 from befit.compiler.tensor.weights import in_stored_layouts
-from befit.dialects import tf
+from befit.dialects import graph
 from befit.errors import Error
 from befit.files import Chunk
 from befit.float_mode import standard_float_mode
@@ -302,5 +302,5 @@ def _trial(model: Job, signature: Signature, general: Scope | None, specialised:
 
 
 def _refusals(model: Module) -> dict[str, str]:
-    entries = model.get(tf.REFUSED, DictionaryAttr, DictionaryAttr(())).entries
+    entries = model.get(graph.REFUSED, DictionaryAttr, DictionaryAttr(())).entries
     return {name: message.value for name, message in entries if isinstance(message, StringAttr)}

@@ -50,7 +50,7 @@ from befit.errors import Error
 from befit.files import Chunk
 from befit.formats.bef.emitter import emit
 from befit.formats.model.layout import Build, Key, Scope
-from befit.importers.tensorflow import lower_tensorflow
+from befit.importers.lowering import lower_graphs
 from befit.ir import Module, Operation
 from befit.ir.verifier import verify
 from befit.passes.shapes import specialize
@@ -137,7 +137,7 @@ class Failure(Error):
 
 
 def _import(job: Job) -> None:
-    lower_tensorflow(job.module)  # a graph with open sizes waits for `fix_shapes`
+    lower_graphs(job.module)  # a graph with open sizes waits for `fix_shapes`
     settle_variable_names(job.module)
 
 
@@ -157,7 +157,7 @@ def _abi(job: Job) -> None:
 def fix_shapes(module: Module, scope: Scope) -> None:
     """Afterwards only the functions of the scope are exported, and they are StableHLO with static shapes."""
     types = scopes.select_exports(module, scope)
-    lower_tensorflow(module, types)
+    lower_graphs(module, types)
     for function in dict.fromkeys(exported_functions(module).values()):
         specialize(module, function, types[func.name_of(function)])
         scopes.forget_named_sizes(function)

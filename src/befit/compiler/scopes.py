@@ -7,8 +7,9 @@ from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.dialects import func
 from befit.dialects.common import is_static
 from befit.dialects.iree_input import EXPORTED_NAMES, STRUCTURE
+from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.layout import Scope
-from befit.ir import ArrayAttr, Module, Operation, StringAttr, TensorType, Type, UnrankedTensorType
+from befit.ir import ArrayAttr, DenseElementsAttr, Module, Operation, StringAttr, TensorType, Type, UnrankedTensorType
 from befit.runtime.sizes import size_of
 from befit.sizes import current_facts, evaluate, symbols_in
 from befit.sizes.facts import USUAL_SIZE
@@ -38,10 +39,18 @@ def select_exports(module: Module, scope: Scope) -> dict[str, list[Type]]:
 
 
 def _argument_types(function: Operation, scope: Scope) -> list[Type]:
-    """The scope has its shapes in the order of the signature's leaves, which need not be that of the arguments."""
+    """The scope has its shapes in the order of the signature's leaves, which need not be that of the arguments.
+
+    The arguments whose values it has become constants.
+    """
     types = list(func.type_of(function).inputs)
     indices = [index for tree in structure_of(function).arguments for index in leaf_indices(tree)]
-    for index, shape in zip(indices, scope.shapes, strict=True):
+    decisive = structure_of(function).decisive
+    for number, data in zip(decisive, scope.shapes[len(indices) :], strict=True):
+        argument = function.body.arguments[indices[number]]
+        value = DenseElementsAttr.from_bytes(TensorType(scope.shapes[number], argument.element), bytes(data))
+        argument.replace_uses(Hlo(function.body, function.body.first).constant(value.array))
+    for index, shape in zip(indices, scope.shapes):
         if isinstance(type := types[index], TensorType | UnrankedTensorType):
             types[index] = TensorType(current_facts().shape(tuple(map(size_of, shape))), type.element)
     return types
@@ -63,5 +72,5 @@ def typical_sizes(scope: Scope) -> dict[str, int]:
 
 def forget_named_sizes(function: Operation) -> None:
     if STRUCTURE in function.attributes:
-        record = json.loads(function.string(STRUCTURE), object_hook=lambda extras: extras | {"dims": None})
+        record = json.loads(function.string(STRUCTURE), object_hook=lambda extras: extras | {"dims": None, "k": []})
         function.attributes[STRUCTURE] = StringAttr(json.dumps(record))

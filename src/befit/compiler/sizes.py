@@ -74,6 +74,8 @@ def _size_names(signature: Signature) -> set[str]:
 
 def _shapes(signature: Signature, request: dict[str, int] | list[tuple[int, ...]]) -> Shapes | None:
     leaves = list(signature.arguments.values())
+    if signature.decisive:
+        return None
     if isinstance(request, dict):
         if request.keys() != _size_names(signature) or any(leaf.dims is None for leaf in leaves):
             return None

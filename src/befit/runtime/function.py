@@ -38,7 +38,7 @@ class Function:
         An array of `out` may be an argument too. If the result is an update of it, only what changes is written.
         """
         arguments = bind(self.signature, *args, **kwargs)
-        shapes = tuple([array.shape for array in arguments])
+        shapes = self.signature.key(arguments)
         entry = self._model.entry(self.name, shapes)
         result = entry.plan.signature.result
         if not self.signature.is_fixed:
@@ -109,9 +109,9 @@ class _Dispatcher:
                 return self._likely(*args, **kwargs)
             except Declined:
                 pass
-        arguments = bind(self._model.signatures[self._name], *args, **kwargs)
-        entry = self._model.entry(self._name, tuple([array.shape for array in arguments]))
-        if entry.plan.is_direct and not self._model.signatures[self._name].is_fixed:
+        arguments = bind(signature := self._model.signatures[self._name], *args, **kwargs)
+        entry = self._model.entry(self._name, signature.key(arguments))
+        if entry.plan.is_direct and not signature.is_fixed and not signature.decisive:
             self._likely = entry.exact if self._model.is_first_choice(entry) else None
         return self._model.variables.call(entry, arguments)
 

@@ -24,6 +24,7 @@ from befit.runtime.signature import Signature
 from befit.runtime.sizes import OpenSizes, open_shapes, with_values
 from befit.runtime.stages import Stages
 from befit.runtime.support import SpareArena
+from befit.runtime.trees import spelled_path
 from befit.runtime.variables import Variables
 from befit.shortage import shortage_reported
 
@@ -172,7 +173,12 @@ class Model:
             return entries
 
     def _compile(self, scope: Scope, cause: str) -> Build:
-        shapes = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in scope.shapes)
+        signature = self.signatures.get(str(scope.function))
+        count = len(signature.arguments) if signature else 0
+        shapes = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in scope.shapes[:count])
+        if signature and signature.decisive:
+            names = (spelled_path(list(signature.arguments)[at]) for at in signature.decisive)
+            cause = f"needs a build for each value of {', '.join(names)}"
         wanted = f"{scope.function} for the shapes {shapes}" if scope.function else "the model"
         if self._rebuild is None:
             raise Error(f"compiling is switched off, but {wanted} needs it: {self.file.name} {cause}")

@@ -16,7 +16,7 @@ from befit import limits
 from befit.errors import Error
 from befit.runtime.nodes import Live, Origin, Serialized, Spelled
 from befit.runtime.structures import Kind
-from befit.runtime.trees import Constant, Container, Leaf, SpelledKey, Tree, leaves_of
+from befit.runtime.trees import Array, Constant, Container, Leaf, SpelledKey, Tree, leaves_of
 
 _ELEMENTS = {"i1": "bool", "bf16": "bfloat16", "complex<f32>": "complex64", "complex<f64>": "complex128"}
 _PREFIXES = {"i": "int", "si": "int", "ui": "uint", "f": "float"}
@@ -38,7 +38,7 @@ class Signature:
         self.arguments = dict(leaves_of(self.parameters))
         """The arrays that it takes, by path. A path starts with a position or a keyword."""
         self.results = dict(leaves_of(self.result))
-        self.is_fixed = all(leaf.is_fixed for leaf in self.arguments.values())
+        self.is_fixed = not self.decisive and all(leaf.is_fixed for leaf in self.arguments.values())
         if (count := len(self.arguments) + len(self.results)) > limits.LEAVES:
             raise Error(f"'{name}' takes and gives {count:,} arrays; the limit is {limits.LEAVES:,}")
 
@@ -46,12 +46,18 @@ class Signature:
         named = {entry[1]: _tree(entry[2], originals) for entry in record["a"] if entry and entry[0] == "named"}
         positional = [_tree(entry, originals) for entry in record["a"] if not entry or entry[0] != "named"]
         aliases = record.get("n", [])[: len(positional)]
+        self.decisive: list[int] = record.get("k", [])
+        """The numbers of the arrays whose values decide an axis or a shape, and so need a build each."""
         self.positional = max(len(positional), len(record.get("n", [])))
         """How many parameters may be given by position."""
         self.keywords: tuple[str | None, ...] = (*aliases, *[None] * (len(positional) - len(aliases)), *named)
         """For each parameter, the name by which it may be given."""
         self.parameters = Container(Kind.DICT, (*range(len(positional)), *named), (*positional, *named.values()))
         (self.result,) = (_tree(entry, originals) for entry in record["r"] or [None])
+
+    def key(self, arrays: Sequence[Array]) -> tuple[tuple[int, ...], ...]:
+        """What picks a call's build: the shape of each array, and then the bytes of each that is decisive."""
+        return (*[array.shape for array in arrays], *[tuple(arrays[at].tobytes()) for at in self.decisive])
 
     def __repr__(self) -> str:
         parts = [

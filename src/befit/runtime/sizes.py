@@ -27,9 +27,9 @@ def spelled(size: int) -> Any:
 
 
 def open_shapes(signature: Signature) -> Shapes | None:
-    """The arguments' shapes, with a name such as `size0` where an open size has none. None if a rank is open."""
+    """The arguments' shapes, with a name such as `size0` where an open size has none. None for no general build."""
     declared = [leaf.dims for leaf in signature.arguments.values() if leaf.dims is not None]
-    if len(declared) < len(signature.arguments):
+    if len(declared) < len(signature.arguments) or signature.decisive:
         return None
     try:
         shapes = [[None if size is None else size_of(size) for size in dims] for dims in declared]

@@ -9,7 +9,7 @@ import pytest
 
 import befit
 from befit.importers import import_model
-from befit.importers.tensorflow import lower_tensorflow
+from befit.importers.lowering import lower_graphs
 from tests.models import befit_command
 
 
@@ -90,6 +90,6 @@ def test_a_damaged_graph_gives_a_model_or_an_error(saved_models, tmp_path, name)
             flip(file, rng.randrange(len(data)))
         refused += 1
         with contextlib.suppress(befit.Error), warnings.catch_warnings(action="ignore"):
-            lower_tensorflow(import_model(file))
+            lower_graphs(import_model(file))
             refused -= 1
     assert 0 < refused < 60

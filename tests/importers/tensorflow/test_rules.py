@@ -12,7 +12,7 @@ from befit import reference
 from befit.compiler.abi import exported_functions
 from befit.dialects import func, registry
 from befit.importers import import_model
-from befit.importers.tensorflow import lower_tensorflow
+from befit.importers.lowering import lower_graphs
 from befit.importers.tensorflow.rules import RULES
 from befit.ir import Module
 from befit.ir.symbols import symbols_of
@@ -24,7 +24,7 @@ CASES = [node.name for node in SOURCE.body if getattr(node, "decorator_list", No
 
 @pytest.fixture(scope="module")
 def lowered(saved_models):
-    lower_tensorflow(module := import_model(saved_models / "ops"))
+    lower_graphs(module := import_model(saved_models / "ops"))
     verify(module, registry())
     return module
 

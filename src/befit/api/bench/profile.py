@@ -50,7 +50,7 @@ class Profile:
     ) -> None:
         self._name, self._timers, self._budget = name, Timers(), seconds
         signature = Signature(name, file.description.signatures[name])
-        shapes = tuple(array.shape for array in bind(signature, *args, **kwargs))
+        shapes = signature.key(bind(signature, *args, **kwargs))
         functions = self._timed_functions(file, Scope(name, shapes), 1, threads)
         alone, shared = (functools.partial(each, *args, **kwargs) for each in functions)
         bounds = [
@@ -69,7 +69,9 @@ class Profile:
         runs, medians = np.bincount(self._events[:, 0], minlength=sites), np.median(spent, axis=0)
         tasks = np.ones(sites, np.int64)
         np.maximum.at(tasks, self._forks[:, 0], tasks_on_offer(self._forks[:, 2], self._forks[:, 3]))
-        with Facts(OpenSizes(signature, open_shapes(signature) or shapes).values(shapes)).in_force():
+        with Facts(
+            OpenSizes(signature, open_shapes(signature) or shapes[: len(signature.arguments)]).values(shapes)
+        ).in_force():
             self._by_site = {
                 site: _dispatch(self._timers.sites[site], int(runs[site]), int(tasks[site]), float(medians[site]))
                 for site in dict.fromkeys(self._events[:, 0].tolist())

@@ -15,7 +15,7 @@ from befit.compiler.abi import exported_functions, leaf_indices, structure_of
 from befit.compiler.builds import Options, module_after
 from befit.compiler.pipeline import fix_shapes
 from befit.compiler.scopes import declared_record, select_exports
-from befit.dialects import flow, func, tf
+from befit.dialects import flow, func, graph
 from befit.dialects.iree_input import VARIABLE
 from befit.formats.model.layout import Scope
 from befit.ir import DenseElementsAttr, Module, Operation, SymbolRefAttr
@@ -64,7 +64,7 @@ class Comparison:
     """One function of an imported model, on one set of inputs. Variables are taken as the model has them."""
 
     def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
-        scope = Scope(signature.name, tuple(array.shape for array in arrays))
+        scope = Scope(signature.name, signature.key(arrays))
 
         def fixed(facts: Facts) -> Module:
             facts.is_learning, self._facts = True, facts
@@ -85,7 +85,7 @@ class Comparison:
 
         # With nothing but its types, the function takes and gives its arrays as the reference interpreter does.
         for each in function, exported_functions(general)[signature.name]:
-            kept = ("function_type", "sym_name", tf.GRAPH)
+            kept = ("function_type", "sym_name", *graph.MARKS.values())
             each.attributes = {name: each.attributes[name] for name in kept if name in each.attributes}
         self._symbol, self._tolerance = func.name_of(function), tolerance
         native = programs.compile(general)[self._symbol](*self._arguments)

@@ -41,6 +41,7 @@ def _from_record(record: Any) -> Structure:
                 structure.positional.append(_tree(argument))
     (structure.result,) = map(_tree, record["r"] or [None])
     structure.names = list(map(str, record.get("n", ())))
+    structure.decisive = list(map(int, record.get("k", ())))
     return structure
 
 

@@ -52,6 +52,8 @@ class Structure:
     result: Tree = None
     names: Sequence[str] = ()
     """The first arguments may be given either by position or by these keywords."""
+    decisive: Sequence[int] = ()
+    """The arrays, in the order of their leaves, whose values a build is made for."""
 
     @property
     def arguments(self) -> list[Tree]:
@@ -62,7 +64,9 @@ class Structure:
         arguments += [["named", name, _record(tree, type.inputs)] for name, tree in self.named.items()]
         results = [] if self.result is None else [_record(self.result, type.results)]
         record = {"a": arguments, **({"n": self.names} if self.names else {}), "r": results, "v": 1}
-        return json.dumps(record, ensure_ascii=False, separators=(",", ":"))
+        return json.dumps(
+            record | ({"k": self.decisive} if self.decisive else {}), ensure_ascii=False, separators=(",", ":")
+        )
 
 
 def _record(tree: Tree, types: Sequence[Type]) -> Any:

@@ -1,7 +1,7 @@
 """What the import phase and the abi phase must leave."""
 
 from befit.compiler.abi.wrappers import entries_of, exported_functions
-from befit.dialects import func, tf
+from befit.dialects import func, graph
 from befit.dialects.common import is_static
 from befit.dialects.iree_input import ABI
 from befit.errors import Error
@@ -11,7 +11,7 @@ from befit.sizes import is_open
 
 
 def verify_exports(module: Module) -> None:
-    """Some function is exported, and none is still a TensorFlow graph unless it has open sizes."""
+    """Some function is exported, and none has a size that is an expression."""
     if not (exported := exported_functions(module)):
         if any(ABI in function.attributes for function in func.functions(module)):
             raise Error("the module is past import, and lacks the resources that --stop-after writes to a file")
@@ -20,8 +20,6 @@ def verify_exports(module: Module) -> None:
         types = func.type_of(function).inputs + func.type_of(function).results
         if any(is_open(*type.shape) for type in types if isinstance(type, TensorType)):
             raise function.error("has a size such as ${n}, which a model writes as ?")
-        if tf.GRAPH in function.attributes and all(map(is_static, types)):
-            raise function.error("is a TensorFlow graph, which must be gone by the end of the import phase")
 
 
 def verify_wrappers(module: Module) -> None:
@@ -31,5 +29,5 @@ def verify_wrappers(module: Module) -> None:
             raise function.error("is public, which only a wrapper may be by the end of the abi phase")
     for entry in entries_of(module):
         type = func.type_of(entry)
-        if tf.GRAPH in entry.attributes or not all(map(is_static, type.inputs + type.results)):
+        if graph.dialect_of(entry) or not all(map(is_static, type.inputs + type.results)):
             raise entry.error("must be StableHLO with static shapes by the end of the abi phase")

@@ -36,7 +36,7 @@ from befit.ir import (
 from befit.ir.dtypes import tensor_bytes
 from befit.passes.simplify.matching import integer_of
 from befit.runtime.convention import Buffer
-from befit.sizes import is_open, largest, smallest
+from befit.sizes import is_open, smallest, typical
 
 _POOLED_SPLAT_BYTES = 4096
 """A larger splat is filled in at run time, so that it does not swell the file."""
@@ -260,7 +260,7 @@ class _Bufferizer:
         size = callee.arena_size
         slots = 0
         if is_open(size) or size > _STACKED:
-            slots = smallest(members // op.integer("tile"), largest(_ARENAS_BYTES // size, 1), _MOST_ARENAS)
+            slots = smallest(members // op.integer("tile"), min(max(_ARENAS_BYTES // typical(size), 1), _MOST_ARENAS))
         inputs = [self._allocate(0) if _is_empty(x.type) else self._buffer(x) for x in op.operands]
         outputs = [self._allocate(_bytes(x)) for x in op.results]
         ranges = [

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from befit import limits
-from befit.dialects import func, tf
+from befit.dialects import func, graph, tf
 from befit.errors import Error
 from befit.importers.saved_model import jax2tf, values
 from befit.importers.saved_model.protos import Proto, as_dict
@@ -73,7 +73,7 @@ class Library:
         return False
 
     def _assigns(self, op: Operation, position: int) -> bool:
-        if not (callees := [callee.root for callee in tf.callees(op.attributes)]):
+        if not (callees := [callee.root for callee in graph.callees(op.attributes)]):
             return op.name not in _READS_VARIABLE | _FORWARDS_OPERANDS | {"func.return"}
         # A callee gets the op's last operands: a condition or an index comes before them.
         skipped = {name: len(op.operands) - len(self._functions[name].body.arguments) for name in callees}
@@ -127,7 +127,7 @@ class Library:
             name, attributes = "PartitionedCall", {"f": SymbolRefAttr(name)}
         if name == "Const" and isinstance(value := attributes.get("value"), DenseElementsAttr) and result_count <= 1:
             return Operation("stablehlo.constant", [], [value.type], {"value": value}, location=location)
-        for callee in tf.callees(attributes):
+        for callee in graph.callees(attributes):
             self.function(callee.root)
         op = Operation(f"tf.{name}", operands, [tf.VALUE] * result_count, attributes, location=location)
         if name == "XlaCallModule":

@@ -15,7 +15,7 @@ from befit.dialects.stablehlo.custom_calls import (
 from befit.errors import Error
 from befit.ir import I64, DenseArrayAttr, IntegerAttr, Operation, TensorType, Type, UnrankedTensorType, Value
 from befit.ir.locations import error_at
-from befit.passes.shapes.tracking import Comparison, Tracker
+from befit.passes.shapes.tracking import Step, Tracker, size_in
 from befit.sizes import assume, constant_term, current_facts
 
 _COUNTING_OPERANDS = (SHAPE_OPERANDS, "operand_layouts", "result_layouts")
@@ -76,9 +76,9 @@ def _assertion(site: Site) -> list[Value]:
 
 def _can_hold(element: object, truth: int) -> bool:
     """From here on it is a condition of the build. One that only bounds a name from below helps later proofs too."""
-    if not isinstance(element, Comparison) or element.name not in ("GE", "EQ"):
+    if not isinstance(element, Step) or element.name not in ("GE", "EQ"):
         return assume(truth >= 1)
-    margin, facts = element.operands[0] - element.operands[1], current_facts()
+    margin, facts = size_in(element.operands[0]) - size_in(element.operands[1]), current_facts()
     if element.name == "GE" and (name := repr(margin - constant_term(margin))) in facts.typical:
         facts.least[name] = -constant_term(margin)
         facts.typical[name] = max(facts.typical[name], 2 * facts.least[name])

@@ -33,10 +33,6 @@ class Step:
     operands: tuple[Any, ...]
 
 
-class Comparison(Step):
-    """Its operands are sizes, unless they are steps themselves."""
-
-
 def _truncated(a: int, b: int) -> int:
     if not assume(b >= 1) if is_open(b) else b == 0:
         raise NeedsNumber(a, b)
@@ -68,20 +64,17 @@ def size_in(element: Any) -> int:
 
 
 def _step(name: str, *operands: Any) -> Any:
-    step = (Comparison if name.isupper() and not any(isinstance(x, Step) for x in operands) else Step)(name, operands)
+    step = Step(name, operands)
     return step if is_open(size := size_in(step)) else size
 
 
 def _rounded_down(holds: Any, corrected: Any, plain: Any) -> int | None:
     """StableHLO's division rounds towards 0. Frameworks round down, with a correction where the signs differ."""
-    if (
-        not isinstance(plain, Step)
-        or plain.name not in ("divide", "remainder")
-        or not surely(size_in(plain.operands[1]) > 0)
-    ):
+    if not isinstance(plain, Step) or plain.name not in ("divide", "remainder"):
         return None
     remainder, (a, b) = _step("remainder", *plain.operands), map(size_in, plain.operands)
-    signs_differ = _step("NE", _step("sign", plain.operands[0]), 1), _step("NE", _step("LT", remainder, 0), 0)
+    signs = [_step("sign", x) for x in plain.operands], [_step("LT", x, 0) for x in (remainder, plain.operands[1])]
+    signs_differ = [_step("NE", *pair) for pair in signs]
     is_floor = holds in [_step("and", differ, _step("NE", remainder, 0)) for differ in signs_differ]
     correction, exact = (-1, a // b) if plain.name == "divide" else (b, a % b)
     return exact if is_floor and corrected == size_in(plain) + correction else None
@@ -141,7 +134,9 @@ def _evaluate(op: Operation, arrays: Sequence[Array]) -> list[Array]:
         return list(reference.evaluate(op, list(arrays)))
     try:
         result = np.asarray(_symbolic(op, arrays), object)
-    except NeedsNumber:
+    except NeedsNumber as error:
+        if error.reason:  # it has grown too long, which numbers for some sizes would mend
+            raise
         return []
     is_plain = all(isinstance(x, int | float) for x in result.flat)
     return [result.astype(dtype_of(op.result.element)) if is_plain else result]

@@ -8,12 +8,13 @@ import numpy as np
 
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.reductions import identity_of, widened
-from befit.importers.tensorflow.table import Rules
-from befit.ir import I32, FloatType, Value
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.reductions import identity_of
+from befit.importers.graphs.shared.windows import Sliding, average_pool, same_padding
+from befit.importers.graphs.table import Rules
+from befit.ir import FloatType, Value
 from befit.ir.dtypes import dtype_of, float_info
-from befit.sizes import assume, is_open, largest
+from befit.sizes import assume, largest
 
 RULES = Rules()
 
@@ -65,13 +66,8 @@ def _padding(
     """SAME pads just enough for a window at every stride, with the odd element at the end."""
     if kind == "EXPLICIT":
         return [(explicit[2 * axis], explicit[2 * axis + 1]) for axis in axes]
-
-    def same(size: int, span: int, stride: int) -> tuple[int, int]:
-        total = largest(0, span - 1 - (size - 1) % stride) if span > 1 else 0
-        # More at the end, too little for another window, makes the result's size a simple expression.
-        return total // 2, (span - 1 if is_open(size) else total) - total // 2
-
-    return [same(shape[axis], *window) if kind == "SAME" else (0, 0) for axis, *window in zip(axes, spans, strides)]
+    windows = zip(axes, spans, strides)
+    return [same_padding(shape[axis], span, stride) if kind == "SAME" else (0, 0) for axis, span, stride in windows]
 
 
 def _spans(window: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -156,14 +152,7 @@ def _average_pool(b: Lowering, x: Value, *, ksize: Sequence[int], strides: Seque
     """Padding does not count towards an average."""
     pads = _padding(padding, (), range(len(x.shape)), x.shape, ksize, strides)
     _check_fits(b, x, range(len(x.shape)), pads, ksize)
-    (sums,) = b.reduce_window([widened(b, x)], [0], ksize, Hlo.add, strides, pads)
-    counts = b.constant(1, I32)
-    for axis, (size, span, stride, pair) in enumerate(zip(x.shape, ksize, strides, pads)):
-        shape = [windows if at == axis and pair != (0, 0) else 1 for at, windows in enumerate(sums.shape)]
-        starts = b.subtract(b.multiply(b.iota(shape, axis), stride), pair[0])
-        inside = span if pair == (0, 0) else b.subtract(b.minimum(b.add(starts, span), size), b.maximum(starts, 0))
-        counts = b.multiply(counts, inside)
-    return b.convert(b.divide(sums, b.folded(b.convert(counts, sums.element))), x.element)
+    return average_pool(b, x, Sliding(ksize, strides, pads, [1] * len(ksize)))
 
 
 @RULES.op("ExtractImagePatches")

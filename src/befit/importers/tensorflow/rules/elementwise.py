@@ -8,10 +8,10 @@ import numpy as np
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width, kind_of
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.table import Rules
-from befit.ir import F32, I1, I32, UI8, ComplexType, FloatType, IntegerAttr, IntegerType, Type, Value
-from befit.ir.dtypes import dtype_of, float_info
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import conjugate, floor_divide, floor_modulo
+from befit.importers.graphs.table import Rules
+from befit.ir import F32, I1, I32, UI8, ComplexType, IntegerType, Type, Value
 from befit.sizes import unify
 
 RULES = Rules()
@@ -122,19 +122,6 @@ def _add_all(b: Lowering, *terms: Value) -> Value:
     return functools.reduce(b.add, terms)
 
 
-def rounded(b: Hlo, product: Value) -> Value:
-    """Keeps a product from being fused into an add, where TensorFlow's two roundings decide an index or a level."""
-    if not isinstance(product.element, FloatType):
-        return product
-    info = float_info(dtype_of(product.element))
-    return b.apply(
-        "reduce_precision",
-        product,
-        exponent_bits=IntegerAttr(info.nexp, I32),
-        mantissa_bits=IntegerAttr(info.nmant, I32),
-    )
-
-
 @RULES.op("Square")
 def _square(b: Lowering, x: Value) -> Value:
     return b.multiply(x, x)
@@ -172,23 +159,10 @@ def _truncate_divide(b: Lowering, x: Value, y: Value) -> Value:
     return b.select(b.compare("LT", quotient, 0), b.apply("ceil", quotient), b.apply("floor", quotient))
 
 
-def _rounds_down(b: Lowering, remainder: Value, y: Value) -> Value:
-    """Whether truncating and flooring a quotient differ."""
-    return b.and_(b.compare("NE", b.compare("LT", remainder, 0), b.compare("LT", y, 0)), b.compare("NE", remainder, 0))
+RULES.op("FloorDiv")(floor_divide)
 
 
-@RULES.op("FloorDiv")
-def _floor_divide(b: Lowering, x: Value, y: Value) -> Value:
-    quotient = b.divide(x, y)
-    if not isinstance(x.element, IntegerType):
-        return b.apply("floor", quotient)
-    return b.select(_rounds_down(b, b.apply("remainder", x, y), y), b.subtract(quotient, 1), quotient)
-
-
-@RULES.op("FloorMod")
-def _floor_modulo(b: Lowering, x: Value, y: Value) -> Value:
-    remainder = b.apply("remainder", x, y)
-    return b.select(_rounds_down(b, remainder, y), b.add(remainder, y), remainder)
+RULES.op("FloorMod")(floor_modulo)
 
 
 @RULES.family({"DivNoNan": "divide", "MulNoNan": "multiply"})
@@ -225,11 +199,7 @@ def _bucketize(b: Lowering, x: Value, *, boundaries: Sequence[float]) -> Value:
     return b.subtract(len(boundaries), b.sum(b.convert(below, I32), [len(x.shape)]))
 
 
-@RULES.op("Conj")
-def conjugate(b: Lowering, x: Value) -> Value:
-    if not isinstance(x.element, ComplexType):
-        return x
-    return b.apply("complex", b.apply("real", x), b.apply("negate", b.apply("imag", x)))
+RULES.op("Conj")(conjugate)
 
 
 @RULES.op("Angle")

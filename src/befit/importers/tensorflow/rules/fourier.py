@@ -4,8 +4,8 @@ import operator
 from collections.abc import Sequence
 
 from befit.dialects.stablehlo.attributes import EnumAttr
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.table import Rules
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.table import Rules
 from befit.ir import DenseArrayAttr, Value
 
 RULES = Rules()

@@ -12,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from befit.dialects.stablehlo.formula import Term, apply, where
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.elementwise import rounded
-from befit.importers.tensorflow.rules.indexing import take
-from befit.importers.tensorflow.rules.reductions import mean
-from befit.importers.tensorflow.table import Rules
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import rounded
+from befit.importers.graphs.shared.indexing import take
+from befit.importers.graphs.shared.reductions import mean
+from befit.importers.graphs.shared.resizing import pick
+from befit.importers.graphs.table import Rules
 from befit.ir import F32, F64, I1, I32, I64, Value
 from befit.ir.dtypes import Array
 from befit.sizes import NeedsNumber, assume, indicator, is_open
@@ -47,17 +48,6 @@ def _positions(b: Lowering, size: int, new_size: int, align_corners: bool, half_
     return b.subtract(_centres(b, size, new_size, align_corners, half_pixel_centers), 0.5 * half_pixel_centers)
 
 
-def _pick(b: Lowering, x: Value, pixels: Value, axis: int) -> Value:
-    size = x.shape[axis]
-    if b.is_known(pixels) and not is_open(size):
-        factor = pixels.shape[0] // size
-        if np.array_equal(b.array(pixels), np.arange(size).repeat(factor)):  # plain repetition needs no gather
-            shape = (*x.shape[: axis + 1], factor, *x.shape[axis + 1 :])
-            repeated = b.broadcast_in_dim(x, shape, [at for at in range(len(shape)) if at != axis + 1])
-            return b.reshape(repeated, (*x.shape[:axis], size * factor, *x.shape[axis + 1 :]))
-    return take(b, x, b.folded(b.minimum(b.maximum(b.convert(pixels, I32), 0), size - 1)), axis)
-
-
 def _in_floats(b: Lowering, x: Value, sizes: Sequence[int]) -> Value:
     if not all(assume(size >= 1) for size in (*sizes, *x.shape[1:3])):
         raise b.error(f"cannot resize {x.type} to {list(sizes)}")
@@ -78,7 +68,7 @@ def _resample(b: Lowering, x: Value, sizes: Sequence[int], taps_of: Callable[[in
         terms = []
         for pixels, weights, is_read in zip(*columns):
             if is_read.any():
-                picked = _pick(b, x, b.constant(pixels), axis)
+                picked = pick(b, x, b.constant(pixels), axis)
                 picked = picked if is_read.all() else b.select(_along(b, is_read, picked, axis), picked, 0)
                 terms.append(b.multiply(picked, _along(b, weights, picked, axis)))
         x = functools.reduce(b.add, terms)
@@ -91,7 +81,7 @@ def _nearest(
 ) -> Value:
     for axis, new_size in zip((1, 2), sizes, strict=True):
         centres = b.convert(_centres(b, x.shape[axis], new_size, align_corners, half_pixel_centers), F64)
-        x = _pick(b, x, b.apply("floor", b.add(centres, 0.5 * align_corners)), axis)
+        x = pick(b, x, b.apply("floor", b.add(centres, 0.5 * align_corners)), axis)
     return x
 
 
@@ -104,7 +94,7 @@ def _bilinear(
     for axis in () if b.is_known(is_same) and b.array(is_same) else (2, 1):
         positions = _positions(b, x.shape[axis], sizes[axis - 1], align_corners, half_pixel_centers)
         low = b.apply("floor", positions)
-        before, after = _pick(b, x, low, axis), _pick(b, x, b.apply("ceil", positions), axis)
+        before, after = pick(b, x, low, axis), pick(b, x, b.apply("ceil", positions), axis)
         weights = b.broadcast_in_dim(b.folded(b.subtract(positions, low)), before.shape, [axis])
         x = b.add(before, b.multiply(b.subtract(after, before), weights))
         x = x if b.is_known(is_same) else b.select(is_same, before, x)  # a mere copy keeps its infinities

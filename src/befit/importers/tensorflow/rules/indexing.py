@@ -5,21 +5,27 @@ Otherwise a gather gives NaN, or 0 where there is no NaN, and a scatter drops th
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from befit.dialects.stablehlo.attributes import GatherDimensions, ScatterDimensions
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.elements import bit_width
-from befit.importers.tensorflow.interpreter import Lowering
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.indexing import (
+    one_hot,
+    reverse_sequence,
+    scatter_slices,
+    take,
+    take_slices,
+    top_k,
+)
+from befit.importers.graphs.shared.reductions import identity_of
+from befit.importers.graphs.table import Rules
 from befit.importers.tensorflow.rules.elementwise import lowered, raised
-from befit.importers.tensorflow.rules.reductions import identity_of
-from befit.importers.tensorflow.table import Rules
-from befit.ir import I1, I32, FloatType, IntegerAttr, TensorType, Type, Value
+from befit.ir import I1, I32, FloatType, Type, Value
 from befit.ir.dtypes import Array, dtype_of
-from befit.passes.shapes.varying import is_found
-from befit.sizes import assume, is_open, largest, possibly, smallest, surely
+from befit.sizes import is_open, surely
 
 RULES = Rules()
 
@@ -30,30 +36,6 @@ COMBINERS: dict[str, Body | None] = {
     "Min": lowered,
     "Max": raised,
 }
-
-
-def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) -> Value:
-    """NumPy's `take`, for indices that are in range. The first `batch_dims` dimensions pair up."""
-    taken = len(indices.shape) - batch_dims
-    if x.shape[axis] == 0:
-        return b.full((*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :]), 0, x.element)
-    numbers = GatherDimensions(
-        offset_dims=(*range(batch_dims, axis), *range(axis + taken, len(x.shape) - 1 + taken)),
-        collapsed_slice_dims=(axis,),
-        operand_batching_dims=tuple(range(batch_dims)),
-        start_indices_batching_dims=tuple(range(batch_dims)),
-        start_index_map=(axis,),
-        index_vector_dim=len(indices.shape),
-    )
-    shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
-    sizes = [smallest(size, 1) if at < batch_dims else 1 if at == axis else size for at, size in enumerate(x.shape)]
-    return b.reshape(b.gather(never_empty(b, x, [axis]), indices, numbers, sizes), shape)
-
-
-def never_empty(b: Lowering, x: Value, axes: Iterable[int]) -> Value:
-    """With a row of zeros where the data leave none, since an op that takes single rows needs one to be there."""
-    extra = {axis: largest(1 - x.shape[axis], 0) for axis in axes if is_found(x.shape[axis])}
-    return b.pad(x, 0, [0] * len(x.shape), [extra.get(axis, 0) for axis in range(len(x.shape))])
 
 
 def _checked(
@@ -95,30 +77,8 @@ def gather(b: Lowering, x: Value, indices: Value, axis: int = 0, *, batch_dims: 
 @RULES.op("GatherNd")
 def gather_slices(b: Lowering, x: Value, indices: Value, *, bad_indices_policy: str = "") -> Value:
     *batch, depth = indices.shape
-    if 0 in batch:
-        return b.full((*batch, *x.shape[depth:]), 0, x.element)
-    numbers = GatherDimensions(
-        offset_dims=tuple(range(len(batch), len(batch) + len(x.shape) - depth)),
-        collapsed_slice_dims=tuple(range(depth)),
-        start_index_map=tuple(range(depth)),
-        index_vector_dim=len(batch),
-    )
-    gathered = b.gather(never_empty(b, x, range(depth)), indices, numbers, (*[1] * depth, *x.shape[depth:]))
+    gathered = take_slices(b, x, indices)
     return _checked(b, gathered, indices, x.shape[:depth], range(len(batch)), lenient=bad_indices_policy == "IGNORE")
-
-
-def scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, combine: Body | None) -> Value:
-    """Without `combine`, an update replaces what is there."""
-    if len(indices.shape) == 1 and updates.shape != x.shape[indices.shape[0] :]:
-        indices = b.reshape(indices, (*indices.shape, 1))
-    *batch, depth = indices.shape
-    numbers = ScatterDimensions(
-        update_window_dims=tuple(range(len(batch), len(updates.shape))),
-        inserted_window_dims=tuple(range(depth)),
-        scatter_dims_to_operand_dims=tuple(range(depth)),
-        index_vector_dim=len(batch),
-    )
-    return b.scatter([x], indices, [updates], numbers, combine or (lambda _, old, new: new))[0]
 
 
 @RULES.family({f"TensorScatter{name}": combine for name, combine in COMBINERS.items()})
@@ -172,14 +132,7 @@ def _bincount(b: Lowering, values: Value, size: int, weights: Value, *, binary_o
     return scatter_slices(b, counts, indices, amounts, None if binary_output else Hlo.add)
 
 
-@RULES.op("OneHot")
-def _one_hot(b: Lowering, indices: Value, depth: int, on: Value, off: Value, *, axis: int = -1) -> Value:
-    axis = b.axis(axis, len(indices.shape) + 1)
-    shape = (*indices.shape[:axis], depth, *indices.shape[axis:])
-    if dtype_of(indices.element).itemsize < 4:
-        indices = b.convert(indices, I32)
-    repeated = b.broadcast_in_dim(indices, shape, [at for at in range(len(shape)) if at != axis])
-    return b.select(b.compare("EQ", repeated, b.iota(shape, axis, indices.element)), on, off)
+RULES.op("OneHot")(one_hot)
 
 
 @RULES.family({"LowerBound": False, "UpperBound": True})
@@ -195,17 +148,7 @@ def _search_sorted(is_upper: bool, b: Lowering, rows: Value, values: Value, *, o
     return low
 
 
-@RULES.op("TopKV2")
-def _top_k(b: Lowering, x: Value, k: int, *, index_type: Type = I32) -> list[Value]:
-    """NaN comes last, as it does in TensorFlow for k = 1. For a larger k its place there is an accident of a heap."""
-    if not (assume(k >= 0) and possibly(k <= x.shape[-1])):
-        raise b.error(f"asks for the top {k} of {x.shape[-1]}")
-    keys, last = x, len(x.shape) - 1
-    if isinstance(x.element, FloatType):  # chlo.top_k goes by the sign of a zero or a NaN
-        keys = b.select(b.compare("EQ", x, x), b.select(b.compare("EQ", x, 0), 0, x), -math.nan)
-    types = [TensorType((*x.shape[:-1], k), element) for element in (x.element, I32)]
-    values, indices = b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results
-    return [values if keys is x else take(b, x, indices, last, last), b.convert(indices, index_type)]
+RULES.op("TopKV2")(top_k)
 
 
 @RULES.op("InTopKV2")
@@ -217,13 +160,7 @@ def _in_top_k(b: Lowering, scores: Value, targets: Value, k: Value) -> Value:
     return b.and_(b.compare("LT", ahead, k), b.reduce([finite], [True], [1], Hlo.and_)[0])
 
 
-@RULES.op("ReverseSequence")
-def _reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int = 0) -> Value:
-    order = [batch_dim, seq_dim, *(at for at in range(len(x.shape)) if at not in (batch_dim, seq_dim))]
-    x = b.transpose(x, order)
-    steps, ends = b.iota(x.shape[:2], 1, lengths.element), b.reshape(lengths, (x.shape[0], 1))
-    sources = b.select(b.compare("LT", steps, ends), b.subtract(b.subtract(ends, 1), steps), steps)
-    return b.transpose(take(b, x, sources, 1, 1), np.argsort(order).tolist())
+RULES.op("ReverseSequence")(reverse_sequence)
 
 
 @RULES.op("InvertPermutation")

@@ -1,30 +1,24 @@
 """Triangles and diagonals of matrices, factorisations and solvers."""
 
 import math
-from collections.abc import Sequence
 
 from befit.dialects.stablehlo.attributes import EnumAttr
-from befit.dialects.stablehlo.builder import Body, Hlo
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.elementwise import conjugate
-from befit.importers.tensorflow.rules.indexing import take
-from befit.importers.tensorflow.rules.shapes import broadcast_shape
-from befit.importers.tensorflow.table import Rules
-from befit.ir import F64, FALSE, I32, I64, TRUE, Value
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import conjugate
+from befit.importers.graphs.shared.indexing import take
+from befit.importers.graphs.shared.linear_algebra import determinant, diagonal_numbers, eliminate
+from befit.importers.graphs.shared.shapes import broadcast_shape
+from befit.importers.graphs.table import Rules
+from befit.ir import FALSE, I32, I64, TRUE, Value
 from befit.sizes import largest, smallest
 
 RULES = Rules()
 
 
-def _diagonal_numbers(b: Lowering, shape: Sequence[int]) -> Value:
-    """Column less row: 0 on the main diagonal, and positive above it."""
-    return b.subtract(b.iota(shape[-2:], 1), b.iota(shape[-2:], 0))
-
-
 @RULES.op("MatrixBandPart")
 def _band(b: Lowering, x: Value, lower: Value, upper: Value) -> Value:
     """A negative count keeps the whole triangle."""
-    diagonal = _diagonal_numbers(b, x.shape)
+    diagonal = diagonal_numbers(b, x.shape)
     distances = (b.apply("negate", diagonal), b.convert(lower, I32)), (diagonal, b.convert(upper, I32))
     within = [b.or_(b.compare("LT", count, 0), b.compare("LE", distance, count)) for distance, count in distances]
     return b.select(b.and_(*within), x, 0)
@@ -42,7 +36,7 @@ def _set_diagonal(b: Lowering, x: Value, diagonal: Value, k: list[int]) -> Value
     before = max(offset, 0)
     by_column = b.pad(diagonal, 0, [*none, before], [*none, x.shape[-1] - before - diagonal.shape[-1]])
     row = b.reshape(by_column, (*x.shape[:-2], 1, x.shape[-1]))
-    return b.select(b.compare("EQ", _diagonal_numbers(b, x.shape), offset), row, x)
+    return b.select(b.compare("EQ", diagonal_numbers(b, x.shape), offset), row, x)
 
 
 @RULES.op("MatrixDiagV3")
@@ -77,7 +71,7 @@ def _tensor_diagonal(b: Lowering, x: Value) -> Value:
 
 @RULES.op("Cholesky")
 def _cholesky(b: Lowering, x: Value) -> Value:
-    return b.select(b.compare("LE", _diagonal_numbers(b, x.shape), 0), b.single("cholesky", x, lower=TRUE), 0)
+    return b.select(b.compare("LE", diagonal_numbers(b, x.shape), 0), b.single("cholesky", x, lower=TRUE), 0)
 
 
 @RULES.op("MatrixTriangularSolve")
@@ -89,61 +83,19 @@ def _triangular_solve(b: Lowering, a: Value, y: Value, *, lower: bool = True, ad
     return b.emit("triangular_solve", [a, y], [y.type], (), **flags)[0]
 
 
-def _eliminate(b: Lowering, a: Value, y: Value) -> tuple[Value, Value]:
-    """Gauss-Jordan elimination with partial pivoting: the solution of `a x = y`, and the pivots.
-
-    A pivot that took a swap of rows is negated. With nothing to solve for, a column of zeros is passed over.
-    """
-    *batch, size, _ = a.shape
-    rank, table = len(a.shape), b.concatenate([a, y], len(a.shape) - 1)
-    rows = b.iota((*batch, size, 1), rank - 2)
-
-    def step(hlo: Hlo, at: Value, table: Value, pivots: Value) -> list[Value]:
-        def column(x: Value) -> Value:
-            return hlo.dynamic_slice(x, [*[0] * (rank - 1), at], (*x.shape[:-1], 1))
-
-        def over_rows(x: Value, initial: float, combine: Body) -> Value:
-            return hlo.reshape(hlo.reduce([x], [initial], [rank - 2], combine)[0], (*batch, 1, x.shape[-1]))
-
-        magnitudes = hlo.select(hlo.compare("GE", rows, at), hlo.apply("abs", column(table)), -1)
-        is_lesser = hlo.compare("LT", magnitudes, over_rows(magnitudes, -1, Hlo.maximum))
-        chosen = over_rows(hlo.select(hlo.or_(is_lesser, hlo.compare("LT", rows, at)), size, rows), size, Hlo.minimum)
-        is_chosen = hlo.compare("EQ", rows, chosen)
-        pivot_row = over_rows(hlo.select(is_chosen, table, 0), 0, Hlo.add)
-        displaced = hlo.dynamic_slice(table, [*[0] * (rank - 2), at, 0], pivot_row.shape)
-        table, pivot = hlo.select(is_chosen, displaced, table), column(pivot_row)
-        unit_row = hlo.divide(pivot_row, pivot)
-        if y.shape[-1] == 0:
-            unit_row = hlo.select(hlo.compare("EQ", pivot, 0), 0, unit_row)
-        cleared = hlo.subtract(table, hlo.multiply(column(table), unit_row))
-        factor = hlo.select(hlo.compare("EQ", chosen, at), pivot, hlo.apply("negate", pivot))
-        is_done = hlo.compare("EQ", rows, at)
-        return [hlo.add(at, 1), hlo.select(is_done, unit_row, cleared), hlo.select(is_done, factor, pivots)]
-
-    state = [b.constant(0, I32), table, b.full(rows.shape, 1, a.element)]
-    _, table, pivots = b.while_(state, lambda hlo, at, *_: hlo.compare("LT", at, size), step) if size != 0 else state
-    return b.slice_along(table, rank - 1, size, None), b.reshape(pivots, (*batch, size))
-
-
 @RULES.op("MatrixSolve")
 def _solve(b: Lowering, a: Value, y: Value, *, adjoint: bool = False) -> Value:
     """A singular matrix, which TensorFlow refuses, gives infinities and NaNs."""
     if adjoint:
         *batch, rows, columns = range(len(a.shape))
         a = conjugate(b, b.transpose(a, [*batch, columns, rows]))
-    return _eliminate(b, a, y)[0]
+    return eliminate(b, a, y)[0]
 
 
 @RULES.op("MatrixInverse")
 def _inverse(b: Lowering, a: Value, *, adjoint: bool = False) -> Value:
-    identity = b.convert(b.compare("EQ", _diagonal_numbers(b, a.shape), 0), a.element)
+    identity = b.convert(b.compare("EQ", diagonal_numbers(b, a.shape), 0), a.element)
     return _solve(b, a, b.broadcast_to(identity, a.shape), adjoint=adjoint)
 
 
-@RULES.op("MatrixDeterminant")
-def _determinant(b: Lowering, a: Value) -> Value:
-    """The pivots are multiplied as logarithms, since a part of their product may overflow when the whole does not."""
-    pivots, last = _eliminate(b, a, b.slice_along(a, -1, 0, 0))[1], [len(a.shape) - 2]
-    (sign,) = b.reduce([b.apply("sign", pivots)], [1], last, Hlo.multiply)
-    magnitude = b.apply("exponential", b.sum(b.apply("log", b.convert(b.apply("abs", pivots), F64)), last))
-    return b.multiply(sign, b.convert(magnitude, a.element))
+RULES.op("MatrixDeterminant")(determinant)

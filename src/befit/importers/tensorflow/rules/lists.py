@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 
 from befit.dialects.stablehlo.builder import Hlo
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.indexing import never_empty, scatter_slices, take
-from befit.importers.tensorflow.table import Rules
-from befit.importers.tensorflow.values import TensorList
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.indexing import never_empty, scatter_slices, take
+from befit.importers.graphs.table import Rules
+from befit.importers.graphs.values import TensorList
 from befit.ir import I32, I64, Type, Value
 
 RULES = Rules()

@@ -4,10 +4,12 @@ import functools
 import math
 
 from befit.dialects.stablehlo.builder import Hlo
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.elementwise import conjugate, rounded, zero_if_second_is
-from befit.importers.tensorflow.rules.reductions import mean, reduce, widened
-from befit.importers.tensorflow.table import Rules
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import conjugate, rounded
+from befit.importers.graphs.shared.networks import log_softmax, softmax, softplus
+from befit.importers.graphs.shared.reductions import mean, reduce, widened
+from befit.importers.graphs.table import Rules
+from befit.importers.tensorflow.rules.elementwise import zero_if_second_is
 from befit.ir import F32, F64, Value
 
 RULES = Rules()
@@ -50,10 +52,7 @@ def _selu(b: Lowering, x: Value) -> Value:
     return b.select(b.compare("LT", x, 0), negative, b.multiply(x, _SELU_SCALE))
 
 
-@RULES.op("Softplus")
-def _softplus(b: Lowering, x: Value) -> Value:
-    small = b.apply("exponential", b.apply("negate", b.apply("abs", x)))
-    return b.add(b.maximum(x, 0), b.apply("log_plus_one", small))
+RULES.op("Softplus")(softplus)
 
 
 @RULES.op("Softsign")
@@ -61,40 +60,26 @@ def _softsign(b: Lowering, x: Value) -> Value:
     return b.divide(x, b.add(b.apply("abs", x), 1))
 
 
-def _shifted(b: Lowering, logits: Value) -> tuple[Value, Value, Value]:
-    """The logits less their maximum, the exponentials of that, and the sums of those."""
-    x = widened(b, logits)
-    shifted = b.subtract(x, reduce(b, Hlo.maximum, x, [-1], keep_dims=True))
-    exponentials = b.apply("exponential", shifted)
-    return shifted, exponentials, reduce(b, Hlo.add, exponentials, [-1], keep_dims=True)
+RULES.op("Softmax")(softmax)
 
 
-@RULES.op("Softmax")
-def _softmax(b: Lowering, logits: Value) -> Value:
-    _, exponentials, total = _shifted(b, logits)
-    return b.convert(b.divide(exponentials, total), logits.element)
-
-
-@RULES.op("LogSoftmax")
-def _log_softmax(b: Lowering, logits: Value) -> Value:
-    shifted, _, total = _shifted(b, logits)
-    return b.convert(b.subtract(shifted, b.apply("log", total)), logits.element)
+RULES.op("LogSoftmax")(log_softmax)
 
 
 @RULES.op("SoftmaxCrossEntropyWithLogits")
 def _cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Value]:
     """The loss, and its gradient."""
     logits, labels = b.broadcast(logits, labels)
-    loss = b.apply("negate", b.sum(b.multiply(labels, _log_softmax(b, logits)), [1]))
-    return [loss, b.subtract(_softmax(b, logits), labels)]
+    loss = b.apply("negate", b.sum(b.multiply(labels, log_softmax(b, logits)), [1]))
+    return [loss, b.subtract(softmax(b, logits), labels)]
 
 
 @RULES.op("SparseSoftmaxCrossEntropyWithLogits")
 def _sparse_cross_entropy(b: Lowering, logits: Value, labels: Value) -> list[Value]:
     is_label = b.compare("EQ", b.reshape(labels, (*labels.shape, 1)), b.iota(logits.shape, 1, labels.element))
-    loss = b.apply("negate", b.sum(b.select(is_label, _log_softmax(b, logits), 0), [1]))
+    loss = b.apply("negate", b.sum(b.select(is_label, log_softmax(b, logits), 0), [1]))
     loss = b.select(reduce(b, Hlo.or_, is_label, [1]), loss, float("nan"))
-    return [loss, b.subtract(_softmax(b, logits), b.convert(is_label, logits.element))]
+    return [loss, b.subtract(softmax(b, logits), b.convert(is_label, logits.element))]
 
 
 @RULES.op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")

@@ -4,17 +4,22 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.elementwise import conjugate, rounded
-from befit.importers.tensorflow.table import Rules
-from befit.ir import F32, F64, I32, I64, FloatType, Type, Value
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import conjugate
+from befit.importers.graphs.shared.shapes import (
+    broadcast_shape,
+    count_from,
+    expand_dims,
+    lined_up,
+    stack,
+    tile,
+)
+from befit.importers.graphs.table import Rules
+from befit.ir import I32, Type, Value
 from befit.passes.shapes.varying import is_found
-from befit.sizes import NeedsNumber, assume, ceil_div, indicator, is_open, largest, unify
+from befit.sizes import NeedsNumber, assume, indicator, is_open, largest
 
 RULES = Rules()
-
-_EXACT_IN_FLOAT32 = 1 << 23
-"""Whole numbers below this, and their differences."""
 
 
 @RULES.op("Shape", "ShapeN")
@@ -40,17 +45,6 @@ def _ensure_shape(b: Lowering, x: Value, *, shape: Sequence[int] | None) -> Valu
     return x
 
 
-def _lined_up(first: Sequence[int], second: Sequence[int]) -> list[tuple[int, int]]:
-    pairs = list(itertools.zip_longest(reversed(first), reversed(second), fillvalue=1))[::-1]
-    if not all(1 in pair or unify(*pair) for pair in pairs):
-        raise ValueError(f"the shapes {list(first)} and {list(second)} do not broadcast")
-    return pairs
-
-
-def broadcast_shape(first: Sequence[int], second: Sequence[int]) -> list[int]:
-    return [b if a == 1 else a for a, b in _lined_up(first, second)]
-
-
 @RULES.op("BroadcastArgs")
 def _broadcast_shapes(b: Lowering, first: Value, second: list[int]) -> Value:
     return b.constant(broadcast_shape(b.integers(first), second), first.element)
@@ -59,7 +53,7 @@ def _broadcast_shapes(b: Lowering, first: Value, second: list[int]) -> Value:
 @RULES.op("BroadcastGradientArgs")
 def _broadcast_axes(b: Lowering, first: Value, second: list[int]) -> list[Value]:
     """The axes along which each operand of a binary op was stretched."""
-    pairs = [] if b.integers(first) == second else _lined_up(b.integers(first), second)
+    pairs = [] if b.integers(first) == second else lined_up(b.integers(first), second)
     return [b.constant([at for at, pair in enumerate(pairs) if pair[side] == 1], first.element) for side in (0, 1)]
 
 
@@ -73,33 +67,7 @@ def _fill_like(fill: int, b: Lowering, x: Value) -> Value:
     return b.full_like(x, fill)
 
 
-def _as_integer(b: Lowering, x: Value) -> Value | None:
-    """A float may be a whole constant, or a size that has been cast."""
-    if not isinstance(x.element, FloatType):
-        return b.convert(x, I64)
-    if b.is_known(x):
-        return b.convert(x, I64) if float(b.array(x)).is_integer() and abs(b.array(x)) < _EXACT_IN_FLOAT32 else None
-    source = x.producer.operands[0] if x.producer and x.producer.name == "stablehlo.convert" else x
-    if isinstance(source.element, FloatType) or isinstance(size := b.entries(source)[0], Value) or is_found(size):
-        return None
-    return b.convert(source, I64) if x.element in (F32, F64) and assume(abs(size) < _EXACT_IN_FLOAT32) else None
-
-
-@RULES.op("Range")
-def _range(b: Lowering, start: Value, limit: Value, delta: Value) -> Value:
-    first, last, step = (_as_integer(b, x) for x in (start, limit, delta))
-    if first and last and step and b.is_known(step) and (stride := b.integer(step)):
-        (span,) = b.entries(distance := b.multiply(b.subtract(last, first), 1 if stride > 0 else -1))
-        span = b.integer(distance) if isinstance(span, Value) else span
-        count = ceil_div(span, abs(stride)) if assume(span >= 0) else -1
-    else:
-        wide = [x if isinstance(x.element, FloatType) else b.convert(x, F64) for x in (start, limit, delta)]
-        steps = b.divide(b.subtract(wide[1], wide[0]), wide[2])
-        is_valid = b.and_(b.compare("GE", steps, 0), b.apply("is_finite", steps))
-        count = b.integer(b.convert(b.select(is_valid, b.apply("ceil", steps), -1), I64))
-    if count == -1:
-        raise b.error("cannot count from its start to its limit in steps of its delta")
-    return b.add(rounded(b, b.multiply(b.iota([count], 0, start.element), delta)), start)
+RULES.op("Range")(count_from)
 
 
 @RULES.op("Reshape")
@@ -114,10 +82,7 @@ def _reshape(b: Lowering, x: Value, shape: list[int]) -> Value:
     return b.reshape(x, shape)
 
 
-@RULES.op("ExpandDims")
-def _expand(b: Lowering, x: Value, axis: int) -> Value:
-    axis = b.axis(axis, len(x.shape) + 1)
-    return b.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+RULES.op("ExpandDims")(expand_dims)
 
 
 @RULES.op("Squeeze")
@@ -143,16 +108,10 @@ def _broadcast(b: Lowering, x: Value, shape: list[int]) -> Value:
     return b.broadcast_to(x, shape)
 
 
-@RULES.op("Tile")
-def _tile(b: Lowering, x: Value, multiples: list[int]) -> Value:
-    pairs = list(zip(multiples, x.shape, strict=True))
-    repeated = b.broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * len(pairs), 2))
-    return b.reshape(repeated, map(math.prod, pairs))
+RULES.op("Tile")(tile)
 
 
-@RULES.op("Pack")
-def _pack(b: Lowering, *parts: Value, axis: int = 0) -> Value:
-    return b.concatenate([_expand(b, part, axis) for part in parts], b.axis(axis, len(parts[0].shape) + 1))
+RULES.op("Pack")(stack)
 
 
 @RULES.op("ConcatV2")

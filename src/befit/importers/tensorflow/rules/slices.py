@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
-from typing import NamedTuple
 
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.table import Rules
-from befit.ir import I1, I64, Value
-from befit.passes.shapes.varying import is_found
-from befit.sizes import assume, ceil_div, largest, possibly, smallest, surely, typical
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.slices import Range, between, from_start
+from befit.importers.graphs.table import Rules
+from befit.ir import I1, Value
+from befit.sizes import assume, possibly
 
 RULES = Rules()
 
@@ -60,28 +59,16 @@ class Masks:
     shrink_axis_mask: int = 0
 
 
-class _Range(NamedTuple):
-    """Positions in a dimension, from the lowest on. They are taken in reverse if `step` is negative."""
-
-    start: int
-    length: int
-    step: int = 1
-
-    @property
-    def stop(self) -> int:
-        return self.start + largest((self.length - 1) * abs(self.step) + 1, 0)
-
-
 def _selection(
     b: Lowering, shape: Sequence[int], begin: Value, end: Value, strides: list[int], masks: Masks
-) -> tuple[list[_Range | Value], list[int]]:
+) -> tuple[list[Range | Value], list[int]]:
     """For each dimension, the positions chosen or a single one that is computed; and the shape of the result."""
-    chosen: list[_Range | Value] = []
+    chosen: list[Range | Value] = []
     result: list[int] = []
 
     def keep(count: int) -> None:
         for size in shape[len(chosen) : len(chosen) + count]:
-            chosen.append(_Range(0, size))
+            chosen.append(Range(0, size))
             result.append(size)
 
     for item, (start, stop, step) in enumerate(zip(b.entries(begin), b.entries(end), strides, strict=True)):
@@ -95,48 +82,26 @@ def _selection(
             chosen.append(_position(b, start, shape[len(chosen)]))
         else:
             chosen.append(
-                span := _between(b, None if no_start else start, None if no_stop else stop, step, shape[len(chosen)])
+                span := between(b, None if no_start else start, None if no_stop else stop, step, shape[len(chosen)])
             )
             result.append(span.length)
     keep(len(shape) - len(chosen))
     return chosen, result
 
 
-def _from_start(b: Lowering, index: int | Value, size: int) -> int | Value:
-    """A negative index counts from the end. If it may have either sign, the build is for its usual one."""
-    if not isinstance(index, Value):
-        if not is_found(index) or surely(index >= 0) or surely(index < 0):
-            return index if typical(index) >= 0 and assume(index >= 0) else index + size * assume(index < 0)
-        index = b.constant(index, I64)
-    return b.select(b.compare("LT", index, 0), b.add(index, size), index)
-
-
-def _position(b: Lowering, index: int | Value, size: int) -> _Range | Value:
-    if isinstance(position := _from_start(b, index, size), Value):
+def _position(b: Lowering, index: int | Value, size: int) -> Range | Value:
+    if isinstance(position := from_start(b, index, size), Value):
         return position
     if not (possibly(position >= 0) and possibly(position < size)):
         raise b.error(f"takes index {index} of a dimension of {size}")
-    return _Range(position, 1)
+    return Range(position, 1)
 
 
-def _between(b: Lowering, start: int | Value | None, stop: int | Value | None, step: int, size: int) -> _Range:
-    def edge(index: int | Value | None, default: int) -> int:
-        """From 0 to `size`: the gap before that element, or the one after it if the step is negative."""
-        position = default if index is None else _from_start(b, index, size)
-        if isinstance(position, Value):
-            return b.integer(b.minimum(b.maximum(b.add(b.convert(position, I64), int(step < 0)), 0), size))
-        return default if index is None else smallest(largest(position + (step < 0), 0), size)
-
-    low, high = (edge(start, 0), edge(stop, size)) if step > 0 else (edge(stop, 0), edge(start, size))
-    length = ceil_div(largest(high - low, 0), abs(step))
-    return _Range(low if step > 0 else high - _Range(0, length, step).stop, length, step)
+def _ranges(chosen: list[Range | Value]) -> list[Range]:
+    return [Range(0, 1) if isinstance(item, Value) else item for item in chosen]
 
 
-def _ranges(chosen: list[_Range | Value]) -> list[_Range]:
-    return [_Range(0, 1) if isinstance(item, Value) else item for item in chosen]
-
-
-def _backwards(chosen: list[_Range | Value]) -> list[int]:
+def _backwards(chosen: list[Range | Value]) -> list[int]:
     return [axis for axis, positions in enumerate(_ranges(chosen)) if positions.step < 0]
 
 

@@ -1,11 +1,12 @@
 """Reading and assigning variables. The graph's control edges have already put these ops in order."""
 
 from befit.dialects.stablehlo.builder import Body
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.rules.indexing import COMBINERS, gather, gather_slices, scatter_slices
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.indexing import scatter_slices
+from befit.importers.graphs.table import Rules
+from befit.importers.graphs.values import Variable
+from befit.importers.tensorflow.rules.indexing import COMBINERS, gather, gather_slices
 from befit.importers.tensorflow.rules.slices import Masks, strided_update
-from befit.importers.tensorflow.table import Rules
-from befit.importers.tensorflow.values import Variable
 from befit.ir import I32, Type, Value
 
 RULES = Rules()

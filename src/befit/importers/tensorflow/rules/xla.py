@@ -2,8 +2,8 @@
 
 from befit.dialects.common import types_of
 from befit.formats.bytecode import read_bytecode
-from befit.importers.tensorflow.interpreter import Lowering
-from befit.importers.tensorflow.table import Rules
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.table import Rules
 from befit.ir import Value
 from befit.ir.symbols import symbols_of
 from befit.passes.expand import expand

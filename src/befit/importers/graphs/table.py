@@ -4,10 +4,12 @@
     def _sum(b: Lowering, x: Value, axes: list[int], *, keep_dims: bool = False) -> Value: ...
 
 Positional parameters are the node's operands. One annotated `int` or `list[int]` arrives as sizes, which may be open
-(see `befit.sizes`). One annotated `Array` arrives as numbers, so it must follow from constants and fixed shapes.
+(see `befit.sizes`). One annotated `Array` arrives as numbers, so it must follow from constants and fixed shapes. An
+operand that is no tensor, such as None for one that is left out, arrives as it is. A list that a rule returns holds its
+results.
 
-Keyword-only parameters are attributes, named in snake case; a SavedModel leaves out those that have their default, so
-the rule states TensorFlow's. One annotated with a dataclass gathers the attributes that its fields name.
+Keyword-only parameters are attributes, named in snake case. A model may leave out those that have their default, so
+the rule states the framework's. One annotated with a dataclass gathers the attributes that its fields name.
 """
 
 from __future__ import annotations
@@ -16,7 +18,8 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, Union, get_args, get_origin
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,9 +56,14 @@ class Rule:
     def operand_kinds(self, count: int) -> list[Any]:
         """The annotation that each of `count` operands goes by."""
         operands = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY][1:]
-        kinds = [operand.annotation for operand in operands]
+        kinds = [_without_none(operand.annotation) for operand in operands]
         is_variadic = bool(operands) and operands[-1].kind is operands[-1].VAR_POSITIONAL
         return (kinds + (kinds[-1:] if is_variadic else [None]) * count)[:count]
+
+
+def _without_none(kind: Any) -> Any:
+    choices = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
+    return choices[0] if choices[1:] == (type(None),) else kind
 
 
 def _fields(keyword: inspect.Parameter) -> list[inspect.Parameter]:

@@ -7,25 +7,30 @@ ask for the value of an operand such as `Reshape`'s. If that value is data, it b
 from __future__ import annotations
 
 import functools
+import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from befit import limits
 from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.host_calls import FAIL, ORDER
 from befit.errors import Error
-from befit.importers.tensorflow.known import Known
-from befit.importers.tensorflow.table import Rule, Rules
-from befit.importers.tensorflow.values import Symbolic, TensorList, Variable
+from befit.importers.graphs.known import Known
+from befit.importers.graphs.table import Rule
+from befit.importers.graphs.values import Symbolic, TensorList, Variable
 from befit.ir import (
     I1,
+    I32,
     UNIT,
     UNKNOWN,
     ArrayAttr,
     Attribute,
     Block,
     DenseArrayAttr,
+    DenseElementsAttr,
+    DictionaryAttr,
     FloatAttr,
     IntegerAttr,
     Location,
@@ -53,7 +58,7 @@ class DataDependent(Error):
 class Interpreter:
     """What the builders of one function and of its regions share."""
 
-    rules: Rules
+    rules: Mapping[str, Rule]
     symbols: Symbols
     known: Known = field(default_factory=Known)
     may_find_sizes: bool = True
@@ -78,11 +83,30 @@ class Lowering(Hlo):
         return inner
 
     def holds(self, condition: bool) -> bool:
-        """Whether a check that TensorFlow makes can pass. If sizes decide that, it becomes a condition of the build."""
+        """Whether a check that the framework makes can pass. If sizes decide that, it becomes a condition of the
+        build."""
         if self.runs == 1 and not is_found(getattr(condition, "margin", 0)):
             return assume(condition)
         margin = indicator(condition) - self.runs
         return is_found(margin) or assume(margin >= 0)
+
+    def checked(self, value: Value, is_valid: Value, message: str) -> Value:
+        """The same integers, but the call fails before it has them unless all of `is_valid` is true."""
+        (passes,) = self.reduce([is_valid], [True], range(len(is_valid.shape)), Hlo.and_)
+        if not isinstance(truth := self.entries(passes)[0], Value) and not is_found(truth) and self.runs == 1:
+            if not self.holds(truth >= 1):
+                raise self.error(message)
+            return value
+        if truth == 1:
+            return value
+        messages = DictionaryAttr.of({"messages": StringAttr(json.dumps([str(self.error(message))]))})
+        attributes = {"call_target_name": StringAttr(FAIL), "mhlo.backend_config": messages}
+
+        def fail(hlo: Hlo) -> Value:
+            return hlo.create("stablehlo.custom_call", [hlo.constant(0, I32)], [ORDER], attributes).result
+
+        (zero,) = self.case(passes, [fail, lambda hlo: hlo.constant(0, I32)])
+        return self.add(value, self.convert(zero, value.element))
 
     def agree(self, first: Sequence[int], second: Sequence[int]) -> bool:
         """Whether two shapes can be one. From here on they are."""
@@ -100,8 +124,10 @@ class Lowering(Hlo):
 
     # Running graphs
 
-    def call(self, function: Operation, arguments: Sequence[Symbolic]) -> list[Symbolic]:
-        """Inline a graph function."""
+    def call(self, function: Subgraph, arguments: Sequence[Symbolic]) -> list[Symbolic]:
+        """Inline it."""
+        if not isinstance(function, Operation):
+            return list(function(self, *arguments))
         location, interpreter, body = self.location, self.interpreter, function.body
         if len(arguments) != len(body.arguments):
             raise self.error(f"passes {len(arguments)} values to a function that takes {len(body.arguments)}")
@@ -125,7 +151,7 @@ class Lowering(Hlo):
             raise self.error(f"the function has more than {limits.GRAPH_NODES} nodes once its calls are inlined")
         if op.name.startswith("stablehlo."):  # a weight, or the ops that undo the layout in which it is stored
             return self.insert(op.clone(dict(zip(op.operands, map(self.tensor, operands))))).results
-        rule = self.interpreter.rules.get(op.name.removeprefix("tf."))
+        rule = self.interpreter.rules.get(op.name)
         if rule is None:
             raise op.error("is not supported")
         self._node = op.name
@@ -134,7 +160,7 @@ class Lowering(Hlo):
         except NeedsNumber as error:
             raise error.at(op.name, op.location) from None
         except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            # Rules state what TensorFlow computes from valid operands. They do not repeat all its checks on them.
+            # Rules state what a framework computes from valid operands. They do not repeat all its checks on them.
             types = ", ".join(str(x.type) if isinstance(x, Value) else type(x).__name__ for x in operands)
             raise op.error(f"cannot take ({types}) with these values and attributes: {error}") from error
         results = given if isinstance(given, Sequence) else [] if given is None else [given]
@@ -144,7 +170,11 @@ class Lowering(Hlo):
 
     def _operands(self, rule: Rule, operands: list[Symbolic]) -> Iterator[object]:
         for kind, operand in zip(rule.operand_kinds(len(operands)), operands):
-            if kind is int:
+            if kind in (int, list[int]) and isinstance(operand, list):
+                yield [self.integer(item) if isinstance(item, Value) else item for item in operand]
+            elif operand is None or (kind in (int, list[int]) and not isinstance(operand, Value)):
+                yield operand
+            elif kind is int:
                 yield self.integer(operand)
             elif kind == list[int]:
                 yield self.integers(operand)
@@ -171,6 +201,8 @@ class Lowering(Hlo):
                 return list(map(self._python, items))
             case DenseArrayAttr():
                 return attribute.values
+            case DenseElementsAttr():
+                return attribute.array
             case SymbolRefAttr():
                 return self.interpreter.symbols.find(attribute)
         return None if attribute is UNIT else attribute
@@ -230,10 +262,14 @@ class Lowering(Hlo):
         ]
 
     def axis(self, axis: int, rank: int) -> int:
-        """A dimension, which TensorFlow lets one count from the end."""
+        """A dimension, which may count from the end."""
         if not -rank <= axis < rank:
             raise self.error(f"has the axis {axis}, which is out of range for {rank} dimensions")
         return axis % rank
+
+
+Subgraph = Operation | Callable[..., Sequence[Symbolic]]
+"""A function of the module, or one of Python that takes a builder and the arguments."""
 
 
 @functools.cache

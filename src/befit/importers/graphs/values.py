@@ -1,6 +1,7 @@
 """What a value of a graph stands for while the graph is being lowered, when it is not a plain tensor."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from befit.ir import Type, Value
 
@@ -29,4 +30,5 @@ class Opaque:
     """Text, a table or a file: it can be passed around, but not computed with."""
 
 
-Symbolic = Value | Variable | TensorList | Opaque
+Symbolic = Any
+"""A `Value`, one of the classes above, a size, or a Python value such as None or a list of these."""

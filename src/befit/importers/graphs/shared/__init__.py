@@ -1,0 +1,1 @@
+"""Ops that several frameworks have, written once."""
