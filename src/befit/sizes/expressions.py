@@ -282,7 +282,7 @@ def common_divisor(*values: int) -> int:
             return math.gcd(a, b)
         for x, other in (a, b), (b, a):
             if x != 0 and divides(x, other):
-                return x if _leading(x) > 0 else -x
+                return x if typical(x) > 0 else -x
         terms = [*terms_of(a).items(), *terms_of(b).items()]
         shared = functools.reduce(operator.and_, (Counter(monomial) for monomial, _ in terms))
         return _sum({tuple(sorted(shared.elements())): math.gcd(*(c for _, c in terms))})

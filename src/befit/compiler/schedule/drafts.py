@@ -46,7 +46,7 @@ class Draft:
         for division in (division for use in self.probe.uses for division in use.divisions()):
             for at, (loop, symbol) in enumerate(zip(self.loops, self.symbols)):
                 period = division.divisor // common_divisor(division.divisor, division.dividend.factor(symbol))
-                if period not in (1, loop.size) and loop.size != 0 and divides(period, loop.size):
+                if possibly(period > 1) and loop.size not in (0, period) and divides(period, loop.size):
                     outer = Loop(loop.dim, loop.size // period, loop.stride * period)
                     return [*self.loops[:at], outer, loop.replace(size=period), *self.loops[at + 1 :]]
         return self.loops

@@ -105,12 +105,11 @@ def _stage(stage: Stage, tile: Tile) -> None:
             is_outer and all(x.lanes == 1 for x in schedule.loops[: schedule.parallel]),
             "parallel counts outer loops without lanes",
         )
+        sizes = [1, *(loop.size for loop in schedule.loops)]
         _require(
             op,
             possibly(schedule.runs >= 1)
-            and (
-                is_open(schedule.runs) or any(possibly(schedule.runs <= x.size) for x in schedule.loops or [Loop(0, 1)])
-            ),
+            and (is_open(schedule.runs) or any(possibly(schedule.runs <= x) for x in sizes)),
             "runs is at most a loop's size",
         )
     _require(

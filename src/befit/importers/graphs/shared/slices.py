@@ -39,7 +39,9 @@ def between(b: Lowering, start: int | Value | None, stop: int | Value | None, st
         """From 0 to `size`: the gap before that element, or the one after it if the step is negative."""
         position = default if index is None else from_start(b, index, size)
         if isinstance(position, Value):
-            return b.integer(b.minimum(b.maximum(b.add(b.convert(position, I64), int(step < 0)), 0), size))
+            return b.integer(
+                b.minimum(b.maximum(b.add(b.minimum(b.convert(position, I64), size), int(step < 0)), 0), size)
+            )
         return default if index is None else smallest(largest(position + (step < 0), 0), size)
 
     low, high = (edge(start, 0), edge(stop, size)) if step > 0 else (edge(stop, 0), edge(start, size))
