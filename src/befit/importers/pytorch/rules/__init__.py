@@ -1,0 +1,34 @@
+"""What each ATen op computes, in StableHLO. `graphs/table.py` says how a rule is written, and `nodes.py` what it gets.
+
+An op that has a rule is not decomposed. Rules run without PyTorch, when a saved graph is lowered for new sizes.
+"""
+
+from befit.importers.pytorch.rules import (
+    control_flow,
+    elementwise,
+    fourier,
+    images,
+    indexing,
+    networks,
+    products,
+    random,
+    reductions,
+    scalars,
+    shapes,
+    windows,
+)
+
+RULES = (
+    control_flow.RULES
+    | elementwise.RULES
+    | fourier.RULES
+    | images.RULES
+    | indexing.RULES
+    | networks.RULES
+    | products.RULES
+    | random.RULES
+    | reductions.RULES
+    | scalars.RULES
+    | shapes.RULES
+    | windows.RULES
+)

@@ -1,0 +1,153 @@
+"""Reductions, running totals and sorting."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.formula import Term, maximum, sqrt
+from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared import reductions
+from befit.importers.graphs.shared.indexing import take_along
+from befit.importers.graphs.shared.reductions import position_of, reduce, widened
+from befit.importers.graphs.table import Rules
+from befit.importers.pytorch.rules.operands import Operand, cast
+from befit.importers.pytorch.rules.shapes import at_least_1d, axis_of
+from befit.ir import I1, I32, I64, ComplexType, FloatType, IntegerAttr, TensorType, Type, Value
+
+RULES = Rules()
+
+Axes = int | list[int] | None
+
+
+def _axes(b: Lowering, x: Value, axes: Axes) -> list[int]:
+    """None and no axes both mean all."""
+    listed = [axes] if isinstance(axes, int) else axes or range(len(x.shape))
+    return [b.axis(axis, len(x.shape)) for axis in listed] if x.shape else []
+
+
+@RULES.family(
+    dict.fromkeys(("sum", "sum.dim_IntList"), Hlo.add)
+    | dict.fromkeys(("prod", "prod.dim_int"), Hlo.multiply)
+    | {"amax": Hlo.maximum, "max": Hlo.maximum, "amin": Hlo.minimum, "min": Hlo.minimum}
+)
+def _reduce(combine: Body, b: Lowering, x: Value, axes: Axes = None, keep: bool = False, *, dtype: Type) -> Value:
+    chosen = _axes(b, x, axes)
+    if combine in (Hlo.maximum, Hlo.minimum) and not all(b.holds(x.shape[axis] >= 1) for axis in chosen):
+        raise b.error("looks for the extreme of an empty dimension")
+    return b.convert(reduce(b, combine, widened(b, cast(b, x, dtype)), chosen, keep), dtype)
+
+
+@RULES.op("any", "any.dim", "any.dims")
+def _any(b: Lowering, x: Value, axes: Axes = None, keep: bool = False, *, dtype: Type) -> Value:
+    return b.convert(reduce(b, Hlo.or_, cast(b, x, I1), [] if axes == [] else _axes(b, x, axes), keep), dtype)
+
+
+@RULES.op("mean", "mean.dim")
+def _mean(b: Lowering, x: Value, axes: Axes = None, keep: bool = False, *, dtype: Type) -> Value:
+    return reductions.mean(b, cast(b, x, dtype), _axes(b, x, axes), keep_dims=keep)
+
+
+@RULES.op("var.correction", "var.dim")
+def _variance(b: Lowering, x: Value, axes: Axes, correction: Operand | None, keep: bool, *, dtype: Type) -> Value:
+    chosen, x = _axes(b, x, axes), widened(b, x)
+    deviation = b.subtract(x, reductions.mean(b, x, chosen, keep_dims=True))
+    deviation = b.apply("abs", deviation) if isinstance(x.element, ComplexType) else deviation
+    total = Term(b, reduce(b, Hlo.add, b.multiply(deviation, deviation), chosen, keep))
+    count, less = (
+        Term(b, cast(b, number, total.element))
+        for number in (math.prod(x.shape[axis] for axis in chosen), 1 if correction is None else correction)
+    )
+    return (total / maximum(count - less, 0)).to(dtype).value
+
+
+@RULES.op("var_mean.correction")
+def _variance_and_mean(b: Lowering, x: Value, axes: Axes, correction: Any, keep: bool, *, dtype: Type) -> list[Value]:
+    return [_variance(b, x, axes, correction, keep, dtype=dtype), _mean(b, x, axes, keep, dtype=x.element)]
+
+
+def norm(b: Lowering, x: Value, order: float, axes: Sequence[int], keep: bool = False) -> Value:
+    size = Term(b, b.apply("abs", widened(b, x)))
+    if math.isinf(order):
+        return reduce(b, Hlo.maximum if order > 0 else Hlo.minimum, size.value, axes, keep)
+    parts = size.differs(0).to(size.element) if order == 0 else size * size if order == 2 else size**order
+    total = Term(b, reduce(b, Hlo.add, (size if order == 1 else parts).value, axes, keep))
+    return (total if order in (0, 1) else sqrt(total) if order == 2 else total ** (1 / order)).value
+
+
+@RULES.op("linalg_vector_norm")
+def _norm(b: Lowering, x: Value, order: float, axes: Axes, keep: bool, *, dtype: Type) -> Value:
+    x = x if isinstance(x.element, ComplexType) else cast(b, x, dtype)
+    return b.convert(norm(b, x, order, _axes(b, x, axes), keep), dtype)
+
+
+@RULES.family({"argmax": Hlo.maximum, "argmin": Hlo.minimum})
+def _position(extreme: Body, b: Lowering, x: Value, axis: int | None, keep: bool) -> Value:
+    chosen = _axes(b, x, axis)
+    line = b.reshape(x, [x.tensor.size]) if axis is None or not x.shape else x
+    found = position_of(extreme, b, line, axis or 0, nan_wins=True)
+    return b.reshape(found, [1 if at in chosen else size for at, size in enumerate(x.shape)]) if keep else found
+
+
+@RULES.family({"max.dim": Hlo.maximum, "min.dim": Hlo.minimum})
+def _extreme(extreme: Body, b: Lowering, x: Value, axis: int, keep: bool) -> list[Value]:
+    return [_reduce(extreme, b, x, axis, keep, dtype=x.element), _position(extreme, b, x, axis, keep)]
+
+
+@RULES.family({"cumsum": Hlo.add, "cumprod": Hlo.multiply})
+def _running(combine: Body, b: Lowering, x: Value, axis: int, *, dtype: Type) -> Value:
+    return b.reshape(reductions.running(combine, b, at_least_1d(b, cast(b, x, dtype)), axis), x.shape)
+
+
+@RULES.family({"cummax": Hlo.maximum, "cummin": Hlo.minimum})
+def _running_extreme(extreme: Body, b: Lowering, x: Value, axis: int) -> list[Value]:
+    """The last of equal elements wins."""
+    axis, line = axis_of(b, x, axis), at_least_1d(b, x)
+    best = reductions.running(extreme, b, line, axis)
+    is_best = b.or_(b.compare("EQ", line, best), b.compare("NE", line, line))
+    places = reductions.running(Hlo.maximum, b, b.select(is_best, b.iota(line.shape, axis, I64), 0), axis)
+    return [b.reshape(best, x.shape), b.reshape(places, x.shape)]
+
+
+def _sort_keys(b: Lowering, x: Value, is_descending: bool) -> Value:
+    """Integers that rise in the order wanted. Both zeros are equal, and every NaN is the greatest."""
+    keys = Term(b, b.convert(x, I32) if x.element is I1 else widened(b, x))
+    if isinstance(x.element, FloatType):
+        size = abs(keys).bits()
+        top = keys.full(math.inf).bits() + 1
+        keys = Term(b, b.select((keys < 0).value, (-size).value, b.minimum(size.value, top.value)))
+    return (~keys if is_descending else keys).value
+
+
+@RULES.op("sort")
+def _sort(b: Lowering, x: Value, axis: int, is_descending: bool) -> list[Value]:
+    axis, line = axis_of(b, x, axis), at_least_1d(b, x)
+    inputs = [_sort_keys(b, line, is_descending), line, b.iota(line.shape, axis, I64)]
+    results = b.sort(inputs, axis, lambda hlo, first, second, *_: hlo.compare("LT", first, second))
+    return [b.reshape(result, x.shape) for result in results[1:]]
+
+
+@RULES.op("sort.stable")
+def _stable_sort(b: Lowering, x: Value, is_stable: bool | None, axis: int, is_descending: bool) -> list[Value]:
+    return _sort(b, x, axis, is_descending)
+
+
+@RULES.op("topk")
+def _top(b: Lowering, x: Value, k: int, axis: int, largest: bool, is_sorted: bool) -> list[Value]:
+    if not x.shape:
+        return [x, b.constant(0, I64)]
+    axis, last = b.axis(axis, len(x.shape)), len(x.shape) - 1
+    if not b.holds(k <= x.shape[axis]):
+        raise b.error(f"asks for the top {k} of {x.shape[axis]}")
+    swap = [last if at == axis else axis if at == last else at for at in range(last + 1)]
+    keys = b.transpose(_sort_keys(b, x, not largest), swap)
+    types = [TensorType((*keys.shape[:-1], k), element) for element in (keys.element, I32)]
+    places = b.transpose(b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results[1], swap)
+    return [take_along(b, x, places, axis), b.convert(places, I64)]
+
+
+@RULES.op("kthvalue")
+def _kth(b: Lowering, x: Value, k: int, axis: int, keep: bool) -> list[Value]:
+    axis = axis_of(b, x, axis)
+    shape = [1 if at == axis else size for at, size in enumerate(x.shape) if keep or at != axis]
+    return [b.reshape(b.slice_along(y, axis, k - 1, k), shape) for y in _sort(b, at_least_1d(b, x), axis, False)]

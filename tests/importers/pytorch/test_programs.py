@@ -1,0 +1,203 @@
+"""What a compiled program takes and gives, and what it refuses."""
+
+import collections
+import dataclasses
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import befit
+from befit.importers.pytorch import import_program
+from tests.importers.pytorch.exporting import assert_agrees, exported, torch, without_compiler
+
+nn, Dim = torch.nn, torch.export.Dim
+Pair = collections.namedtuple("Pair", "low high")
+torch.utils._pytree._register_namedtuple(Pair, serialized_type_name="tests.Pair")
+
+
+@dataclasses.dataclass
+class Output:
+    total: torch.Tensor
+    unused: torch.Tensor | None = None
+    parts: tuple = ()
+
+
+torch.export.register_dataclass(Output, serialized_type_name="tests.Output")
+
+
+@pytest.fixture(params=["live", "from a file"])
+def source(request, tmp_path):
+    def saved(program):
+        torch.export.save(program, tmp_path / "model.PT2")
+        return tmp_path / "model.PT2"
+
+    return saved if request.param == "from a file" else lambda program: program
+
+
+class Nested(nn.Module):
+    def forward(self, x, more, mode, *, scale, bias=None):
+        total = (x + more["a"] + more["b"][0]) * scale
+        return Output(total, parts=(Pair(x.min(), x.max()), [x, None, mode, x.shape[0]]))
+
+
+def test_arguments_and_results_keep_their_nesting(source):
+    x = torch.arange(3.0)
+    arguments = x, {"a": x * 2, "b": [x * 3]}, "fast"
+    program = befit.compile(source(torch.export.export(Nested(), arguments, {"scale": x, "bias": None})))
+    result = program(x, more=arguments[1], mode="fast", scale=x + 1, bias=None)
+    assert list(result) == ["total", "parts"]
+    assert result["total"].tolist() == [0, 12, 36]
+    pair, (same, *constants) = result["parts"]
+    assert (pair.low, pair.high, same.tolist(), constants) == (0, 2, [0, 1, 2], [None, "fast", 3])
+    with pytest.raises(befit.Error, match="fast"):
+        program(x, arguments[1], "slow", scale=x, bias=None)
+
+
+def test_related_sizes_and_their_ranges_are_checked(source):
+    n = Dim("n", min=3, max=9)
+    program = exported(
+        lambda x, y: y[1:].view(-1, 2) + x[:, None], torch.ones(4), torch.ones(9), sizes=[{0: n}, {0: 2 * n + 1}]
+    )
+    compiled = befit.compile(source(program))
+    assert compiled(torch.ones(3), torch.arange(7.0)).tolist() == [[2, 3], [4, 5], [6, 7]]
+    with pytest.raises(befit.Error):
+        compiled(torch.ones(3), torch.ones(9))
+    for size in 2, 10:
+        with pytest.raises(befit.Error, match=f"is {size}, but it was exported for 3 to 9"):
+            compiled(torch.ones(size), torch.ones(2 * size + 1))
+
+
+def test_sizes_have_the_names_that_the_user_gave_and_may_be_0_or_1(tmp_path):
+    program = exported(lambda x: x.sum(1), torch.ones(4, 2), sizes=[{0: Dim("batch")}])
+    compiled = without_compiler(program, tmp_path)
+    assert "float32[batch, 2]" in str(compiled["main"].signature)
+    assert [compiled(torch.ones(size, 2)).tolist() for size in (0, 1)] == [[], [2]]
+
+
+def test_an_integer_argument_may_be_open(source):
+    program = exported(lambda x, k: x[:k] * k, torch.ones(9), 3, sizes=[{0: Dim.DYNAMIC}, Dim.DYNAMIC])
+    assert befit.compile(source(program))(torch.ones(7), 2).tolist() == [2, 2]
+
+
+def test_tied_weights_are_stored_once(source):
+    model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 50, bias=False))
+    model[1].weight, ids = model[0].weight, torch.tensor([3, 49])
+    program = source(torch.export.export(model, (ids,)))
+    (main,) = befit.importers.import_model(program).body
+    assert sum(op.name == "stablehlo.constant" for op in main.body) == 1
+    assert_agrees(befit.compile(program)(ids), model(ids))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_weights_of_any_type_and_layout(source, dtype):
+    model = nn.Conv2d(2, 3, 2).to(getattr(torch, dtype)).to(memory_format=torch.channels_last)
+    x = torch.ones(1, 2, 2, 2, dtype=model.bias.dtype)
+    assert_agrees(befit.compile(source(torch.export.export(model, (x,))))(x), model(x))
+
+
+def test_later_training_does_not_reach_the_program():
+    model, x = nn.Linear(300, 300), torch.ones(300)
+    module, before = import_program(torch.export.export(model, (x,))), model(x)
+    model.weight.data.zero_()
+    assert_agrees(befit.compile(module)(x), before)
+
+
+def test_subgraphs_survive_a_file(source):
+    def function(x):
+        return torch.cond(x.sum() > 0, lambda x: x[1:] * 2, lambda x: -x[:-1], (x,))
+
+    program = befit.compile(source(exported(function, torch.ones(4), sizes=[{0: Dim.DYNAMIC}])))
+    assert [program(torch.tensor([sign, 2 * sign, 0])).tolist() for sign in (1.0, -1.0)] == [[4, 0], [1, 2]]
+
+
+def test_a_saved_program_meets_new_sizes_without_pytorch(tmp_path):
+    program = exported(lambda x: torch.fft.rfft(x).real, torch.ones(8), sizes=[{0: Dim.DYNAMIC}])
+    befit.compile(program).save(tmp_path / "model.bef")
+    script = "import sys; sys.modules['torch'] = None; import befit; print(befit.load(sys.argv[1])([1.0] * 6)[0])"
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.bef"], text=True) == "6.0\n"
+
+
+@pytest.mark.parametrize(
+    ("function", "wrong"),
+    [
+        (lambda x, i: nn.functional.embedding(i, x), [4, -1]),
+        (lambda x, i: x[i], [4, -5]),
+        (lambda x, i: x[i, i], [3, -4]),
+        (lambda x, i: x.index_select(1, i), [3, -1]),
+        (lambda x, i: x.gather(0, i[None]), [4, -1]),
+        (lambda x, i: x.scatter(0, i[None], 1), [4, -1]),
+        (lambda x, i: x.index_put((i,), x[0]), [4, -5]),
+        (lambda x, i: nn.functional.one_hot(i, 3), [3, -1]),
+        (lambda x, i: x[i[1].item()], [4, -5]),
+    ],
+)
+def test_an_index_out_of_range_is_an_error(function, wrong):
+    x, good = torch.rand(4, 3), torch.tensor([0, 2])
+    program = befit.compile(exported(function, x, good))
+    for index in wrong:
+        with pytest.raises((IndexError, RuntimeError)):
+            function(x, torch.tensor([0, index]))
+        with pytest.raises(befit.Error, match=r"exporting\.py:\d+: "):
+            program(x, torch.tensor([0, index]))
+    assert_agrees(program(x, good), function(x, good))
+
+
+def test_an_assertion_on_data_is_kept():
+    def function(x):
+        torch._assert_async(x.sum() > 0, "the sum must be positive")
+        return x * 2
+
+    program = befit.compile(exported(function, torch.ones(2)))
+    assert program(torch.ones(2)).tolist() == [2, 2]
+    with pytest.raises(befit.Error, match="the sum must be positive"):
+        program(-torch.ones(2))
+
+
+@torch.library.custom_op("tests::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+twice.register_fake(torch.empty_like)
+
+
+class Unsupported(nn.Module):
+    def forward(self, x):
+        y = twice(twice(x))
+        return torch.special.airy_ai(y)
+
+
+def test_unsupported_ops_are_listed_with_their_lines(source):
+    line = Unsupported.forward.__code__.co_firstlineno
+    with pytest.raises(befit.Error) as caught:
+        befit.compile(source(torch.export.export(Unsupported(), (torch.ones(2),))))
+    assert f"tests.twice x2, at {__file__}:{line + 1}" in str(caught.value)
+    assert f"special_airy_ai x1, at {__file__}:{line + 2}" in str(caught.value)
+
+
+def test_a_module_gets_the_lines_that_export_it():
+    with pytest.raises(befit.Error, match=r"torch\.export\.export\(model"):
+        befit.compile(nn.ReLU())
+
+
+def test_an_argument_that_the_module_changes_is_left_alone():
+    x = np.array([-1, 1], np.float32)
+    with pytest.warns(UserWarning, match="in place"):
+        program = befit.compile(torch.export.export(nn.ReLU(inplace=True), (torch.ones(2),)))
+    assert (program(x).tolist(), x.tolist()) == ([0, 1], [-1, 1])
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.LSTM(8, 6, 2, bidirectional=True, batch_first=True),
+        lambda: nn.GRU(8, 6, batch_first=True),
+        lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
+    ],
+)
+def test_layers_that_pytorch_decomposes(make, tmp_path):
+    model, x = make().eval(), torch.randn(3, 4, 8)
+    program = torch.export.export(model, (torch.randn(2, 4, 8),), dynamic_shapes=[{0: Dim.DYNAMIC}])
+    assert_agrees(without_compiler(program, tmp_path)(x), model(x))
