@@ -69,4 +69,5 @@ def _start(path: Path) -> bytes:
 def _is_keras_file(path: Path) -> bool:
     """An HDF5 file, or a zip archive that starts with Keras's metadata and configuration."""
     start = _start(path)
-    return start.startswith(b"\x89HDF\r\n\x1a\n") or (start.startswith(b"PK\3\4") and b"config.json" in start)
+    has_config = start.count(b"config.json") > start.count(b"_config.json")  # the latter are PyTorch's
+    return start.startswith(b"\x89HDF\r\n\x1a\n") or (start.startswith(b"PK\3\4") and has_config)
