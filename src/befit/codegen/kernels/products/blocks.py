@@ -77,10 +77,13 @@ class Block:
     def _walk(self, value: Value, before: list[Index], after: list[Index]) -> Walk | None:
         counters = [Index.symbol(loop.size) for loop in self.depth]
         depth = placed(self.start, self.depth, counters)[: len(self.layout.depth_shape)]
-        if (found := locate(value, [*before, *depth, *after])) is None:
-            return None
-        source, offset = found
-        return Walk(source.element, [offset.factor(counter) * element_bytes(source.element) for counter in counters])
+        # Two dimensions that one counter goes through may merge, and hide a step inside a division such as
+        # `(4*batch + step) // 8`. With a counter for each dimension, they stay apart.
+        for outer in before, [Index.symbol(size) for size in value.shape[: len(before)]]:
+            if (found := locate(value, [*outer, *depth, *after])) and all(map(found[1].is_linear_in, counters)):
+                source, offset = found
+                return Walk(source.element, [offset.factor(each) * element_bytes(source.element) for each in counters])
+        return None
 
     def _address(self, value: Value, before: list[Index], depth: list[Index], *after: Index) -> Register:
         found = locate(value, [*before, *depth[: len(self.layout.depth_shape)], *after], self.evaluator.start_index)
