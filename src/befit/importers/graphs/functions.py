@@ -10,9 +10,10 @@ from befit.dialects.iree_input import EXPORTED_NAMES, STRUCTURE
 from befit.errors import Error
 from befit.importers.graphs.interpreter import DataDependent, Interpreter, Lowering, unused_ops
 from befit.importers.graphs.table import Rule
+from befit.importers.graphs.writing import SEED_FUNCTION
 from befit.ir import DYNAMIC, ArrayAttr, Block, DictionaryAttr, Module, Operation, Region, StringAttr, TensorType, Type
 from befit.ir.symbols import Symbols, is_public
-from befit.sizes import Facts, NeedsNumber, until_settled
+from befit.sizes import Facts, NeedsNumber, Restart
 
 _NODES_NAMED = 3
 
@@ -98,15 +99,12 @@ def _tried_early(entry: Operation, lower: Callable[[Sequence[Type]], Block]) -> 
     if len(ranked) < len(declared) or json.loads(entry.string(STRUCTURE, "{}")).get("k"):
         return None
     types = [TensorType(tuple(1 if size == DYNAMIC else size for size in t.shape), t.element) for t in ranked]
-
-    def attempt(facts: Facts) -> Block | None:
-        facts.is_learning = True
-        with facts.in_force():
+    try:
+        with (facts := Facts(is_learning=True)).in_force():
             body = lower(types)
         return body if types == ranked and not facts.found else None
-
-    try:
-        return until_settled(attempt)
+    except Restart:
+        return None
     except NeedsNumber as error:
         raise Error(f"{error.reason}, and not a size that depends on the data") from None
     except Error as error:
@@ -136,7 +134,7 @@ def _report(module: Module, refused: dict[str, str]) -> None:
     for name, reason in refused.items():
         names.setdefault(reason, []).append(repr(name))
     report = "\n".join(f"cannot compile {', '.join(group)}: {reason}" for reason, group in names.items())
-    if not any(map(is_public, func.functions(module))):
+    if not any(is_public(each) and func.name_of(each) != SEED_FUNCTION for each in func.functions(module)):
         raise Error(report)
     warnings.warn(report, stacklevel=2)
     messages = {name: StringAttr(f"cannot compile {name!r}: {reason}") for name, reason in refused.items()}

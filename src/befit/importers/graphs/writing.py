@@ -34,6 +34,9 @@ from befit.ir.symbols import symbols_of, unused_name
 RANDOM_STATE = TensorType((2,), IntegerType(64, "u"))
 """A key and a counter."""
 
+SEED_FUNCTION = "set_seed"
+"""The symbol of the function that sets it, which is of no use without the model's own."""
+
 
 def add_graph(module: Module, dialect: str, name: str, location: Location) -> "GraphBuilder":
     """A private function, with no arguments yet."""
@@ -91,7 +94,7 @@ def add_variable(module: Module, name: str, value: DenseElementsAttr) -> SymbolR
 def add_random_state(module: Module, seed: int = 0) -> SymbolRefAttr:
     """The variable that random ops draw from, with the exported function `seed`, which sets it."""
     variable = add_variable(module, "random_state", DenseElementsAttr.of(np.array([seed, 0], np.uint64)))
-    function = func.create(unused_name("set_seed", symbols_of(module)), [TensorType((), I64)])
+    function = func.create(unused_name(SEED_FUNCTION, symbols_of(module)), [TensorType((), I64)])
     hlo = Hlo(module.body.append(function).body)
     key = hlo.reshape(hlo.bitcast(function.body.arguments[0], RANDOM_STATE.element), [1])
     func.return_(hlo, [hlo.pad(key, 0, [0], [1])])
