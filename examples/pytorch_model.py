@@ -1,20 +1,10 @@
-"""Export a PyTorch model through torch-mlir, compile it, and compare the two. Needs torch and torch-mlir."""
-
-import io
+"""Export a PyTorch model for any batch size, compile it, and compare the two. Needs torch."""
 
 import numpy as np
 import torch
 from torch import nn
-from torch_mlir import fx
 
 import befit
-
-
-def stablehlo_of(model: nn.Module, *examples: torch.Tensor) -> bytes:
-    module, file = fx.export_and_import(model.eval(), *examples, output_type="stablehlo"), io.BytesIO()
-    module.operation.write_bytecode(file)
-    return file.getvalue()
-
 
 if __name__ == "__main__":
     torch.manual_seed(0)
@@ -25,10 +15,12 @@ if __name__ == "__main__":
         nn.MaxPool2d(2),
         nn.Flatten(),
         nn.Linear(4096, 10),
-    )
-    images = torch.randn(4, 3, 32, 32)
+    ).eval()
+    exported = torch.export.export(model, (torch.randn(2, 3, 32, 32),), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    program = befit.compile(exported)
 
-    logits = befit.compile(stablehlo_of(model, images))(images.numpy())
+    images = torch.randn(4, 3, 32, 32)
+    logits = program(images.numpy())
 
     np.testing.assert_allclose(logits, model(images).detach().numpy(), atol=1e-5)
     print("befit agrees with PyTorch on logits of shape", logits.shape)

@@ -6,5 +6,5 @@ cd "$(dirname "$0")/.."
 
 venv=${1:-.venv-frameworks}
 [ -d "$venv" ] || "${PYTHON:-python3}" -m venv "$venv"
-"$venv/bin/python" -m pip install --quiet --editable ".[test,bench]" tensorflow tf-keras torch torch-mlir
-"$venv/bin/python" -m pytest -q -rs tests/docs tests/api/test_pytorch.py tests/test_examples.py
+"$venv/bin/python" -m pip install --quiet --editable ".[test,bench]" tensorflow tf-keras torch torch-mlir transformers timm
+"$venv/bin/python" -m pytest -q -rs tests/docs tests/api/test_pytorch.py tests/importers/pytorch tests/test_examples.py

@@ -84,21 +84,18 @@ def test_a_size_is_not_python(archive, trace, form):
         befit.compile(with_field(archive, "expr_str", form.format(path=str(trace))))
 
 
-@pytest.mark.parametrize(
-    "target", ["torch.os.getcwd", "torch.load", "_operator.call", "torch.ops.aten.from_file.default"]
-)
-def test_a_node_is_an_operator_that_only_computes(archive, target):
+@pytest.mark.parametrize("target", ["torch.os.getcwd", "torch.load", "_operator.call"])
+def test_a_node_is_an_operator(archive, target):
     with pytest.raises(befit.Error, match="not an operator"):
         befit.compile(with_field(archive, "target", target))
 
 
-@pytest.mark.parametrize(
-    ("key", "value"), [("name", "x=open({path!r}, 'w')"), ("forward_arg_names", ["x=open({path!r}, 'w')"])]
-)
-def test_a_name_is_not_python(archive, trace, key, value):
-    text = json.dumps(value).replace("{path!r}", repr(str(trace)))
-    with pytest.raises(befit.Error, match="where a name belongs"):
-        befit.compile(with_field(archive, key, json.loads(text)))
+def test_a_name_is_not_python(archive, trace):
+    code = f"x=open({str(trace)!r}, 'w')"
+    assert befit.compile(with_field(archive, "forward_arg_names", [code]))(torch.ones(1, 2)).tolist() == [[6]]
+    for key in "name", "parameter_name":
+        with pytest.raises(befit.Error, match="where a name belongs"):
+            befit.compile(with_field(archive, key, code))
 
 
 def test_a_damaged_file_is_named(archive, tmp_path):

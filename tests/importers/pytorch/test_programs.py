@@ -39,18 +39,18 @@ def source(request, tmp_path):
 class Nested(nn.Module):
     def forward(self, x, more, mode, *, scale, bias=None):
         total = (x + more["a"] + more["b"][0]) * scale
-        return Output(total, parts=(Pair(x.min(), x.max()), [x, None, mode, x.shape[0]]))
+        return Output(total, parts=(Pair(x.min(), x.max()), [x, None, len(mode), x.shape[0]]))
 
 
 def test_arguments_and_results_keep_their_nesting(source):
     x = torch.arange(3.0)
     arguments = x, {"a": x * 2, "b": [x * 3]}, "fast"
-    program = befit.compile(source(torch.export.export(Nested(), arguments, {"scale": x, "bias": None})))
+    program = befit.compile(source(torch.export.export(Nested(), arguments, {"scale": x.clone(), "bias": None})))
     result = program(x, more=arguments[1], mode="fast", scale=x + 1, bias=None)
     assert list(result) == ["total", "parts"]
     assert result["total"].tolist() == [0, 12, 36]
     pair, (same, *constants) = result["parts"]
-    assert (pair.low, pair.high, same.tolist(), constants) == (0, 2, [0, 1, 2], [None, "fast", 3])
+    assert (pair.low, pair.high, same.tolist(), constants) == (0, 2, [0, 1, 2], [None, 4, 3])
     with pytest.raises(befit.Error, match="fast"):
         program(x, arguments[1], "slow", scale=x, bias=None)
 
@@ -67,6 +67,29 @@ def test_related_sizes_and_their_ranges_are_checked(source):
     for size in 2, 10:
         with pytest.raises(befit.Error, match=f"is {size}, but it was exported for 3 to 9"):
             compiled(torch.ones(size), torch.ones(2 * size + 1))
+
+
+class Branching(nn.Module):
+    def forward(self, x, more, *, y):
+        x = x * 2 if x.shape[0] % 2 == 0 else x
+        return x + 1 if more["a"][0].shape[0] > y.shape[0] else x
+
+
+def test_sizes_at_which_the_module_would_take_another_path_are_refused(source):
+    def call(function, *sizes):
+        return function(torch.ones(sizes[0]), {"a": [torch.ones(sizes[1])]}, y=torch.ones(sizes[2]))
+
+    free = {0: Dim.DYNAMIC}
+    sizes = {"x": free, "more": {"a": [free]}, "y": free}
+    exported = call(
+        lambda *args, **kwargs: torch.export.export(Branching(), args, kwargs, dynamic_shapes=sizes), 4, 9, 3
+    )
+    program = befit.compile(source(exported))
+    assert call(program, 2, 6, 5).tolist() == [3, 3]
+    with pytest.raises(befit.Error, match=r"exported for sizes at which \(x.shape\[0\] % 2\) == 0"):
+        call(program, 3, 6, 5)
+    with pytest.raises(befit.Error, match=r"\[0\] > y.shape\[0\]"):
+        call(program, 2, 5, 5)
 
 
 def test_sizes_have_the_names_that_the_user_gave_and_may_be_0_or_1(tmp_path):
@@ -177,6 +200,11 @@ def test_unsupported_ops_are_listed_with_their_lines(source):
     assert f"special_airy_ai x1, at {__file__}:{line + 2}" in str(caught.value)
 
 
+def test_an_unsupported_op_is_an_error_beside_a_random_one():
+    with pytest.raises(befit.Error, match="special_airy_ai"):
+        befit.compile(exported(lambda x: torch.special.airy_ai(torch.rand_like(x)), torch.ones(2)))
+
+
 def test_a_module_gets_the_lines_that_export_it():
     with pytest.raises(befit.Error, match=r"torch\.export\.export\(model"):
         befit.compile(nn.ReLU())
@@ -193,11 +221,14 @@ def test_an_argument_that_the_module_changes_is_left_alone():
     "make",
     [
         lambda: nn.LSTM(8, 6, 2, bidirectional=True, batch_first=True),
-        lambda: nn.GRU(8, 6, batch_first=True),
+        lambda: nn.LSTM(8, 6, bias=False, proj_size=3, batch_first=True),
+        lambda: nn.GRU(8, 6, 2, batch_first=True, dropout=0.5),
+        lambda: nn.RNN(8, 6, bidirectional=True, batch_first=True),
+        lambda: nn.RNN(8, 6, nonlinearity="relu", batch_first=True),
         lambda: nn.TransformerEncoderLayer(8, 2, 16, batch_first=True),
     ],
 )
-def test_layers_that_pytorch_decomposes(make, tmp_path):
+def test_whole_layers(make, tmp_path):
     model, x = make().eval(), torch.randn(3, 4, 8)
     program = torch.export.export(model, (torch.randn(2, 4, 8),), dynamic_shapes=[{0: Dim.DYNAMIC}])
     assert_agrees(without_compiler(program, tmp_path)(x), model(x))

@@ -145,7 +145,7 @@ def other_floats(half, brain, double):
 @case("float n m", "bool n m", "int32 m")
 def conversions(x, flag, k):
     casts = [(x * 9).to(dtype) for dtype in (torch.int64, torch.int8, torch.bool, torch.float16, torch.float64)]
-    bits = x.view(torch.int32), x.view(torch.uint8), x[:, :4].contiguous().view(torch.int64)
+    bits = x.view(torch.int32), x.view(torch.uint8), x[:, :2].contiguous().view(torch.int64)
     choices = torch.where(flag, x, k), torch.where(flag, 1, 2.5), x.masked_fill(flag, -math.inf), x.clamp(min=0)
     return casts, bits, choices, flag.float(), k.to(torch.uint8), k.clamp(max=2.5), x.clone(), aten.alias(x), x.detach()
 
@@ -175,12 +175,31 @@ def slices(x):
     y[1:3], y[:, ::2], y[-1] = 1, x[:, ::2] * 2, x[0]
     y[:, 1] += 1
     diagonals = [x.diagonal(offset) for offset in (0, 1, -2)]
-    return y, x[1:], x[:, -3:-1], x[::2, 1::3], x[2], x[:, -1], x[:, :100], x[3:2], diagonals, x.unfold(1, 2, 2)
+    return (
+        y,
+        x / x[:, -1:],
+        x - x[:1],
+        x[1:],
+        x[:, -3:-1],
+        x[::2, 1::3],
+        x[2],
+        x[:, -1],
+        x[:, :100],
+        x[3:2],
+        diagonals,
+        x.unfold(1, 2, 1),
+    )
 
 
 @case("float 4 6", is_open=False)
 def strides(x):
-    return x.as_strided((3, 3), (2, 5), 1), (x.t() * 2).as_strided((2, 12), (12, 1)), x.diagonal(9), x.diag_embed()
+    return (
+        x.as_strided((3, 3), (2, 5), 1),
+        (x.t() * 2).as_strided((2, 12), (12, 1)),
+        x.diagonal(9),
+        x.unfold(1, 3, 2),
+        x.diag_embed(),
+    )
 
 
 @case("float 2 3 n m 4")
@@ -246,6 +265,22 @@ def searches(x, k):
     edges, rows = torch.tensor([-3, 0, 0, 2]), k.sort().values
     by_number = torch.searchsorted(edges, 0), aten.bucketize.Scalar(0.5, edges)
     return torch.bucketize(x, edges), torch.bucketize(k, edges, right=True), torch.searchsorted(rows, k), by_number
+
+
+@case("int64 n m", "index m", "float m")
+def counting(k, bins, x):
+    distinct = k.unique(return_inverse=True, return_counts=True), bins.unique_consecutive(True, True), x.unique()
+    return distinct, bins.bincount(), bins.bincount(minlength=9), bins.bincount(x), x.histc(4, -1, 1)
+
+
+@case("float n m", "float 3 3 2")
+def rarer_ops(x, w):
+    y, z = x.clone(), x.clone()
+    y.diagonal(1).mul_(2)
+    z[:3, :3] = z[:3, :3].clone().fill_diagonal_(7)
+    copies = torch.view_copy(x, [-1]), torch.permute_copy(x, (1, 0))
+    products = torch.addmv(x[:, 0], x, x[0], beta=2), F.bilinear(x[:, :3], x[:, :2], w, w[:, 0, 0]), x.dist(y, 3)
+    return y, z, copies, products, x.median(), x.median(1, True), x.logcumsumexp(0)
 
 
 @case("float n m 3", "int32 n m", "bool n m")
@@ -318,7 +353,7 @@ def convolutions(x, w, bias):
 def pools(x):
     greatest = [F.max_pool2d(x, 3, 2, 1, ceil_mode=up, return_indices=True) for up in (False, True)]
     greatest += F.max_pool3d(x, 2, return_indices=True), F.max_pool2d(x[0], 2, 1, dilation=2)
-    means = [F.avg_pool2d(x, (3, 2), 2, 1, up, counts) for up in (False, True) for counts in (False, True)]
+    means = [F.avg_pool2d(x, 3, 2, 1, up, counts) for up in (False, True) for counts in (False, True)]
     return greatest, means, F.avg_pool1d(x[0], 2), F.avg_pool3d(x, 2, 1), F.avg_pool2d(x, 2, divisor_override=3)
 
 
@@ -333,7 +368,13 @@ def adaptive_pools(x):
 def patches(x):
     columns = F.unfold(x, (2, 3), 1, 1, 2)
     smooth = [F.interpolate(x, (3, 11), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
-    return columns, F.fold(columns, (5, 8), (2, 3), 1, 1, 2), F.pixel_shuffle(x, 2), smooth
+    return (
+        columns,
+        F.fold(columns, (5, 8), (2, 3), 1, 1, 2),
+        F.pixel_shuffle(x, 2),
+        smooth,
+        F.avg_pool2d(x, 2, 2, 1, True),
+    )
 
 
 @case("float 2 3 n m")

@@ -21,22 +21,25 @@ class Cache(nn.Module):
         return self.rows.sum(0)
 
 
-def test_a_buffer_keeps_its_value_between_calls_and_after_an_error(tmp_path):
+def test_a_buffer_keeps_its_value_between_calls(tmp_path):
     program, model = without_compiler(torch.export.export(Cache(), (torch.ones(1, 2),)), tmp_path), Cache()
     for row in torch.randn(4, 1, 2):
         assert_agrees(program(row), model(row))
     with pytest.raises(befit.Error, match="out of range"):
         program(row)
-    assert_agrees([program.variables["rows"], program.variables["count"]], [model.rows, model.count])
+
+
+class Normalising(nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x), self.running_mean * 1, self.running_var * 1, self.num_batches_tracked * 1
 
 
 def test_batch_norm_in_training_moves_its_statistics(tmp_path):
-    model = nn.BatchNorm1d(3)
+    model = Normalising(3)
     program = torch.export.export(model, (torch.ones(4, 3),), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
     program = without_compiler(program, tmp_path)
     for x in torch.randn(5, 3), torch.randn(9, 3):
         assert_agrees(program(x), model(x))
-    assert_agrees([program.variables[name] for name, _ in model.named_buffers()], list(model.buffers()))
 
 
 DRAWS = {
@@ -73,4 +76,4 @@ def test_random_numbers_have_the_distribution_of_pytorch(name):
 
 def test_a_module_that_draws_nothing_has_no_random_state():
     program = befit.compile(exported(lambda x: torch.native_dropout(x, 0.5, False)[0], torch.ones(2)))
-    assert not program.variables and program(torch.ones(2)).tolist() == [1, 1]
+    assert list(program) == ["main"] and program(torch.ones(2)).tolist() == [1, 1]

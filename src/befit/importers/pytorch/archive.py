@@ -14,7 +14,7 @@ import zipfile
 from typing import Any
 
 from befit.errors import Error
-from befit.importers.pytorch.structure import keys_in
+from befit.importers.pytorch.structure import Call, keys_in
 from befit.ir import Module
 
 HOW_TO_EXPORT = """\
@@ -43,7 +43,7 @@ def read_archive(data: memoryview, name: str) -> Module:
                 "is a pickled checkpoint, which befit does not open, since that can run any code. Load it into its "
                 f"model in PyTorch, and export that:\n{HOW_TO_EXPORT}"
             )
-        program, trees = _load(files)
+        program, call = _load(files)
     except Error as error:
         raise Error(f"{name} {error}") from None
     except ImportError as error:
@@ -53,7 +53,7 @@ def read_archive(data: memoryview, name: str) -> Module:
         raise Error(f"{name} is damaged, or needs another version of PyTorch: {reason}") from error
     from befit.importers.pytorch.program import read_program
 
-    return read_program(program, trees)
+    return read_program(program, call)
 
 
 class _Files:
@@ -69,23 +69,37 @@ class _Files:
         return self._zip.read(self.names[name])
 
 
-def _load(files: _Files) -> tuple[Any, tuple[Any, Any]]:
+def _load(files: _Files) -> tuple[Any, Call]:
     from torch._export.serde import schema, serialize
+    from torch.utils._pytree import tree_structure, treespec_dumps
 
     models = [found[1] for name in files.names if (found := re.fullmatch(r"models/(.*)\.json", name))]
     if len(models) != 1:
         raise Error(f"holds {len(models)} exported programs; expected the one that torch.export.save writes")
     record = json.loads(files[f"models/{models[0]}.json"], object_hook=_checked)
-    record["guards_code"] = []
     root = record["graph_module"]
     del root["module_call_graph"][1:]
     signature, fields = root["module_call_graph"][0]["signature"], root.get("treespec_namedtuple_fields", {})
-    specs = {key: json.loads(signature[key])[1] for key in ("in_spec", "out_spec")}
-    signature |= {key: json.dumps([1, _plain(spec)]) for key, spec in specs.items()}
+    takes, gives = (_tree(json.loads(signature[key])[1], fields) for key in ("in_spec", "out_spec"))
+    call = Call(takes, gives, signature.get("forward_arg_names") or [], record.pop("guards_code", []))
+    flat = ((0,) * takes.num_leaves, dict[str, int]()), (0,) * gives.num_leaves
+    signature["in_spec"], signature["out_spec"] = (treespec_dumps(tree_structure(each)) for each in flat)
+    signature["forward_arg_names"] = None
     weights, constants = (_tensors(files, kind, models[0]) for kind in ("weights", "constants"))
     parsed = serialize._dict_to_dataclass(schema.ExportedProgram, record)
     program = serialize.ExportedProgramDeserializer().deserialize(parsed, weights, constants, b"")
-    return program, (_tree(specs["in_spec"], fields), _tree(specs["out_spec"], fields))
+    _forget_derived_sizes(program)
+    return program, call
+
+
+def _forget_derived_sizes(program: Any) -> None:
+    """PyTorch's loader records a size such as `2*n + 1` as if it were a symbol, and its decomposer then fails."""
+    from torch._guards import detect_fake_mode
+
+    if mode := detect_fake_mode([node.meta.get("val") for node in program.graph.nodes]):
+        for table in mode.shape_env.var_to_range, mode.shape_env.backed_var_to_val:
+            for size in [size for size in table if not size.is_Symbol]:
+                del table[size]
 
 
 def _checked(entry: dict[str, Any]) -> dict[str, Any]:
@@ -95,6 +109,10 @@ def _checked(entry: dict[str, Any]) -> dict[str, Any]:
     for target in entry.get("target", "math.floor"), entry.get("as_operator", "math.floor"):
         if not _OPERATOR.fullmatch(target) or ".__" in target.removeprefix("torch.ops.aten."):
             raise Error(f"calls {target[:60]!r}, which is not an operator")
+    for key, text in entry.items():  # FX writes names into Python source
+        is_name = isinstance(text, str) and key.endswith(("name", "fqn"))
+        if is_name and not re.fullmatch(r"\w*" if key == "name" else r"[\w. +:/@-]*", text):
+            raise Error(f"has {text[:60]!r} where a name belongs")
     if "target" in entry:
         entry["metadata"] = {key: text for key, text in entry["metadata"].items() if key == "stack_trace"}
     return entry
@@ -115,15 +133,6 @@ def _keys(spec: dict[str, Any]) -> list[Any] | None:
     except ValueError:  # a class may write any text
         return None
     return keys_in(context, len(spec["children_spec"]))
-
-
-def _plain(spec: dict[str, Any]) -> dict[str, Any]:
-    """The same tree, of dictionaries and tuples alone."""
-    if spec["type"] is None:
-        return {"type": None, "context": None, "children_spec": []}
-    keys, children = _keys(spec), list(map(_plain, spec["children_spec"]))
-    kind = "builtins.tuple" if keys is None else "builtins.dict"
-    return {"type": kind, "context": json.dumps(keys), "children_spec": children}
 
 
 def _tree(spec: dict[str, Any], fields: dict[str, Any]) -> Any:

@@ -15,12 +15,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_or_false, optimization_hint
+from torch.fx.experimental.symbolic_shapes import guard_or_false, is_concrete_int, optimization_hint
 
 from befit.dialects import graph
 from befit.importers.graphs.writing import RANDOM_STATE, GraphBuilder, add_graph, add_random_state
+from befit.importers.pytorch.rules.scalars import ASSERTIONS
 from befit.importers.pytorch.tensors import array_of, dims_of, element_type, type_of
-from befit.ir import UNKNOWN, ArrayAttr, Attribute, DenseArrayAttr, Location, Module, SymbolRefAttr, TypeAttr, Value
+from befit.ir import (
+    UNKNOWN,
+    ArrayAttr,
+    Attribute,
+    DenseArrayAttr,
+    IntegerAttr,
+    Location,
+    Module,
+    SymbolRefAttr,
+    TypeAttr,
+    Value,
+)
 from befit.ir.locations import FileLocation, NameLocation
 
 _STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
@@ -47,7 +59,7 @@ def _is_random(node: Any) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     given = _arguments(node)
-    return given.get("dropout_p") != 0 and given.get("train") is not False
+    return given.get("dropout_p", given.get("dropout")) != 0 and given.get("train") is not False
 
 
 def _arguments(node: Any) -> dict[str, Any]:
@@ -73,6 +85,7 @@ class Reader:
         self.values: dict[Any, Any] = {}
         """For each node a `Value`, a list of those, or a subgraph."""
         self.random: Value | None = None
+        self._checks: list[Value] = []
         self._literals: dict[str, Value] = {}
 
     def argument(self, node: Any, size_names: Mapping[str, str]) -> Any:
@@ -85,6 +98,9 @@ class Reader:
     def result(self, node: Any) -> Value:
         return self.builder.create("aten.sym.tensor", [self.operand(node)], [type_of(node.meta["val"])]).result
 
+    def require(self, condition: Value, message: str) -> None:
+        self._checks += self.builder.node("aten._assert_scalar", [condition, self.operand(message)])
+
     def take_random_state(self, source: Any) -> list[SymbolRefAttr]:
         """As the last argument, if the graph needs it. Gives its variable."""
         if not _draws(source):
@@ -92,8 +108,17 @@ class Reader:
         (self.random,) = self.builder.node("graph.variable", [self.builder.block.add_argument(RANDOM_STATE)])
         return [add_random_state(self.module)]
 
-    def random_results(self) -> list[Value]:
-        return [self.builder.create("graph.read", [self.random], [RANDOM_STATE]).result] if self.random else []
+    def finish(self, results: Sequence[Value]) -> None:
+        """The function whose results these are, followed by the random state."""
+        state = [self.builder.create("graph.read", [self.random], [RANDOM_STATE]).result] if self.random else []
+        self.builder.finish([*self._after_checks(results), *state])
+
+    def _after_checks(self, results: Sequence[Value]) -> Sequence[Value]:
+        """What no result depends on is never run, so the first one waits for the assertions."""
+        if not (self._checks and results):
+            return results
+        first = self.builder.create("aten.sym.after", [results[0], *self._checks], [results[0].type]).result
+        return [first, *results[1:]]
 
     def read(self, source: Any) -> Sequence[Any]:
         """Gives what the graph returns: nodes, and Python values."""
@@ -141,15 +166,19 @@ class Reader:
             arguments = list(node.args)
         if name in ("squeeze.dim", "squeeze.dims"):
             arguments[1] = _squeezed(node.args[0].meta["val"].shape, arguments[1])
-        if name == "as_strided":
+        if name == "slice.Tensor" and is_concrete_int(length := example.shape[arguments[1]]):
+            attributes["length"] = IntegerAttr(int(length))
+        if name in ("as_strided", "as_strided_scatter"):
             if (order := _memory_order(node.args[0].meta["val"])) is None:
-                name = "as_strided of a part of a tensor"
+                name += " of a part of a tensor"
             attributes["order"] = DenseArrayAttr.of(order or ())
         examples = example if isinstance(example, list | tuple) else [] if example is None else [example]
         if examples and isinstance(examples[0], torch.Tensor):
             attributes["dtype"] = TypeAttr(element_type(examples[0].dtype))
-        count = len(examples) or int(bool(node.users))
+        count = 1 if name in ASSERTIONS else len(examples) or int(bool(node.users))
         results = self.builder.node(f"aten.{name}", list(map(self.operand, arguments)), count, **attributes)
+        if name in ASSERTIONS:
+            self._checks += results
         return list(results) if isinstance(example, list | tuple) else next(iter(results), None)
 
     def _subgraph(self, source: Any) -> Attribute:
@@ -159,7 +188,7 @@ class Reader:
         for node in source.graph.nodes:
             if node.op == "placeholder":
                 inner.values[node] = inner.builder.block.add_argument(graph.VALUE)
-        return inner.builder.finish(list(map(inner.operand, inner.read(source))))
+        return inner.builder.finish(inner._after_checks(list(map(inner.operand, inner.read(source)))))
 
 
 def _squeezed(shape: Sequence[Any], axes: int | Sequence[int]) -> list[int]:

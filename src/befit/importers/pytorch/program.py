@@ -1,5 +1,6 @@
 """Reading an `ExportedProgram`: its signature, its weights and the buffers that it changes."""
 
+import copy
 import functools
 import itertools
 import warnings
@@ -12,6 +13,7 @@ from befit.errors import Error
 from befit.importers.graphs.writing import add_graph, add_variable
 from befit.importers.pytorch import structure
 from befit.importers.pytorch.archive import HOW_TO_EXPORT
+from befit.importers.pytorch.guards import add_guards
 from befit.importers.pytorch.nodes import Reader, op_name
 from befit.importers.pytorch.rules import RULES
 from befit.importers.pytorch.tensors import array_of, identity_of
@@ -20,12 +22,12 @@ from befit.ir import UNKNOWN, DenseElementsAttr, Module, Value
 _CHANGED_STATE = OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION
 
 
-def read_program(program: Any, trees: tuple[Any, Any] | None = None) -> Module:
-    """`trees` nest the arguments and the results, in place of the program's own."""
+def read_program(program: Any, call: structure.Call | None = None) -> Module:
+    """`call` stands in for what the program says of its arguments and results."""
     if not isinstance(program, torch.export.ExportedProgram):
         raise Error(f"a {type(program).__name__} is a torch.nn.Module, which must be exported first:\n{HOW_TO_EXPORT}")
-    takes, gives = trees or (program.call_spec.in_spec, program.call_spec.out_spec)
-    keywords, size_names = program.module_call_graph[0].signature.forward_arg_names or [], _size_names(program)
+    own, size_names = program.module_call_graph[0].signature, _size_names(program)
+    call = call or structure.Call(own.in_spec, own.out_spec, own.forward_arg_names or [], program._guards_code)
     program = _decomposed(program)
     module = Module()
     reader = Reader(module, add_graph(module, "aten", "main", UNKNOWN))
@@ -37,6 +39,8 @@ def read_program(program: Any, trees: tuple[Any, Any] | None = None) -> Module:
         for spec, node in inputs
         if spec.kind is InputKind.USER_INPUT
     ]
+    record = structure.of_arguments(call, leaves)
+    add_guards(reader, call.guards, record)
     state = {**program.state_dict, **program.constants}
     changed = {
         identity_of(state[spec.target]): spec.target for spec in signature.output_specs if spec.kind in _CHANGED_STATE
@@ -67,8 +71,8 @@ def read_program(program: Any, trees: tuple[Any, Any] | None = None) -> Module:
         else:
             result_leaves.append(structure.constant(output))
     results += [updates[key] for key in changed]
-    builder.finish([*results, *reader.random_results()])
-    builder.export("main", structure.record(takes, leaves, keywords, gives, result_leaves), variables, variables)
+    reader.finish(results)
+    builder.export("main", record | {"r": [structure.of_results(call, result_leaves)]}, variables, variables)
     return module
 
 
@@ -106,6 +110,9 @@ def _decompositions() -> dict[Any, Any]:
 
 
 def _decomposed(program: Any) -> Any:
+    # From these two, PyTorch would write a check of the arguments, which fails on some classes of its own accord.
+    program = copy.copy(program)
+    program._guards_code, program._example_inputs = [], None
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about PyTorch's own use of PyTorch

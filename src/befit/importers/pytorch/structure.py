@@ -2,9 +2,18 @@
 
 from collections import namedtuple
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from befit.errors import Error
+
+
+class Call(NamedTuple):
+    takes: Any
+    """The tree of `(args, kwargs)`."""
+    gives: Any
+    keywords: Sequence[str]
+    """The names of `args`, and then of `kwargs`."""
+    guards: Sequence[str]
 
 
 def constant(value: Any) -> Any:
@@ -13,14 +22,13 @@ def constant(value: Any) -> Any:
     return None if value is None else ["const", value]
 
 
-def record(takes: Any, arguments: Sequence[Any], keywords: Sequence[str], gives: Any, results: Sequence[Any]) -> Any:
-    """`arguments` and `results` are the leaves of the two trees."""
-    (_, *positional), (_, *named) = _tree(takes, iter(arguments))[1:]
-    return {
-        "a": [*positional, *(["named", *pair] for pair in named)],
-        "n": list(keywords[: len(positional)]),
-        "r": [_tree(gives, iter(results))],
-    }
+def of_arguments(call: Call, leaves: Sequence[Any]) -> dict[str, Any]:
+    (_, *positional), (_, *named) = _tree(call.takes, iter(leaves))[1:]
+    return {"a": [*positional, *(["named", *pair] for pair in named)], "n": list(call.keywords[: len(positional)])}
+
+
+def of_results(call: Call, leaves: Sequence[Any]) -> Any:
+    return _tree(call.gives, iter(leaves))
 
 
 def _tree(spec: Any, leaves: Iterator[Any]) -> Any:

@@ -40,6 +40,6 @@ def read_traced(source: Any) -> tuple[Module, list[int]]:
     results = [reader.result(output) for output in outputs if isinstance(output, torch.fx.Node)]
     numbers = iter(range(len(results)))
     given = [["leaf", next(numbers)] if isinstance(x, torch.fx.Node) else structure.constant(x) for x in outputs]
-    builder.finish([*results, *reader.random_results()])
+    reader.finish(results)
     builder.export("main", {"a": leaves, "r": [["slist", *given]]}, variables, variables)
     return module, taken

@@ -12,8 +12,10 @@ from befit.importers.pytorch.rules import (
     networks,
     products,
     random,
+    recurrent,
     reductions,
     scalars,
+    searches,
     shapes,
     windows,
 )
@@ -27,8 +29,10 @@ RULES = (
     | networks.RULES
     | products.RULES
     | random.RULES
+    | recurrent.RULES
     | reductions.RULES
     | scalars.RULES
+    | searches.RULES
     | shapes.RULES
     | windows.RULES
 )

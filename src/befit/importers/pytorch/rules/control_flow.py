@@ -43,7 +43,15 @@ def _while(b: Lowering, random: Any, carried: list[Any], fixed: list[Any], *, gr
 def _scan(
     b: Lowering, random: Any, carried: list[Any], rows: list[Value], fixed: list[Any], *, graphs: list[Operation]
 ) -> list[Any]:
-    (body,), length, count = graphs, rows[0].shape[0], len(carried)
+    def body(b: Lowering, *arguments: Symbolic) -> list[Symbolic]:
+        return b.call(graphs[0], [*arguments, *fixed])
+
+    return scan(b, random, body, carried, rows, len(graphs[0].body.terminator.operands) - len(carried))
+
+
+def scan(b: Lowering, random: Any, body: Subgraph, carried: list[Any], rows: list[Value], outputs: int) -> list[Any]:
+    """`body` takes the random state, what is carried and a row of each. It gives what is carried, and rows to stack."""
+    length, count = rows[0].shape[0], len(carried)
     if not b.holds(length >= 1):
         raise b.error("scans over no rows")
 
@@ -52,12 +60,12 @@ def _scan(
 
     def step(b: Lowering, random: Any, at: Value, *state: Symbolic) -> list[Symbolic]:
         taken = [b.reshape(b.dynamic_slice(x, _start(at, x), (1, *x.shape[1:])), x.shape[1:]) for x in rows]
-        results = b.call(_giving_tensors(body), [random, *state[:count], *taken, *fixed])
+        results = b.call(_giving_tensors(body), [random, *state[:count], *taken])
         stacks = [_stored(b, stack, at, row) for stack, row in zip(state[count:], results[count:], strict=True)]
         return [random, b.add(at, 1), *results[:count], *stacks]
 
     # The first row that a list gets tells its shape and its type.
-    stacks = [TensorList(length, F32) for _ in body.body.terminator.operands[count:]]
+    stacks = [TensorList(length, F32) for _ in range(outputs)]
     state = [random, b.constant(0, I64), *(tensor(b, x) for x in carried), *stacks]
     results = control.loop(b, *state, cond=goes_on, body=step)[2:]
     return [*results[:count], *(stack.items for stack in results[count:])]

@@ -161,7 +161,7 @@ def _sign_bit(b: Lowering, x: Value) -> Value:
     return b.compare("LT", Term(b, x).bits().value if isinstance(x.element, FloatType) else x, 0)
 
 
-@RULES.op("_to_copy", "clone", "alias", "lift_fresh_copy")
+@RULES.op("_to_copy", "clone", "alias", "lift_fresh_copy", "prims.convert_element_type")
 def _convert(b: Lowering, x: Value, *, dtype: Type) -> Value:
     return cast(b, x, dtype)
 

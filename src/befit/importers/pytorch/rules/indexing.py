@@ -15,7 +15,7 @@ from befit.importers.graphs.shared.reductions import identity_of, running
 from befit.importers.graphs.shared.searches import true_positions
 from befit.importers.graphs.shared.shapes import broadcast_shape, stack
 from befit.importers.graphs.table import Rules
-from befit.importers.pytorch.rules.operands import Operand, cast, common_type
+from befit.importers.pytorch.rules.operands import Operand, cast
 from befit.importers.pytorch.rules.shapes import at_least_1d, axis_of
 from befit.ir import I1, I32, I64, UI8, IntegerType, Value
 
@@ -190,22 +190,3 @@ def _embedding_bag(
     result = scatter_slices(b, start, places, rows, combine)
     result = b.divide(result, b.convert(sizes, rows.element)) if mode == 1 else result
     return [b.select(b.compare("EQ", sizes, 0), 0, result), None, None, None]
-
-
-@RULES.op("searchsorted.Tensor", "searchsorted.Scalar")
-def _search(
-    b: Lowering, edges: Value, x: Operand, out_int32: bool, right: bool, side: str | None = None, order: Any = None
-) -> Value:
-    """Counts the edges that come before each value."""
-    element, last = common_type(edges, x), len(edges.shape) - 1
-    edges = cast(b, edges if order is None else take_along(b, edges, order, last), element)
-    values = cast(b, x, element)
-    rank, shape = len(values.shape), (*values.shape, edges.shape[-1])
-    pair = b.broadcast_in_dim(edges, shape, [*range(last), rank]), b.broadcast_in_dim(values, shape, range(rank))
-    is_before = b.apply("not", b.compare("GT" if right or side == "right" else "GE", *pair))
-    return b.sum(b.convert(is_before, I32 if out_int32 else I64), [rank])
-
-
-@RULES.op("bucketize.Tensor", "bucketize.Scalar")
-def _bucketize(b: Lowering, x: Operand, edges: Value, out_int32: bool, right: bool) -> Value:
-    return _search(b, edges, x, out_int32, right)

@@ -22,7 +22,7 @@ def _product(b: Lowering, x: Value, y: Value) -> Value:
     return matmul(b, x, y)
 
 
-@RULES.op("addmm")
+@RULES.op("addmm", "addmv")
 def _add_product(b: Lowering, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
     def scaled(value: Value, factor: Operand) -> Value:
         return value if factor == 1 else b.multiply(value, cast(b, factor, value.element))
@@ -32,7 +32,7 @@ def _add_product(b: Lowering, bias: Value, x: Value, y: Value, beta: Operand, al
 
 
 @RULES.op("linear")
-def _linear(b: Lowering, x: Value, weight: Value, bias: Value | None) -> Value:
+def linear(b: Lowering, x: Value, weight: Value, bias: Value | None) -> Value:
     product = einsum(b, x, weight, equation="...i,oi->...o" if len(weight.shape) == 2 else "...i,i->...")
     return product if bias is None else b.add(product, bias)
 
@@ -47,3 +47,15 @@ def _distances(b: Lowering, x: Value, y: Value, order: float, compute_mode: Any)
 def _pair_distances(b: Lowering, x: Value, order: float) -> Value:
     first, second = (take(b, x, b.constant(rows, I64), 0) for rows in np.triu_indices(int(x.shape[0]), 1))
     return b.convert(norm(b, b.subtract(first, second), order, [1]), x.element)
+
+
+@RULES.op("bilinear")
+def _bilinear(b: Lowering, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    product = einsum(b, x, weight, y, equation="...i,oij,...j->...o")
+    return product if bias is None else b.add(product, bias)
+
+
+@RULES.op("dist")
+def _distance(b: Lowering, x: Value, y: Value, order: float) -> Value:
+    difference = b.subtract(x, y)
+    return b.convert(norm(b, difference, order, range(len(difference.shape))), x.element)

@@ -37,6 +37,26 @@ def _normal(b: Lowering, state: Variable, x: Value, centre: Operand, spread: Ope
     return (shift + unit * scale).to(x.element).value
 
 
+@RULES.op("normal.Tensor_Tensor", "normal.Tensor_float", "normal.float_Tensor", "normal.float_float")
+def _normal_around(
+    b: Lowering, state: Variable, centre: Operand, spread: Operand, shape: list[int] | None = None, *, dtype: Type
+) -> Value:
+    model = b.add(cast(b, centre, dtype), cast(b, spread, dtype)) if shape is None else b.full(shape, 0, dtype)
+    return _normal(b, state, model, centre, spread)
+
+
+@RULES.op("exponential")
+def _exponential(b: Lowering, state: Variable, x: Value, rate: float) -> Value:
+    unit = uniform(b, state, x.shape, wide(x.element))
+    return b.convert(b.divide(b.apply("log_plus_one", b.apply("negate", unit)), -rate), x.element)
+
+
+@RULES.op("randint_like", "randint_like.low_dtype")
+def _integers_like(b: Lowering, state: Variable, x: Value, *bounds: int, dtype: Type) -> Value:
+    low, high = (0, *bounds)[-2:]
+    return _integers(b, state, low, high, list(x.shape), dtype=dtype)
+
+
 @RULES.op("randint.low")
 def _integers(b: Lowering, state: Variable, low: int, high: int, shape: list[int], *, dtype: Type) -> Value:
     return b.convert(b.add(b.convert(b.multiply(uniform(b, state, shape, F64), high - low), I64), low), dtype)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from befit import sizes
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.formula import Term, maximum, sqrt
 from befit.importers.graphs.interpreter import Lowering
@@ -120,7 +121,7 @@ def _sort_keys(b: Lowering, x: Value, is_descending: bool) -> Value:
 
 
 @RULES.op("sort")
-def _sort(b: Lowering, x: Value, axis: int, is_descending: bool) -> list[Value]:
+def sort(b: Lowering, x: Value, axis: int, is_descending: bool) -> list[Value]:
     axis, line = axis_of(b, x, axis), at_least_1d(b, x)
     inputs = [_sort_keys(b, line, is_descending), line, b.iota(line.shape, axis, I64)]
     results = b.sort(inputs, axis, lambda hlo, first, second, *_: hlo.compare("LT", first, second))
@@ -129,7 +130,7 @@ def _sort(b: Lowering, x: Value, axis: int, is_descending: bool) -> list[Value]:
 
 @RULES.op("sort.stable")
 def _stable_sort(b: Lowering, x: Value, is_stable: bool | None, axis: int, is_descending: bool) -> list[Value]:
-    return _sort(b, x, axis, is_descending)
+    return sort(b, x, axis, is_descending)
 
 
 @RULES.op("topk")
@@ -150,4 +151,22 @@ def _top(b: Lowering, x: Value, k: int, axis: int, largest: bool, is_sorted: boo
 def _kth(b: Lowering, x: Value, k: int, axis: int, keep: bool) -> list[Value]:
     axis = axis_of(b, x, axis)
     shape = [1 if at == axis else size for at, size in enumerate(x.shape) if keep or at != axis]
-    return [b.reshape(b.slice_along(y, axis, k - 1, k), shape) for y in _sort(b, at_least_1d(b, x), axis, False)]
+    return [b.reshape(b.slice_along(y, axis, k - 1, k), shape) for y in sort(b, at_least_1d(b, x), axis, False)]
+
+
+@RULES.op("median", "median.dim")
+def _median(b: Lowering, x: Value, axis: int | None = None, keep: bool = False) -> list[Value]:
+    """The lower of two in the middle, or a NaN if there is one."""
+    x, axis = (b.reshape(x, [x.tensor.size]), 0) if axis is None else (x, axis)
+    size = at_least_1d(b, x).shape[axis]
+    middle, last = (_kth(b, x, k, axis, keep) for k in ((size + 1) // 2, size))
+    return [b.select(b.compare("NE", last[0], last[0]), *pair) for pair in zip(last, middle)]
+
+
+@RULES.op("logcumsumexp")
+def _running_log_sum(b: Lowering, x: Value, axis: int) -> Value:
+    axis, line = axis_of(b, x, axis), widened(b, at_least_1d(b, x))
+    window = [sizes.largest(size, 1) if at == axis else 1 for at, size in enumerate(line.shape)]
+    padding = [(size - 1, 0) for size in window]
+    (totals,) = b.reduce_window([line], [-math.inf], window, reductions.log_add_exp, padding=padding)
+    return b.reshape(b.convert(totals, x.element), x.shape)

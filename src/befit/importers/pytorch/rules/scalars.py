@@ -3,6 +3,7 @@
 A whole number that follows from sizes stays an expression. Any other number is a tensor without dimensions.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -150,9 +151,21 @@ def _check_range(b: Lowering, x: Value, name: str, axis: int, least: int, most: 
         raise b.error(f"dimension {axis} of '{name}' is {size}, but it was exported for {allowed}")
 
 
-@RULES.op("_assert_scalar", "_assert_async", "_assert_async.msg")
-def _assert(b: Lowering, condition: Operand, message: str = "an assertion failed") -> None:
-    b.checked(b.constant(0, I32), cast(b, condition, I1), message)
+ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
+
+
+@RULES.op(*ASSERTIONS)
+def _assert(b: Lowering, condition: Operand, message: str = "an assertion failed") -> Value:
+    """Gives a zero, once the check has passed."""
+    return b.checked(b.constant(0, I32), cast(b, condition, I1), message)
+
+
+@RULES.op("sym.after")
+def _after(b: Lowering, x: Operand, *zeros: Value) -> Value:
+    x, pending = tensor(b, x), [zero for zero in zeros if not b.is_known(zero)]
+    if not pending:
+        return x
+    return b.select(b.compare("EQ", functools.reduce(b.or_, pending), 0), x, b.full((), 0, x.element))
 
 
 @RULES.op("_assert_tensor_metadata", "sym_constrain_range", "sym_constrain_range_for_size")

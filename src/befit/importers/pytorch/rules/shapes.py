@@ -7,12 +7,13 @@ from typing import Any
 
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared import shapes, slices
-from befit.importers.graphs.shared.indexing import in_range, take
+from befit.importers.graphs.shared.indexing import in_range, scatter_slices, take
 from befit.importers.graphs.shared.linear_algebra import diagonal_numbers
+from befit.importers.graphs.shared.windows import pixel_numbers
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast, element_in, tensor
 from befit.ir import F64, I1, I64, Type, Value
-from befit.sizes import ceil_div, largest, smallest, surely, unify
+from befit.sizes import ceil_div, current_facts, is_open, largest, smallest, surely, unify
 
 RULES = Rules()
 
@@ -63,7 +64,7 @@ def _arange(b: Lowering, start: Any, stop: Any, step: Any, *, dtype: Type) -> Va
     return cast(b, numbers if start == 0 else b.add(numbers, start), dtype)
 
 
-@RULES.op("view", "_unsafe_view")
+@RULES.op("view", "_unsafe_view", "view_copy")
 def _view(b: Lowering, x: Value, shape: list[int]) -> Value:
     if -1 in shape:
         rest = math.prod(size for size in shape if size != -1)
@@ -90,7 +91,7 @@ def _expand(b: Lowering, x: Value, shape: list[int], implicit: bool) -> Value:
     return b.broadcast_to(x, new)
 
 
-@RULES.op("permute")
+@RULES.op("permute", "permute_copy")
 def _permute(b: Lowering, x: Value, order: list[int]) -> Value:
     return b.transpose(x, [b.axis(axis, len(x.shape)) for axis in order])
 
@@ -124,19 +125,33 @@ def _split(b: Lowering, x: Value, sizes: list[int], axis: int) -> list[Value]:
     return [b.slice_along(x, axis, *pair) for pair in itertools.pairwise(ends)]
 
 
+Bound = int | Value | None
+
+
+def _span(b: Lowering, size: int, start: Bound, stop: Bound, step: int, traced: int | None) -> slices.Range:
+    """`traced` is the length, if export found a number. `x[-1:]` must have the length 1 to broadcast, and not `min(n,
+    1)`, so the build is for the sizes at which it has."""
+    is_endless = not isinstance(stop, Value | None) and surely(stop >= 2**62)
+    span = slices.between(b, start, None if is_endless else stop, step, size)
+    if traced is not None and b.holds(span.length >= traced) and b.holds(span.length <= traced):
+        return span._replace(length=traced)
+    return span._replace(length=current_facts().shape((span.length,))[0])
+
+
 @RULES.op("slice.Tensor")
-def _slice(b: Lowering, x: Value, axis: int, start: int | Value | None, stop: int | Value | None, step: int) -> Value:
-    return slices.sliced(b, x, b.axis(axis, len(x.shape)), start, stop, step)
+def _slice(
+    b: Lowering, x: Value, axis: int, start: Bound, stop: Bound, step: int, *, length: int | None = None
+) -> Value:
+    axis = b.axis(axis, len(x.shape))
+    span = _span(b, x.shape[axis], start, stop, step, length)
+    return b.slice_along(x, axis, span.start, span.stop, step)
 
 
 @RULES.op("slice_scatter")
-def _replace_slice(
-    b: Lowering, x: Value, part: Value, axis: int, start: int | Value | None, stop: int | Value | None, step: int
-) -> Value:
+def _replace_slice(b: Lowering, x: Value, part: Value, axis: int, start: Bound, stop: Bound, step: int) -> Value:
     axis, part = b.axis(axis, len(x.shape)), cast(b, part, x.element)
-    size = x.shape[axis]
-    is_endless = not isinstance(stop, Value | None) and surely(stop >= 2**62)
-    span = slices.between(b, start, None if is_endless else stop, step, size)
+    size, length = x.shape[axis], part.shape[axis]
+    span = _span(b, size, start, stop, step, None if is_open(length) else length)
     if not b.agree(part.shape, (*x.shape[:axis], span.length, *x.shape[axis + 1 :])):
         raise b.error(f"cannot put {part.type} into {span.length} places of {x.type}")
 
@@ -213,6 +228,18 @@ def _diagonal(b: Lowering, x: Value, offset: int, first: int, second: int) -> Va
     return take(b, b.reshape(x, (*outer, rows * columns)), places, len(outer))
 
 
+@RULES.op("diagonal_scatter")
+def _replace_diagonal(b: Lowering, x: Value, part: Value, offset: int, first: int, second: int) -> Value:
+    return _replace_view(b, x, part, _diagonal(b, pixel_numbers(b, x.shape), offset, first, second))
+
+
+def _replace_view(b: Lowering, x: Value, part: Value, numbers: Value) -> Value:
+    """`numbers` count the elements of `x` in row-major order."""
+    updates = b.reshape(cast(b, part, x.element), numbers.shape)
+    flat = scatter_slices(b, b.reshape(x, [x.tensor.size]), shapes.expand_dims(b, numbers, -1), updates, None)
+    return b.reshape(flat, x.shape)
+
+
 @RULES.family({"tril": "LE", "triu": "GE"})
 def _triangle(direction: str, b: Lowering, x: Value, offset: int) -> Value:
     return b.select(b.compare(direction, diagonal_numbers(b, x.shape), offset), x, b.full((), 0, x.element))
@@ -231,6 +258,20 @@ def _as_strided(
     for axis, stride in enumerate(strides):
         places = b.add(places, b.multiply(b.iota(shape, axis, I64), stride))
     return take(b, flat, in_range(b, places, x.tensor.size, from_end=False), 0)
+
+
+@RULES.op("as_strided_scatter")
+def _replace_strided(
+    b: Lowering,
+    x: Value,
+    part: Value,
+    shape: list[int],
+    strides: list[int],
+    offset: int | None,
+    *,
+    order: Sequence[int],
+) -> Value:
+    return _replace_view(b, x, part, _as_strided(b, pixel_numbers(b, x.shape), shape, strides, offset, order=order))
 
 
 @RULES.op("unfold")
