@@ -10,3 +10,21 @@ KNOWN_FAILURES: dict[str, str] = {
     "testdata/tanh_float32_20_20": "native code is 4 ULP from one stored value, which is itself inexact; 3 are allowed",
     "testdata/triangular_solve_float32_2_8_8_float32_2_10_8": "the stored values carry their own rounding",
 }
+
+_DRAWS, _NO_RULE = "its stored result is one generator's random numbers", "it is refused: the op has no rule"
+ONNX_NODE_TESTS: dict[str, str] = {
+    r"affine_grid_3d_align_corners(_expanded)?": "it is refused: the branches of an If differ in rank",
+    r"attention_4d_causal_fp16(_expanded)?": "two results are one step of float16 away, just over the tolerance",
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "the stored result counts the padding that ceil_mode adds, which ONNX Runtime does not either"
+    ),
+    r"bernoulli.*|training_dropout(_default)?(_mask)?": _DRAWS,
+    r"cast_e8m0_FLOAT(16)?_to_FLOAT8E8M0": "it is refused: rounding to a bare exponent is not supported",
+    r".*deform_conv.*|dequantizepacked.*|image_decoder.*|melweightmatrix|roialign.*|tfidfvectorizer.*": _NO_RULE,
+    r"dft_inverse(_opset19)?": "the stored result has 2e-7 of rounding where the answer is 0",
+    r"logsoftmax_small_log_probability.*_expanded.*": "these graphs spell out log(1 + tiny), which is 0 in their type",
+    r"not_.d": "it is refused: its opset is 1",
+    r"scan_sum": "it is refused: Scan of opset 8 has a batch",
+    r"unique.*_with_.*axis(_3d)?": "it is refused: Unique compares only single elements",
+}
+"""By a pattern for the name, less its `test_`."""

@@ -6,6 +6,7 @@ import numpy as np
 
 import befit
 from tests.docs.pages import ROOT
+from tests.importers.onnx.models import model_of
 from tests.models import floats, layer, saved
 
 _PROGRAMS = {
@@ -54,6 +55,9 @@ def provide(page, saved_models):
             Path("train.py").write_text("import jax\n\njax.jit(lambda x: x + 1)(1)")
         case "file-format.md":
             saved(layer(), "model.bef")
+        case "onnx.md":
+            model = model_of("g (float[n, 40] x) => (float[n, 30] y) { y = MatMul (x, w) }", w=floats(40, 30))
+            Path("model.onnx").write_bytes(model.SerializeToString())
         case "tensorflow.md":
             Path("saved_model").symlink_to(saved_models / "jax2tf")
             befit.write(befit.read("model.jaxexport"), "model.mlir")

@@ -110,8 +110,9 @@ def test_guesses_and_conditions():
     with facts.in_force():
         assert typical(b * n + 1) == 401
         assert assume(n >= 3) and not assume(n < 0) and not unify(n, n + 1)
+        assert unify(n, b) and unify(2 * n, 2 * b)
         with pytest.raises(Restart):
-            unify(n, b)
+            facts.require_settled()
     assert list(facts.assumed) == [n - 3] and facts.shape((n, 2)) == (b, 2)
 
 

@@ -118,7 +118,7 @@ def _decode(data: memoryview, name: str, registry: Registry, lazy: bool) -> Modu
             return module
         case FileKind.EMPTY:
             raise Error(f"{name} is empty")
-        case FileKind.UNKNOWN:
+        case _:
             raise Error(f"{name} is not MLIR text or bytecode, BEF or a JAX export")
 
 

@@ -13,7 +13,7 @@ from befit.files import Chunk
 
 
 def command(
-    model: Annotated[str, typer.Argument(help="A JAX export, StableHLO, a SavedModel folder, a printed phase, or -.")],
+    model: Annotated[str, typer.Argument(help="A .jaxexport, .onnx or .pt2, StableHLO, a SavedModel, a phase, or -.")],
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Where to write; - is standard output.")
     ] = None,

@@ -56,7 +56,7 @@ from befit.ir.verifier import verify
 from befit.passes.shapes import specialize
 from befit.runtime import convention
 from befit.runtime.signature import Signature
-from befit.sizes import Facts, NeedsNumber
+from befit.sizes import Facts, NeedsNumber, current_facts
 
 
 @dataclass
@@ -150,6 +150,7 @@ def _abi(job: Job) -> None:
     call_stages(job.module)
     if job.facts.typical or job.facts.found:
         job.needs = needs_of_ops(job.module)
+    job.facts.require_settled()
     job.facts.is_learning = False
     free_name_of_kernels(job.module)
 
@@ -161,6 +162,7 @@ def fix_shapes(module: Module, scope: Scope) -> None:
     for function in dict.fromkeys(exported_functions(module).values()):
         specialize(module, function, types[func.name_of(function)])
         scopes.forget_named_sizes(function)
+    current_facts().require_settled()
 
 
 def _stream(job: Job) -> None:

@@ -4,6 +4,7 @@ import enum
 
 from befit.formats.bef.reader import is_bef
 from befit.formats.bytecode import is_bytecode
+from befit.importers import onnx, pytorch
 from befit.importers.jax_export import is_export
 
 
@@ -12,6 +13,8 @@ class FileKind(enum.Enum):
     BYTECODE = enum.auto()
     BEF = enum.auto()
     JAX_EXPORT = enum.auto()
+    ONNX = enum.auto()
+    PYTORCH = enum.auto()
     TEXT = enum.auto()
     UNKNOWN = enum.auto()
 
@@ -23,6 +26,10 @@ class FileKind(enum.Enum):
             return FileKind.BYTECODE
         if is_bef(data):
             return FileKind.BEF
+        if onnx.is_file(data):
+            return FileKind.ONNX
+        if pytorch.is_archive(data):
+            return FileKind.PYTORCH
         if is_export(data):
             return FileKind.JAX_EXPORT
         return FileKind.UNKNOWN if b"\0" in bytes(data[:1024]) else FileKind.TEXT

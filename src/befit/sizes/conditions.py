@@ -1,7 +1,7 @@
 """What to do with a comparison that the sizes leave undecided."""
 
 from befit.sizes.expressions import Condition, NeedsNumber, evaluate, is_open, symbols_in
-from befit.sizes.facts import Restart, current_facts
+from befit.sizes.facts import current_facts
 
 
 def surely(holds: object) -> bool:
@@ -31,6 +31,11 @@ def unify(first: int, second: int) -> bool:
     facts = current_facts()
     if first == second or not is_open(first, second):
         return first == second
+    if facts.is_stale:  # types from before the last facts are still about
+        names = {repr(old): new for old, new in facts.same.items() if symbols_in(old) == {repr(old)}}
+        first, second = facts.shape(tuple(evaluate(size, names) for size in facts.shape((first, second))))
+        if first == second or not is_open(first, second):
+            return first == second
     if not (possibly(first >= second) and possibly(first <= second)):
         return False
     if not facts.is_learning:
@@ -45,4 +50,5 @@ def unify(first: int, second: int) -> bool:
     if repr(dropped) in facts.typical:  # an argument's size, which no type will have any more
         facts.same = {old: evaluate(new, {repr(dropped): kept}) for old, new in facts.same.items()}
     facts.same = {old: kept if new == dropped else new for old, new in facts.same.items()} | {dropped: kept}
-    raise Restart
+    facts.is_stale = True
+    return True

@@ -40,6 +40,8 @@ class Facts:
     """How many have been given a number."""
     is_learning: bool = False
     """Whether what the ops need of their operands becomes a condition. Later ops only restate those needs."""
+    is_stale: bool = False
+    """Whether `same` has grown since the work began. The work goes on to learn more, and is then done again."""
     proved: dict[int, bool] = field(default_factory=dict, compare=False)
 
     @contextmanager
@@ -47,8 +49,15 @@ class Facts:
         token = _CURRENT.set(self)
         try:
             yield
+        except Error:
+            self.require_settled()
+            raise
         finally:
             _CURRENT.reset(token)
+
+    def require_settled(self) -> None:
+        if self.is_stale:
+            raise Restart
 
     def shape(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(self.same.get(size, size) for size in sizes) if self.same else sizes

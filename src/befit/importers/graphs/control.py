@@ -17,7 +17,7 @@ class _State:
     """The operands of a branch or a loop, followed by the values of the variables among them."""
 
     def __init__(self, operands: Sequence[Symbolic]) -> None:
-        self.variables = [x for x in dict.fromkeys(operands) if isinstance(x, Variable) and x.mutable]
+        self.variables = list(dict.fromkeys(x for x in operands if isinstance(x, Variable) and x.mutable))
         self.initial: list[Symbolic] = [*operands, *(variable.value for variable in self.variables)]
 
     def leave(self, b: Lowering, state: Sequence[Symbolic]) -> list[Symbolic]:

@@ -6,9 +6,7 @@ ask for the value of an operand such as `Reshape`'s. If that value is data, it b
 
 from __future__ import annotations
 
-import functools
 import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +16,7 @@ from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.host_calls import FAIL, ORDER
 from befit.errors import Error
 from befit.importers.graphs.known import Known
-from befit.importers.graphs.table import Rule
+from befit.importers.graphs.table import Rule, snake_case
 from befit.importers.graphs.values import Symbolic, TensorList, Variable
 from befit.ir import (
     I1,
@@ -188,7 +186,7 @@ class Lowering(Hlo):
                 yield operand
 
     def _attributes(self, rule: Rule, op: Operation) -> dict[str, Any]:
-        named = ((_snake_case(name), attribute) for name, attribute in op.attributes.items())
+        named = ((snake_case(name), attribute) for name, attribute in op.attributes.items())
         return rule.keywords({name: self._python(attribute) for name, attribute in named if name in rule.attributes})
 
     def _python(self, attribute: Attribute) -> Any:
@@ -270,11 +268,6 @@ class Lowering(Hlo):
 
 Subgraph = Operation | Callable[..., Sequence[Symbolic]]
 """A function of the module, or one of Python that takes a builder and the arguments."""
-
-
-@functools.cache
-def _snake_case(name: str) -> str:
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def unused_ops(block: Block) -> Iterator[Operation]:

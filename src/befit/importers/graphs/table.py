@@ -16,6 +16,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
 from types import UnionType
@@ -59,6 +60,11 @@ class Rule:
         kinds = [_without_none(operand.annotation) for operand in operands]
         is_variadic = bool(operands) and operands[-1].kind is operands[-1].VAR_POSITIONAL
         return (kinds + (kinds[-1:] if is_variadic else [None]) * count)[:count]
+
+
+@functools.cache
+def snake_case(name: str) -> str:
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _without_none(kind: Any) -> Any:

@@ -171,7 +171,8 @@ def empty_tensor_rules(is_pure: Callable[[Operation], bool]) -> Rules[Hlo]:
                     return [hlo.full(result.shape, filler, result.element) for filler, result in fillers]
                 case "scatter" | "dynamic_update_slice":
                     return [hlo.convert(target, result.element) for target, result in zip(op.operands, op.results)]
-                case name if name not in ("gather", "dot_general", "convolution", "fft"):  # these sum over nothing
+                # These sum over nothing, or have an open size that is 0.
+                case name if name not in ("gather", "dot_general", "convolution", "fft", "reshape"):
                     return None
         return [hlo.full(result.shape, 0, result.element) for result in op.results]
 

@@ -34,7 +34,7 @@ def take(b: Lowering, x: Value, indices: Value, axis: int, batch_dims: int = 0) 
 
 def never_empty(b: Lowering, x: Value, axes: Iterable[int]) -> Value:
     """With a row of zeros where the data leave none, since an op that takes single rows needs one to be there."""
-    extra = {axis: largest(1 - x.shape[axis], 0) for axis in axes if is_found(x.shape[axis])}
+    extra = {axis: largest(1 - x.shape[axis], 0) for axis in axes if is_found(x.shape[axis]) or x.shape[axis] == 0}
     return b.pad(x, 0, [0] * len(x.shape), [extra.get(axis, 0) for axis in range(len(x.shape))])
 
 

@@ -28,8 +28,12 @@ def softmax(b: Lowering, logits: Value, *, axis: int = -1) -> Value:
 
 
 def log_softmax(b: Lowering, logits: Value, *, axis: int = -1) -> Value:
-    shifted, _, total = _shifted(b, logits, axis)
-    return b.convert(b.subtract(shifted, b.apply("log", total)), logits.element)
+    """The greatest term, which is 1, stays out of the sum, so that the others are not lost beside it."""
+    shifted, exponentials, _ = _shifted(b, logits, axis)
+    is_top = b.compare("EQ", shifted, 0)
+    parts = b.select(is_top, 0, exponentials), b.convert(is_top, shifted.element)
+    others, tops = (reduce(b, Hlo.add, part, [axis], keep_dims=True) for part in parts)
+    return b.convert(b.subtract(shifted, b.apply("log_plus_one", b.add(others, b.subtract(tops, 1)))), logits.element)
 
 
 def standardised(b: Lowering, x: Value, axes: list[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -62,9 +66,6 @@ def batch_norm(
 
 def gelu(b: Lowering, x: Value, by_tanh: bool = False) -> Value:
     t = Term(b, widened(b, x))
-    inner = (
-        apply("tanh", math.sqrt(2 / math.pi) * (t + 0.044715 * (t * t * t)))
-        if by_tanh
-        else apply("chlo.erf", t * math.sqrt(0.5))
-    )
-    return (t * 0.5 * (1 + inner)).to(x.element).value
+    if by_tanh:  # 1 + tanh(u) and 1 + erf(u) would lose the digits of a small result
+        return (t * apply("logistic", math.sqrt(8 / math.pi) * (t + 0.044715 * (t * t * t)))).to(x.element).value
+    return (t * 0.5 * apply("chlo.erfc", t * -math.sqrt(0.5))).to(x.element).value

@@ -12,7 +12,7 @@ from befit.ir.dtypes import dtype_of, float_info
 
 def uniform(b: Lowering, state: Variable, shape: Sequence[int], element: Type) -> Value:
     """From [0, 1), with as many random bits as the type can hold."""
-    wide, width = (F64, 64) if element is F64 else (F32, 32)
+    wide, width = F64 if element is F64 else F32, 64  # narrower bits come in pairs, which an open size cannot count
     digits = float_info(dtype_of(element)).nmant + 1
     types = [state.value.type, TensorType(tuple(shape), IntegerType(width, "u"))]
     algorithm = {"rng_algorithm": EnumAttr("rng_algorithm", "THREE_FRY")}

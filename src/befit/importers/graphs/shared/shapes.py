@@ -37,15 +37,18 @@ def _as_integer(b: Lowering, x: Value) -> Value | None:
     return b.convert(source, I64) if x.element in (F32, F64) and assume(abs(size) < _EXACT_IN_FLOAT32) else None
 
 
-def count_from(b: Lowering, start: Value, limit: Value, delta: Value) -> Value:
+def count_from(b: Lowering, start: Value, limit: Value, delta: Value, *, may_pass_limit: bool = False) -> Value:
+    """A start that is past the limit is an error, unless `may_pass_limit`."""
     first, last, step = (_as_integer(b, x) for x in (start, limit, delta))
     if first and last and step and b.is_known(step) and (stride := b.integer(step)):
-        (span,) = b.entries(distance := b.multiply(b.subtract(last, first), 1 if stride > 0 else -1))
+        distance = b.multiply(b.subtract(last, first), 1 if stride > 0 else -1)
+        (span,) = b.entries(distance := b.maximum(distance, 0) if may_pass_limit else distance)
         span = b.integer(distance) if isinstance(span, Value) else span
         count = ceil_div(span, abs(stride)) if assume(span >= 0) else -1
     else:
         wide = [x if isinstance(x.element, FloatType) else b.convert(x, F64) for x in (start, limit, delta)]
         steps = b.divide(b.subtract(wide[1], wide[0]), wide[2])
+        steps = b.maximum(steps, 0) if may_pass_limit else steps
         is_valid = b.and_(b.compare("GE", steps, 0), b.apply("is_finite", steps))
         count = b.integer(b.convert(b.select(is_valid, b.apply("ceil", steps), -1), I64))
     if count == -1:
