@@ -4,6 +4,7 @@ import os
 import runpy
 import subprocess
 import sys
+import wave
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,17 @@ def test_the_quickstart_draws_its_spirals():
     assert lines[0] == "main (float32[n, 2]) -> {'arm': int32[n], 'confidence': float32[n]}"
     assert [line.split("arm ")[1][0] for line in lines[1:4]] == ["0", "1", "2"]
     assert set("".join(lines[4:])) == set("#+ ")
+
+
+def test_a_voice_speaks(tmp_path):
+    try:
+        runpy.run_path(EXAMPLES / "speak.py")["files_of"]("en_US-ljspeech-medium")
+    except Exception as error:  # the hub's client passes on the errors of several libraries
+        pytest.skip(f"cannot download the voice: {error!r}")
+    printed(EXAMPLES / "speak.py", "--phonemes", "həlˈoʊ wˈɜːld.", tmp_path / "hello.wav")  # noqa: RUF001
+    with wave.open(str(tmp_path / "hello.wav")) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2")
+        assert 0.4 < len(samples) / file.getframerate() < 2.5 and samples.std() > 500
 
 
 def test_the_bundled_model_is_what_its_script_makes(tmp_path):

@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 
 import befit
+from tests.importers.onnx.models import model_of
 from tests.models import befit_command, exported, floats, run_python, saved, symbolic
 
 PAGE_OF_FLOATS = mmap.PAGESIZE // 4
@@ -90,6 +91,21 @@ def test_sharing_memory_never_changes_a_result(function, rows):
             expected = [np.array(x) for x in function(*map(jnp.array, given))]
             results = compiled.into(tuple(arrays[at] for at in order), *given)
             np.testing.assert_allclose(results, expected, atol=1e-6)
+
+
+def test_a_check_that_fails_leaves_the_array_as_it_was(tmp_path):
+    text = """g (float[9, 40] cache, int64[1, 1] at, int64[1] id) => (float[9, 40] new) {
+      row = Gather (table, id)
+      new = ScatterND (cache, at, row) }"""
+    path = saved(model_of(text, table=(table := floats(3, 40))), tmp_path / "model.bef")
+    assert "results['new'] can be written over args[0]" in befit_command("inspect", path)[1]
+    function, cache = befit.load(path).default, np.zeros((9, 40), np.float32)
+    for at, id in (9, 0), (0, 3):
+        with pytest.raises(befit.Error, match="out of range"):
+            function.into({"new": cache}, cache, [[at]], [id])
+    assert not cache.any()
+    function.into({"new": cache}, cache, [[4]], [2])
+    np.testing.assert_array_equal(cache, np.eye(9)[4, :, None] * table[2])
 
 
 def test_a_view_with_the_same_bytes_in_another_order_is_not_the_argument():

@@ -165,12 +165,12 @@ class StagedEntry(Entry):
 
     def __init__(self, plan: Plan, code: Code, environment: Environment, stages: Stages) -> None:
         super().__init__(plan, code, environment)
-        self._stages = stages
+        self.stages = stages
 
     @functools.cached_property
     def updates(self) -> dict[int, int]:
         arguments, results = self.plan.staged_leaves(self.inputs, self.outputs)
-        pairs = self._stages.updates(self.plan.stages)
+        pairs = self.stages.updates(self.plan.stages)
         return {results[result]: arguments[argument] for result, argument in pairs.items()}
 
     def require_room(self, shapes: Shapes) -> None:
@@ -186,7 +186,7 @@ class StagedEntry(Entry):
                 self.updates[at] for at, x in targets.items() if at in self.updates and x is arrays[self.updates[at]]
             ]
             sizes = self.sizes.values(tuple(array.shape for array in arrays[:count]))
-            values = self._stages.run(
+            values = self.stages.run(
                 plan.stages, [arrays[at] for at in arguments], sizes, list(map(arguments.index, same))
             )
             outputs: dict[int, Array] = {}

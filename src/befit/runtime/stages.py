@@ -38,6 +38,8 @@ class Stages:
     def __init__(self, host: BefFile, name: str, stage_of: Callable[[str], Stage]) -> None:
         self._host, self._name, self._stage_of = host, name, stage_of
         self._functions = {function.name: function for function in host.functions}
+        self.found: dict[str, int] = {}
+        """The latest value of each size, for a profile."""
         self._bodies: dict[str, tuple[list[_Step], Sequence[int]]] = {}
 
     def _body(self, name: str) -> tuple[list[_Step], Sequence[int]]:
@@ -115,4 +117,5 @@ class Stages:
         """A stage reads every size from a shape. So a size travels as an array of so many rows, with no elements."""
         if not 0 <= size <= LARGEST_SIZE:
             raise Error(f"{self._name}: the size that the data gives at {self._host.place(step.location)} is {size:,}")
+        self.found[step.attributes[-1]] = size
         return np.empty((size, 0), np.int8)

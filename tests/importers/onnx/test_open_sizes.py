@@ -82,6 +82,18 @@ def test_sizes_that_the_data_decide(tmp_path):
     assert_agrees(model_of(text), feeds, tmp_path)
 
 
+def test_arithmetic_on_sizes_and_indices_that_they_bound(tmp_path):
+    text = """g (float[n, 3] x) => (float[] head, float[] rows) {
+      one = Constant <value_ints = [1]> ()
+      two = Constant <value_ints = [2]> ()
+      n = Shape <end = 1> (x)
+      last = Sub (n, one)
+      half = Div (last, two)
+      head = Slice (x, half, n)
+      rows = GatherND (x, places) }"""
+    assert_agrees(model_of(text, places=[[0], [-1]]), [drawn(x=(n, 3)) for n in (1, 2, 9)], tmp_path)
+
+
 LOOP = """g (float[n] x, int64 most, float limit) => (float[] last, float[] rows) {
   yes = Constant <value = bool {1}> ()
   last, rows = Loop (most, yes, x) <body = b (int64 i, bool go, float[n] old) => (bool on, float[n] new, float[n] row) {

@@ -19,10 +19,10 @@ from befit.formats.model.layout import Build, Scope
 from befit.formats.model.reader import ModelFile
 from befit.ir import Operation
 from befit.runtime.binding import bind
+from befit.runtime.entry import StagedEntry
 from befit.runtime.function import Function
 from befit.runtime.model import Model
 from befit.runtime.signature import Signature
-from befit.runtime.sizes import OpenSizes, open_shapes
 from befit.sizes import Facts
 
 _FEWEST_CALLS, _MOST_CALLS = 5, 1000
@@ -51,8 +51,8 @@ class Profile:
         self._name, self._timers, self._budget = name, Timers(), seconds
         signature = Signature(name, file.description.signatures[name])
         shapes = signature.key(bind(signature, *args, **kwargs))
-        functions = self._timed_functions(file, Scope(name, shapes), 1, threads)
-        alone, shared = (functools.partial(each, *args, **kwargs) for each in functions)
+        models = self._timed_models(file, Scope(name, shapes), 1, threads)
+        alone, shared = (functools.partial(Function(each, name), *args, **kwargs) for each in models)
         bounds = [
             [took / (took - seconds_saved(self._forks, cores)) for cores in CORES] for took in self._repeat(alone)
         ]
@@ -69,15 +69,16 @@ class Profile:
         runs, medians = np.bincount(self._events[:, 0], minlength=sites), np.median(spent, axis=0)
         tasks = np.ones(sites, np.int64)
         np.maximum.at(tasks, self._forks[:, 0], tasks_on_offer(self._forks[:, 2], self._forks[:, 3]))
+        entry = models[-1].entry(name, shapes)
         with Facts(
-            OpenSizes(signature, open_shapes(signature) or shapes[: len(signature.arguments)]).values(shapes)
+            entry.sizes.values(shapes) | (entry.stages.found if isinstance(entry, StagedEntry) else {})
         ).in_force():
             self._by_site = {
                 site: _dispatch(self._timers.sites[site], int(runs[site]), int(tasks[site]), float(medians[site]))
                 for site in dict.fromkeys(self._events[:, 0].tolist())
             }
 
-    def _timed_functions(self, file: ModelFile, scope: Scope, *thread_counts: int) -> list[Function]:
+    def _timed_models(self, file: ModelFile, scope: Scope, *thread_counts: int) -> list[Model]:
         @functools.cache
         def timed_build(file: ModelFile, scope: Scope, cause: str) -> Build:
             return file_of(rebuild(file, scope, self._timers), file.name).builds[0]
@@ -87,7 +88,7 @@ class Profile:
         unbuilt.builds = []
         if any(build.scope == scope for build in file.builds):  # which a call prefers to the general one
             unbuilt.description = file.description._replace(specialised={})
-        return [Function(Model(unbuilt, timed_build, threads, verify=True), self._name) for threads in thread_counts]
+        return [Model(unbuilt, timed_build, threads, verify=True) for threads in thread_counts]
 
     def _repeat(self, call: Callable[[], object]) -> Iterator[float]:
         """Gives the seconds of each call but a first, while that call's events are at hand."""

@@ -15,7 +15,7 @@ from befit.compiler.stream.schedule import read_before_updating, reshape_late
 from befit.compiler.stream.storage import Assignment
 from befit.dialects import flow, func, stream
 from befit.dialects.stablehlo.host_calls import is_host_call
-from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr
+from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr, Value
 from befit.ir.symbols import Symbols, is_public, symbols_of, unused_name
 from befit.passes.iree.block_arguments import simplify_block_arguments
 from befit.passes.iree.fold_subviews import fold_subviews
@@ -61,9 +61,6 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         for op in symbols[each].body
         if stream.WAVE in op.attributes
     }
-    unstoppable = {
-        name for name in entries if name not in parts and _runs_to_its_end([name, *_called_from([name], calls)], module)
-    }
     callees: dict[str, Function] = {}
     by_new_name: dict[str, Function] = {}
 
@@ -74,9 +71,9 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         function = bufferize(source, name, is_entry, callees, weights, derived)
         assignment = Assignment(Timeline(function))
         if optimize:
-            elide_copies(
-                assignment, _ties(source, function, name in unstoppable) if is_entry else lambda *_: function.tied
-            )
+            reached = [symbols[each] for each in _called_from([name], calls)] if name in entries else []
+            updatable = _updatable(source, reached) if name in entries and name not in parts else set()
+            elide_copies(assignment, _ties(source, function, updatable) if is_entry else lambda *_: function.tied)
             place_parts(assignment)
         assign_addresses(assignment, by_new_name)
         module.body.insert(function.op, source)
@@ -101,30 +98,37 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
     record_pool(module, derived)
 
 
-def _ties(entry: Operation, function: Function, is_unstoppable: bool) -> Ties:
+def _ties(entry: Operation, function: Function, updatable: set[int]) -> Ties:
     donated, type = set(entry.integers(flow.DONATED, ())), func.type_of(entry)
 
     def table(given: int, result: int) -> dict[int, int] | None:
         if type.inputs[given] is not type.results[result]:
             return None
-        return function.tied if given in donated else function.in_place if is_unstoppable else None
+        return function.tied if given in donated else function.in_place if given in updatable else None
 
     return table
 
 
-def _runs_to_its_end(names: Sequence[str], module: Operation) -> bool:
-    """A call that stopped halfway would leave an argument half updated. So the entry, which is the first of these
-    functions, must have no check that can fail, and no loop that anyone would want to interrupt."""
-    symbols = Symbols(module)
-    functions = [symbols.find(SymbolRefAttr(name)) for name in names]
-    ops = [op for function in functions if function for op in function.walk()]
-    kernels = (symbols.callee(op, "kernel") for op in ops if op.name == "flow.dispatch")
-    if any(kernel.body.first and is_host_call(kernel.body.first) for kernel in kernels):
-        return False
-    trips = [known_trips(op) for op in ops if op.name == "stablehlo.while"]
-    if None in trips or is_open(*trips):
-        return False
-    return not trips or LoopCosts(symbols).of_all(ops[0].body).serial < _BRIEF_CYCLES
+def _updatable(entry: Operation, callees: Sequence[Operation]) -> set[int]:
+    """A call that stopped halfway would leave an argument half updated. So the entry must have no loop that anyone
+    would want to interrupt, and no check that can fail once the argument is in use."""
+    assert entry.parent_op
+    symbols = Symbols(entry.parent_op)
+    trips = [known_trips(op) for each in (entry, *callees) for op in each.walk() if op.name == "stablehlo.while"]
+    if None in trips or is_open(*trips) or (trips and LoopCosts(symbols).of_all(entry.body).serial >= _BRIEF_CYCLES):
+        return set()
+
+    def is_check(op: Operation) -> bool:
+        first = symbols.callee(op, "kernel").body.first if op.name == "flow.dispatch" else None
+        return first is not None and is_host_call(first)
+
+    calls_check = any(is_check(op) for each in callees for op in each.walk())
+    used, used_early = set[Value](), set[Value]()
+    for op in entry.body:
+        used.update(x for x in op.inputs() if x.owner is entry.body)
+        if any(is_check(inner) or (calls_check and "callee" in inner.attributes) for inner in op.walk()):
+            used_early |= used
+    return {argument.index for argument in used - used_early}
 
 
 def _callees(function: Operation, names: Sequence[str] = ("func.call", "flow.ensemble")) -> list[str]:

@@ -113,7 +113,7 @@ def _symbolic(op: Operation, arrays: Sequence[Array]) -> Array:
         (name in _LOGICAL or name in ("add", "subtract")) and (name in _LOGICAL) != (result.element is I1)
     ):
         raise NeedsNumber()
-    function = np.frompyfunc(functools.partial(_element, name), len(arrays), 1)
+    function = np.frompyfunc(functools.partial(_element, name), len(arrays), 1, identity=None)  # in any order
     if combining:
         return np.asarray(function.reduce(objects[0], tuple(op.integers("dimensions")), initial=objects[1].item()))
     return np.asarray(function(*objects))

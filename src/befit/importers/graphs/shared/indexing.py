@@ -84,6 +84,11 @@ def reverse_sequence(b: Lowering, x: Value, lengths: Value, *, seq_dim: int, bat
 def in_range(b: Lowering, indices: Value, sizes: int | Sequence[int], from_end: bool = True) -> Value:
     """The call fails if one is out of range. With several sizes, the last dimension of `indices` pairs with them."""
     indices = indices if indices.element in (I32, I64) else b.convert(indices, I64)
+    if b.is_known(indices) and b.runs == 1 and 0 not in indices.shape and b.array(indices).min() >= 0:
+        bounds = sizes if isinstance(sizes, Sequence) else [sizes]
+        greatest = b.array(indices).reshape(-1, len(bounds)).max(0).tolist()
+        if all(not is_found(size) and b.holds(most < size) for most, size in zip(greatest, bounds)):
+            return indices
     bound = b.constant(sizes, indices.element)
     if from_end:
         indices = b.folded(b.select(b.compare("LT", indices, 0), b.add(indices, bound), indices))

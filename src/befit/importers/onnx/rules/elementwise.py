@@ -15,12 +15,14 @@ from befit.importers.graphs.table import Rules
 from befit.importers.onnx.elements import ELEMENTS
 from befit.ir import F32, F64, I1, I32, I64, FloatType, IntegerType, Type, Value
 from befit.ir.dtypes import dtype_of, float_info
+from befit.passes.shapes.varying import is_found
+from befit.sizes import assume, typical
 
 RULES = Rules()
 
 _SAME_IN_STABLEHLO = {
     "Add": "add", "And": "and", "BitwiseAnd": "and", "BitwiseNot": "not", "BitwiseOr": "or", "BitwiseXor": "xor",
-    "Ceil": "ceil", "Cos": "cosine", "Div": "divide", "Exp": "exponential", "Expm1": "exponential_minus_one",
+    "Ceil": "ceil", "Cos": "cosine", "Exp": "exponential", "Expm1": "exponential_minus_one",
     "Floor": "floor", "Log": "log", "Log1p": "log_plus_one", "Mul": "multiply", "Neg": "negate", "Not": "not",
     "Or": "or", "Round": "round_nearest_even", "Sigmoid": "logistic", "Sin": "sine", "Sqrt": "sqrt", "Sub": "subtract",
     "Tan": "tan", "Tanh": "tanh", "Xor": "xor",
@@ -89,6 +91,23 @@ def _magnitude(b: Lowering, x: Value) -> Value:
 @RULES.op("Sign")
 def _sign(b: Lowering, x: Value) -> Value:
     return b.minimum(x, 1) if kind_of(x.element) == "unsigned" else b.apply("sign", x)
+
+
+@RULES.op("Div")
+def _divide(b: Lowering, x: Value, y: Value) -> Value:
+    """Of a size such as `n - 1`, the build is for where it is not negative. That keeps the quotient's expression
+    short."""
+    if x.element in (I32, I64) and x.tensor.size == y.tensor.size == 1 and b.is_known(y) and b.integer(y) > 0:
+        (size,) = b.entries(x)
+        if (
+            not isinstance(size, Value)
+            and not is_found(size)
+            and typical(size) >= 0
+            and b.runs == 1
+            and assume(size >= 0)
+        ):
+            return b.full(max(x.shape, y.shape), size // b.integer(y), x.element)
+    return b.divide(x, y)
 
 
 @RULES.op("Reciprocal")
