@@ -69,6 +69,18 @@ def test_related_sizes_and_their_ranges_are_checked(source):
             compiled(torch.ones(size), torch.ones(2 * size + 1))
 
 
+def test_sizes_that_only_their_sums_show_to_be_equal(tmp_path):
+    """As the keys and the values in a language model's cache are."""
+
+    def function(keys, values, new):
+        keys, values = torch.cat([keys, new]), torch.cat([values, new])
+        return keys[None].expand(2, keys.shape[0]) * values[None].expand(2, values.shape[0])
+
+    program = exported(function, torch.ones(5), torch.ones(5), torch.ones(3), sizes=[{0: Dim.DYNAMIC}] * 3)
+    arguments = torch.rand(2), torch.rand(2), torch.rand(1)
+    assert_agrees(without_compiler(program, tmp_path)(*arguments), function(*arguments))
+
+
 class Branching(nn.Module):
     def forward(self, x, more, *, y):
         x = x * 2 if x.shape[0] % 2 == 0 else x

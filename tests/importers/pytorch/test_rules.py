@@ -473,9 +473,17 @@ def test_every_core_op_has_a_rule_or_a_reason():
 def test_the_cases_reach_the_rule_of_every_core_op():
     modules = [module_of(name, name in OPEN_CASES) for name in CASES]
     reached = {op.name.removeprefix("aten.") for module in modules for function in module.body for op in function.body}
-    assert core_ops() - set(WITHOUT_A_RULE) - reached == {
-        "rand",
-        "randn",
-        "randperm",
-        "native_dropout",
-    }  # test_state.py
+    elsewhere = {"rand", "randn", "randperm", "native_dropout", "sym_numel"}  # in test_state.py, and below
+    assert core_ops() - set(WITHOUT_A_RULE) - reached == elsewhere
+
+
+def test_the_number_of_elements():
+    """Tracing multiplies the sizes instead, so the node is written here."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    from befit.importers.pytorch.traced import read_traced
+
+    traced = make_fx(lambda x: [x.shape[0]], tracing_mode="symbolic")(torch.ones(2, 3))
+    (size,) = traced.graph.find_nodes(op="call_function", target=aten.sym_size.int)
+    size.target, size.args = aten.sym_numel.default, size.args[:1]
+    assert befit.compile(read_traced(traced)[0])(torch.ones(4, 5)) == [20]

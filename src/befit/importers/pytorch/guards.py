@@ -6,7 +6,7 @@ At other sizes the module would have taken another path, so a call there is an e
 import ast
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from befit.importers.pytorch.nodes import Reader
@@ -63,7 +63,7 @@ def _path(node: ast.expr) -> Path:
     raise LookupError
 
 
-def _value(reader: Reader, leaves: dict[Path, Value], node: ast.expr) -> Value:
+def _value(reader: Reader, leaves: Mapping[Path, Value], node: ast.expr) -> Value:
     def apply(op: object, *operands: ast.expr) -> Value:
         name, (first, *others) = f"aten.sym.{_OPS[op]}", [_value(reader, leaves, operand) for operand in operands]
         for more in [[other] for other in others] or [[]]:
@@ -71,8 +71,8 @@ def _value(reader: Reader, leaves: dict[Path, Value], node: ast.expr) -> Value:
         return first
 
     def leaf(path: Path) -> Value:
-        """Export calls the items of `*args` `args_0`, `args_1` and so on."""
-        return leaves.get(path) or leaves[("_".join(map(str, path[:2])), *path[2:])]
+        """Export calls the items of `*args` `args_0`, `args_1` and so on, and those of `**kwargs` by their keys."""
+        return leaves.get(path) or leaves.get(path[1:]) or leaves[("_".join(map(str, path[:2])), *path[2:])]
 
     match node:
         case ast.Constant(int() | float() as number):

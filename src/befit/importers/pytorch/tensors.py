@@ -41,8 +41,9 @@ def dims_of(shape: Sequence[Any], names: Mapping[str, str]) -> list[int | str | 
         factor, symbol = term.as_coeff_Mul()
         if not (symbol.is_Symbol and factor.is_Integer and offset.is_Integer):
             return None
-        name: str = names.get(symbol.name, symbol.name)
-        return f"{factor}*" * (factor != 1) + name + f" {'-' if offset < 0 else '+'} {abs(offset)}" * (offset != 0)
+        name = str(names.get(symbol.name, symbol.name))
+        scaled = name if factor == 1 else f"{factor}*{name}"
+        return scaled if offset == 0 else f"{scaled} {'-' if offset < 0 else '+'} {abs(offset)}"
 
     return [int(size) if is_concrete_int(size) else spelled(size.node.expr) for size in shape]
 

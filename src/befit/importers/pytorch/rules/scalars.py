@@ -15,7 +15,7 @@ from befit.importers.graphs.shared.arithmetic import floor_divide, floor_modulo
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast, element_in, tensor, terms
 from befit.ir import F64, I1, I32, I64, FloatType, Value
-from befit.sizes import indicator, largest, smallest
+from befit.sizes import current_facts, indicator, largest, smallest
 
 RULES = Rules()
 
@@ -49,7 +49,9 @@ def _pair(b: Lowering, x: Operand, y: Operand) -> list[Term]:
 
 @RULES.family({f"sym.{name}": ways for name, ways in _BINARY.items()})
 def _binary(ways: tuple[Any, Any], b: Lowering, x: Operand, y: Operand) -> Any:
-    return ways[0](x, y) if _is_size(x) and _is_size(y) else ways[1](*_pair(b, x, y)).value
+    if _is_size(x) and _is_size(y):
+        return current_facts().shape((ways[0](x, y),))[0]  # as a tensor's type would spell it
+    return ways[1](*_pair(b, x, y)).value
 
 
 @RULES.op("sym.sum")
