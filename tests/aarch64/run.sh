@@ -41,11 +41,11 @@ echo "Compiled here, run on AArch64:"
 "$python" -m pytest -q -p tests.aarch64.remote --emulated-python "$root/python" --deselect "$schur" \
     -k "not (interpreted or expanded or reference_interpreter or sse- or avx2- or avx512)" \
     tests/codegen/kernels/test_geometries.py tests/codegen/library/test_exports.py \
-    tests/compiler/tensor/test_small_tensors.py tests/importers/tensorflow tests/conformance/test_programs.py \
-    tests/conformance/test_traps.py tests/fuzz/test_differential.py
+    tests/compiler/tensor/test_small_tensors.py tests/importers/tensorflow/test_rules.py \
+    tests/conformance/test_programs.py tests/conformance/test_traps.py tests/fuzz/test_differential.py
 
 # The emulator does some 100 million operations on floats a second, which is too few for the large attention.
 echo "Wholly on AArch64:"
 "$root/python" -m pytest -q -p no:cacheprovider -k "not (attention or many or inherit)" "$schur" \
     tests/codegen/arithmetic/test_operations.py tests/formats/model/test_old_files.py tests/runtime/test_callers.py \
-    tests/runtime/test_calls.py tests/runtime/test_linker.py tests/runtime/test_pool.py
+    tests/runtime/test_calls.py tests/runtime/test_linker.py tests/runtime/test_pool.py tests/api/test_data_sizes.py

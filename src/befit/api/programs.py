@@ -30,7 +30,7 @@ def compile(
     shapes: ShapeRequest | Sequence[ShapeRequest] | None = None,
     exact: bool = False,
 ) -> Program:
-    """Compile a model: a path, bytes, a `jax.export.Exported`, or a `Module`. Nothing from it is executed.
+    """Compile a model: a path, bytes, a framework's exported program, a `Module`, or a dict of these by name.
 
     `cpu` names one or more CPUs to make code for, by default this machine's. One build serves all values of a
     model's open sizes, and `shapes` adds builds for some, such as `[{"b": 1}, {"b": 32}]`.

@@ -9,7 +9,7 @@ from jax import lax
 import befit
 from befit.codegen.target import Target
 from tests.conformance.programs import assert_same
-from tests.models import exported, floats
+from tests.models import exported, floats, saved, symbolic
 
 NHWC = ("NHWC", "HWIO", "NHWC")
 
@@ -60,6 +60,33 @@ CASES = {
 def geometry(request, monkeypatch):
     monkeypatch.setattr(Target, "vector_bytes", request.param[0])
     monkeypatch.setattr(Target, "vector_registers", request.param[1])
+
+
+def filtered(x, inputs, outputs, taps=3, groups=1):
+    weights = floats(taps, taps, inputs // groups, outputs) * (taps * taps * inputs / groups) ** -0.5
+    return jnp.tanh(lax.conv_general_dilated(x, weights, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"), groups))
+
+
+def attention(x):
+    q = jnp.tanh(x @ floats(32, 64) / 6).reshape(*x.shape[:2], 2, 32)
+    return jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q, q) / 6), q)
+
+
+IMAGES = [(1, 1, 1), (1, 5, 5), (1, 2, 13), (3, 14, 9)]
+OPEN_CASES = {
+    "Winograd in blocks": (lambda x: filtered(x, 32, 32), "b, h, w", IMAGES),
+    "Winograd or the direct sum": (lambda x: filtered(filtered(x, 32, 192, 1), 192, 192), "b, h, w", IMAGES),
+    "depthwise in tiles": (lambda x: filtered(filtered(x, 32, 32, groups=32), 32, 16, 1), "b, h, w", IMAGES),
+    "attention": (attention, "b, n", [(2, n) for n in (*range(1, 10), 101)]),
+}
+
+
+@pytest.mark.parametrize("name", OPEN_CASES)
+def test_a_general_build_is_right_at_every_width(name, geometry, tmp_path):
+    function, names, shapes = OPEN_CASES[name]
+    program = befit.load(saved(exported(function, symbolic(f"{names}, 32")), tmp_path / "model.bef"), compile=False)
+    for x in (floats(*shape, 32) for shape in shapes):
+        np.testing.assert_allclose(program(x), function(x), atol=5e-5)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -94,6 +94,15 @@ def test_arithmetic_on_sizes_and_indices_that_they_bound(tmp_path):
     assert_agrees(model_of(text, places=[[0], [-1]]), [drawn(x=(n, 3)) for n in (1, 2, 9)], tmp_path)
 
 
+@pytest.mark.parametrize("options", ["sampling_ratio = 2", 'coordinate_transformation_mode = "output_half_pixel"'])
+def test_regions_of_interest(options, tmp_path):
+    text = f"""g (float[2, 3, h, w] x, float[k, 4] boxes, int64[k] images) => (float[] y) {{
+      y = RoiAlign <output_height = 2, output_width = 3, spatial_scale = 0.5, {options}> (x, boxes, images) }}"""
+    boxes = np.cumsum(abs(floats(7, 2, 2)) * 9, 1).reshape(7, 4) - 3
+    feeds = [{"x": floats(2, 3, 8, 5 + k), "boxes": boxes[:k], "images": np.arange(k) % 2} for k in (0, 1, 7)]
+    assert_agrees(model_of(text), feeds, tmp_path)
+
+
 LOOP = """g (float[n] x, int64 most, float limit) => (float[] last, float[] rows) {
   yes = Constant <value = bool {1}> ()
   last, rows = Loop (most, yes, x) <body = b (int64 i, bool go, float[n] old) => (bool on, float[n] new, float[n] row) {

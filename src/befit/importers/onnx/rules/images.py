@@ -6,13 +6,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from befit.dialects.stablehlo.formula import Term, apply, floor, where
+from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.formula import Term, apply, floor, maximum, minimum, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.arithmetic import rounded
-from befit.importers.graphs.shared.resizing import LINEAR, cubic, filtered, pick, repeated, sample_grid
+from befit.importers.graphs.shared.indexing import in_range
+from befit.importers.graphs.shared.reductions import reduce, widened
+from befit.importers.graphs.shared.resizing import LINEAR, cubic, filtered, pick, repeated, sample, sample_grid
 from befit.importers.graphs.table import Rules
 from befit.importers.onnx.rules.shapes import axes_of
-from befit.ir import F32, F64, FloatType, Value
+from befit.ir import F32, F64, I64, FloatType, Value
 from befit.ir.dtypes import Array
 from befit.sizes import divides, is_open
 
@@ -135,6 +138,58 @@ def _upsample(b: Lowering, x: Value, scales: Array | None, *, mode: str = "neare
     shrinks = scales is not None and (scales < 1).any()
     method = _Method(mode, "asymmetric", "ceil" if shrinks else "floor")
     return _resized(b, x, dict(enumerate(sizes)), [Term(b, each) for each in factors], [[]] * len(sizes), method)
+
+
+@RULES.op("RoiAlign")
+def _align_regions(
+    b: Lowering,
+    x: Value,
+    regions: Value,
+    images: Value,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1,
+    coordinate_transformation_mode: str = "",
+    opset: int,
+) -> Value:
+    """The mean of a grid of samples in each cell. Without a ratio, a cell has about one sample for each of its
+    pixels."""
+    if mode != "avg":
+        raise b.error(f"has the mode '{mode}', which is not supported")
+    is_centred = coordinate_transformation_mode == "half_pixel" or (not coordinate_transformation_mode and opset >= 16)
+    (batch, channels, height, width), count = x.shape, regions.shape[0]
+
+    def axis(column: int, cells: int, size: int) -> tuple[Term, Term]:
+        """The places of the samples and their weights, by region, cell and sample."""
+        edges = (b.reshape(b.slice_along(regions, 1, at, at + 1), (count, 1, 1)) for at in (column, column + 2))
+        first, last = (Term(b, widened(b, edge)) * spatial_scale - 0.5 * is_centred for edge in edges)
+        cell = (last - first if is_centred else maximum(last - first, 1)) / cells
+        samples = cell.full(sampling_ratio) if sampling_ratio else maximum(apply("ceil", cell), 0)
+        most = sampling_ratio or b.integer(
+            b.convert(reduce(b, Hlo.maximum, b.pad(samples.value, 0, [0] * 3, [1, 0, 0]), [0, 1, 2]), I64)
+        )
+        number, step = (Term(b, b.iota((count, cells, most), at, first.element)) for at in (1, 2))
+        at = first + (number + (step + 0.5) / maximum(samples, 1)) * cell
+        weight = where((step < samples) & (at >= -1) & (at <= size), 1 / maximum(samples, 1), 0)
+        return minimum(maximum(at, 0), size - 1), weight
+
+    (ys, down), (xs, across) = axis(1, output_height, height), axis(0, output_width, width)
+    shape = (1, *ys.value.shape, *xs.value.shape[1:])
+
+    def spread(term: Term, dims: Sequence[int]) -> Term:
+        return Term(b, b.broadcast_in_dim(term.value, shape, dims))
+
+    # The images lie below one another, so that one gather serves all regions.
+    tall = b.reshape(b.transpose(widened(b, x), (1, 0, 2, 3)), (1, channels, batch * height, width))
+    top = spread(Term(b, in_range(b, images, batch, from_end=False)).to(ys.element) * height, [1])
+    values = sample(b, tall, [spread(ys, (1, 2, 3)) + top, spread(xs, (1, 4, 5))], LINEAR, None)
+    weights = b.broadcast_in_dim(
+        (spread(down, (1, 2, 3)) * spread(across, (1, 4, 5))).value, values.shape, (0, *range(2, 7))
+    )
+    return b.convert(b.transpose(b.sum(b.multiply(values, weights), (0, 4, 6)), (1, 0, 2, 3)), x.element)
 
 
 @RULES.op("GridSample", "com.microsoft.GridSample")
