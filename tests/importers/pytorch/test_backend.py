@@ -45,7 +45,7 @@ def test_what_needs_gradients_is_left_to_pytorch(compiled):
 def test_graph_breaks_changed_arguments_and_numbers(compiled, dtype):
     def function(x, count, scale):
         x[0] += count
-        y = x.t() * scale
+        y = x.t() * scale + x.t() / scale
         return (y if y.sum() > 0 else -y), x.shape[0] * count, x[:0], x.sum()
 
     fast = torch.compile(function, backend="befit")
@@ -55,3 +55,17 @@ def test_graph_breaks_changed_arguments_and_numbers(compiled, dtype):
         torch.testing.assert_close(fast(x, count, count / 4), function(twin, count, count / 4))
         torch.testing.assert_close(x, twin)
     assert compiled
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_layers_that_call_fused_ops(compiled, options):
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **options).eval(), torch.randn(2, 3, 8)
+    padding, causal = torch.tensor([[0, 0, 0], [0, 0, 1]]).bool(), torch.ones(3, 3).triu(1).bool()
+
+    def function(x):
+        layers = [layer(x, *masks) for masks in ((), (causal,), (None, padding), (causal, padding))]
+        return layers, layer.self_attn(x, x, x, padding), layer.self_attn(x, x, x, need_weights=False)[0]
+
+    torch.testing.assert_close(torch.compile(function, backend="befit", fullgraph=True)(x), function(x))
+    assert len(compiled) == 1

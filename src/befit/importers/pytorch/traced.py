@@ -5,14 +5,15 @@ from typing import Any
 import torch
 
 from befit.importers.graphs.writing import add_graph
-from befit.importers.pytorch import structure
+from befit.importers.pytorch import fused, structure
 from befit.importers.pytorch.nodes import Reader, op_name
 from befit.importers.pytorch.rules import RULES
 from befit.ir import UNKNOWN, Module
 
 
 def decompositions() -> dict[Any, Any]:
-    return {op: how for op, how in torch._decomp.core_aten_decompositions().items() if op_name(op) not in RULES}
+    core = torch._decomp.core_aten_decompositions()
+    return {op: how for op, how in core.items() if op_name(op) not in RULES} | fused.DECOMPOSITIONS
 
 
 def read_traced(source: Any) -> tuple[Module, list[int]]:

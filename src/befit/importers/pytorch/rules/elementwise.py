@@ -64,6 +64,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "trunc": _rounding(lambda x: where(x < 0, apply("ceil", x), formula.floor(x))),
     "sign": lambda x: x if x.element is I1 else (x > 0).to(x.element) - (x < 0).to(x.element),
     "reciprocal": lambda x: 1 / x,
+    "square": lambda x: x * x,
     "exp2": lambda x: x.full(2) ** x,
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
@@ -101,7 +102,7 @@ def _floored(b: Lowering, x: Term, y: Term) -> Term:
     return where(y.equals(0), x / y, quotient)
 
 
-@RULES.op("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
+@RULES.op("div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode", "true_divide.Tensor")
 def _divide(b: Lowering, x: Operand, y: Operand, rounding: str | None = None, *, dtype: Type) -> Value:
     first, second = terms(b, dtype, x, y)
     quotient = _floored(b, first, second) if rounding == "floor" else first / second
