@@ -154,6 +154,7 @@ def conversions(x, flag, k):
 def making(x, k):
     n, m = x.shape
     ranges = torch.arange(n), torch.arange(m, 1, -2), torch.arange(0.5, 3, 0.3), torch.arange(2, m, dtype=torch.float32)
+    ranges += (torch.arange(2.1, -2.9, -1.0, dtype=torch.int64),)
     filled = torch.full((n, 2), m), torch.full_like(k, 2.7), aten.fill.Scalar(x, 3), aten.fill.Tensor(x, k[0])
     empty = torch.empty(n, 2).fill_(1), torch.empty_strided((n, 2), (2, 1)).zero_(), torch.empty_like(x) > math.inf
     return ranges, filled, empty, torch.scalar_tensor(n), aten.copy(x, k), torch.eye(n), torch.tensor([1, 2]) + n

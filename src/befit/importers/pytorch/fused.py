@@ -42,7 +42,7 @@ def _encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        arguments = (*projections, mask, False, False, mask_type)
+        arguments: Any = (*projections, mask, False, False, mask_type)
         return _attention(x, x, x, width, heads, *arguments)[0]
 
     def feed_forward(x: Any) -> Any:

@@ -12,7 +12,7 @@ from befit.importers.graphs.shared.linear_algebra import diagonal_numbers
 from befit.importers.graphs.shared.windows import pixel_numbers
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast, element_in, tensor
-from befit.ir import F64, I1, I64, Type, Value
+from befit.ir import F64, I1, I64, IntegerType, Type, Value
 from befit.sizes import ceil_div, current_facts, is_open, largest, smallest, surely, unify
 
 RULES = Rules()
@@ -53,7 +53,11 @@ def _empty(b: Lowering, shape: list[int], *_: Any, dtype: Type) -> Value:
 @RULES.op("arange.start_step")
 def _arange(b: Lowering, start: Any, stop: Any, step: Any, *, dtype: Type) -> Value:
     if any(element_in(x) is F64 for x in (start, stop, step)):
-        return cast(b, shapes.count_from(b, *(cast(b, x, F64) for x in (start, stop, step))), dtype)
+        floats = shapes.count_from(b, *(cast(b, x, F64) for x in (start, stop, step)))
+        if not isinstance(dtype, IntegerType):
+            return cast(b, floats, dtype)
+        first, stride = (cast(b, tensor(b, x), dtype) for x in (start, step))  # these are truncated, not the results
+        return b.add(b.multiply(b.iota(floats.shape, 0, dtype), stride), first)
     if any(isinstance(x, Value) for x in (start, stop, step)):
         return cast(b, shapes.count_from(b, *(cast(b, x, I64) for x in (start, stop, step))), dtype)
     span = stop - start if step > 0 else start - stop
