@@ -47,6 +47,17 @@ def test_sizes_may_be_expressions(tmp_path):
         np.testing.assert_equal((product, head), (x[1::2] * y, x[: n // 4]))
 
 
+def test_a_file_whose_sizes_are_equal_as_sums_can_be_inspected(tmp_path):
+    text = b"""func.func @main(%mask: tensor<?xf32>, %old: tensor<?xf32>, %new: tensor<?xf32>) -> tensor<?xf32> {
+      %all = stablehlo.concatenate %old, %new, dim = 0 : (tensor<?xf32>, tensor<?xf32>) -> tensor<?xf32>
+      %kept = stablehlo.multiply %all, %mask : tensor<?xf32>
+      return %kept : tensor<?xf32>
+    }"""
+    program, old, new, mask = fixed(text, tmp_path), floats(5), floats(2), floats(7)
+    np.testing.assert_array_equal(program(mask, old, new), np.concatenate([old, new]) * mask)
+    assert befit_command("inspect", tmp_path / "model.bef")[0] == 0
+
+
 def test_size_0_works_where_the_model_allows_it(tmp_path):
     text = b"""func.func @main(%x: tensor<?x3xf32>, %w: tensor<?x2xf32>) -> (tensor<3x2xf32>, tensor<?x3xf32>) {
       %p = stablehlo.dot_general %x, %w, contracting_dims = [0] x [0]

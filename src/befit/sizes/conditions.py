@@ -1,7 +1,7 @@
 """What to do with a comparison that the sizes leave undecided."""
 
 from befit.sizes.expressions import Condition, NeedsNumber, evaluate, is_open, symbols_in
-from befit.sizes.facts import current_facts
+from befit.sizes.facts import current_facts, has_facts
 
 
 def surely(holds: object) -> bool:
@@ -39,6 +39,8 @@ def unify(first: int, second: int) -> bool:
     if not (possibly(first >= second) and possibly(first <= second)):
         return False
     if not facts.is_learning:
+        if not has_facts():  # a file is being read, whose entry checks at each call that the two are equal
+            return True
         raise NeedsNumber(first, second)
     age = {name: at for at, name in enumerate(facts.typical)}
     kept, dropped = sorted(

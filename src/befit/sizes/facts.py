@@ -79,3 +79,7 @@ _CURRENT: ContextVar[Facts | None] = ContextVar("facts", default=None)
 
 def current_facts() -> Facts:
     return _CURRENT.get() or Facts()
+
+
+def has_facts() -> bool:
+    return _CURRENT.get() is not None
