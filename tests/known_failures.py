@@ -11,6 +11,9 @@ KNOWN_FAILURES: dict[str, str] = {
     "testdata/triangular_solve_float32_2_8_8_float32_2_10_8": "the stored values carry their own rounding",
 }
 
+OPEN_SIZE_SEEDS: dict[int, str] = dict.fromkeys((1103, 2690), "an expression in it grows too long")
+"""Fuzzed programs that get no general build, and are compiled for each size instead."""
+
 _DRAWS, _NO_RULE = "its stored result is one generator's random numbers", "it is refused: the op has no rule"
 ONNX_NODE_TESTS: dict[str, str] = {
     r"affine_grid_3d_align_corners(_expanded)?": "it is refused: the branches of an If differ in rank",

@@ -13,6 +13,7 @@ import befit
 from befit.compiler.builds import Options, text_after
 from befit.compiler.phases import Phase
 from tests.fuzz import open_sizes
+from tests.known_failures import OPEN_SIZE_SEEDS
 from tests.models import assert_layer, befit_command, exported, floats, layer, saved, symbolic
 
 
@@ -37,6 +38,11 @@ def test_the_file_serves_every_size(tmp_path):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_agree_with_jax_between_guard_pages(seed):
     assert open_sizes.verdict(seed, is_packed=seed % 4 == 3) == "agree"
+
+
+@pytest.mark.parametrize("seed", OPEN_SIZE_SEEDS)
+def test_random_programs_that_are_known_to_specialise(seed):
+    assert OPEN_SIZE_SEEDS[seed] in open_sizes.verdict(seed)
 
 
 def test_sizes_may_be_expressions(tmp_path):
