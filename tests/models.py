@@ -45,6 +45,12 @@ func.func @read_(%now: tensor<2xi32> {befit.variable = @total}) -> (tensor<2xi32
 }
 """
 
+ANY_RANK = b"""func.func @main(%x: tensor<*xf32>) -> tensor<*xf32> {
+  %y = stablehlo.negate %x : tensor<*xf32>
+  return %y : tensor<*xf32>
+}"""
+"""No general build is possible, so a call with new shapes compiles."""
+
 
 def floats(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)

@@ -50,9 +50,10 @@ def test_a_resumed_compile_gives_the_same_bits(phase, direct, tmp_path, monkeypa
 
 @pytest.mark.parametrize("phase", ["abi", "tensor", "host"])
 def test_the_file_keeps_the_whole_model_and_its_weights_once(phase, tmp_path):
-    befit.compile(layer("b"), shapes={"b": 4}).save(tmp_path / "direct.bef")
+    befit.compile(layer("b")).save(tmp_path / "direct.bef")
+    befit.compile(printed(phase, layer("b")).encode()).save(tmp_path / "general.bef")
+    assert abs((tmp_path / "general.bef").stat().st_size - (tmp_path / "direct.bef").stat().st_size) < 2000
     befit.compile(printed(phase, layer("b"), shapes="b=4").encode()).save(tmp_path / "resumed.bef")
-    assert abs((tmp_path / "resumed.bef").stat().st_size - (tmp_path / "direct.bef").stat().st_size) < 2000
     for rows in 4, 7:  # the second is compiled from what the file keeps
         assert_layer(befit.load(tmp_path / "resumed.bef")(floats(rows, 48)), floats(rows, 48))
 

@@ -7,7 +7,7 @@ import pytest
 
 import befit
 from befit.runtime import lapack
-from tests.models import exported, floats, layer, run_python, saved, symbolic
+from tests.models import ANY_RANK, exported, floats, layer, run_python, saved, symbolic
 
 CAPPED = """
         import os, resource, sys, befit, numpy as np
@@ -47,7 +47,7 @@ def test_a_compile_without_memory_is_an_error_and_can_be_tried_again(tmp_path):
             capped(megabytes, lambda: befit.compile(sys.argv[2]))
     """
     (tmp_path / "layer.jaxexport").write_bytes(layer("128", 256, 256))
-    model = saved(layer("b"), tmp_path / "model.bef")
+    model = saved(ANY_RANK, tmp_path / "model.bef")
     call, *compiles, last = run_python(CAPPED + script, model, tmp_path / "layer.jaxexport").splitlines()
     assert call == f"not enough memory to compile and link {model}"
     assert len(compiles) == 4 and all("memory" in line or "cannot allocate" in line for line in compiles)

@@ -14,7 +14,7 @@ import pytest
 
 import befit
 from befit.compiler import builds
-from tests.models import COUNTER, ENDLESS, assert_layer, floats, layer, run_python, saved
+from tests.models import ANY_RANK, COUNTER, ENDLESS, assert_layer, floats, layer, run_python, saved
 
 PRELUDE = """
         import os, sys, time, threading, befit, numpy as np
@@ -257,15 +257,15 @@ def test_a_compile_holds_up_only_the_calls_that_need_it(tmp_path, monkeypatch):
         assert may_end.wait(30)
         return rebuild(file, scope)
 
-    program = befit.load(saved(layer("b"), tmp_path / "model.bef", shapes={"b": 2}))
+    program = befit.load(saved(ANY_RANK, tmp_path / "model.bef", shapes=[[(2, 48)]]))
     monkeypatch.setattr(builds, "rebuild", slow_rebuild)
     with ThreadPoolExecutor(2) as callers:
         waiting = [callers.submit(program, floats(5, 48)) for _ in range(2)]
         assert started.wait(30)
-        assert_layer(program(floats(2, 48)), floats(2, 48))
+        np.testing.assert_array_equal(program(floats(2, 48)), -floats(2, 48))
         may_end.set()
     for call in waiting:
-        assert_layer(call.result(), floats(5, 48))
+        np.testing.assert_array_equal(call.result(), -floats(5, 48))
     assert len(scopes) == 1
 
 

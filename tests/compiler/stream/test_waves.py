@@ -127,8 +127,8 @@ def test_what_is_split(tmp_path, function, expected):
     assert_like_jax(path, function, X)
 
 
-def test_each_open_size_is_split_by_its_own_costs():
-    program = befit.compile(exported(bidirectional, symbolic("n, 64")))
+def test_each_specialised_build_is_split_by_its_own_costs():
+    program = befit.compile(exported(bidirectional, symbolic("n, 64")), shapes=[{"n": 3}, {"n": 400}])
     for rows, expected in (3, [1]), (400, [1, 2, 1]):
         np.testing.assert_allclose(program(X[:rows]), bidirectional(X[:rows]), atol=1e-5)
         assert waves(program, shapes=((rows, 64),)) == expected
