@@ -13,7 +13,7 @@ import numpy as np
 
 import befit
 from befit.codegen.objects import compile_object
-from befit.codegen.support import support_object
+from befit.codegen.support import support_objects
 from befit.codegen.target import Target
 from befit.runtime import cpu
 from befit.runtime.convention import Context
@@ -79,7 +79,7 @@ def compare(name, function, spec, argument):
 
 def fork_and_join(threads):
     """The time of a dispatch of one short task for each thread, less that of one such task alone."""
-    support = process_support(support_object(cpu.architecture())).library
+    support = process_support(support_objects(cpu.architecture())).library
     library = Library([compile_object(FORKS, Target.host())], {"parallel_for": support.address("befit_parallel_for")})
     forks = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(library.address("forks"))
     context, steps = np.zeros(len(Context), np.int64), np.array([4000])

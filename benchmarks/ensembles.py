@@ -1,7 +1,7 @@
 """One small program, run for many members at once with `jax.vmap`: solvers, samplers, simulations and filters.
 
 Each entry of MEMBERS returns (function of one member, a function that makes the arguments of n members).
-MODELS holds them at the sizes that suit a CPU, for `race.py --models ensembles.py`.
+MODELS holds them at the sizes that suit a CPU, for `race.py --models ensembles.py`; LARGE has a GPU's, for `gpu.py`.
 Needs diffrax and numpyro.
 """
 
@@ -142,3 +142,4 @@ def ensemble(name, members):
 
 
 MODELS = {name: partial(ensemble, name, members) for name, members in SMALL.items()}
+LARGE = {name: partial(ensemble, name, 32 * members) for name, members in SMALL.items()}

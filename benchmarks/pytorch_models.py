@@ -3,7 +3,8 @@
 python benchmarks/pytorch_models.py [NAME ...] [--repeats 10]
 
 Each model is compiled once, saved, and loaded without the compiler. So one build serves every size that it is run at.
-The weights come from Hugging Face.
+The weights come from Hugging Face. The lead is over the faster of eager PyTorch and ONNX Runtime, which gets the same
+exported program through `torch.onnx.export`.
 """
 
 import argparse
@@ -11,9 +12,11 @@ import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import torch
 import transformers
 from torch.utils import _pytree as pytree
@@ -138,7 +141,22 @@ def plain(argument):
     return {"key_cache": [x.keys for x in argument.layers], "value_cache": [x.values for x in argument.layers]}
 
 
+def in_onnx_runtime(exported, path):
+    exported.example_inputs = None  # with them, PyTorch writes guards that fail on a cache
+    torch.onnx.export(exported, (), path, external_data=True, verbose=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    names = [each.name for each in session.get_inputs()]
+
+    def run(arguments):
+        arrays = [x.numpy() for x in pytree.tree_leaves(arguments) if torch.is_tensor(x)]
+        return session.run(None, dict(zip(names, arrays, strict=True)))
+
+    return run
+
+
 def seconds(call, repeats):
+    time.sleep(0.1)  # until the other engine's threads have stopped spinning
+
     def once():
         start = time.perf_counter()
         call()
@@ -157,6 +175,7 @@ def compare(name, repeats):
         befit.compile(exported).save(Path(folder, "model.bef"))
         print(f"{name}: compiled in {time.perf_counter() - start:.0f} s", flush=True)
         program = befit.load(Path(folder, "model.bef"), compile=False)
+        peer = in_onnx_runtime(exported, Path(folder, "model.onnx")) if repeats else None
         for call in calls:
             given = {key: plain(x) for key, x in call.items()}
             pairs = zip(pytree.tree_leaves(program(**given)), pytree.tree_leaves(model(**fresh(call))), strict=True)
@@ -165,9 +184,10 @@ def compare(name, repeats):
             shapes = " ".join(str(list(x.shape)) for x in call.values() if torch.is_tensor(x))
             line = f"  {shapes:32} error {error:.1e}{'' if error <= TOLERANCE else ' DIFFERS'}"
             if repeats:
-                ours = seconds(lambda given=given: program(**given), repeats)
-                theirs = seconds(lambda call=call: model(**fresh(call)), repeats)
-                line += f"  befit {ours * 1e3:.1f} ms, PyTorch {theirs * 1e3:.1f} ms, ratio {ours / theirs:.2f}"
+                runs = partial(program, **given), lambda call=call: model(**fresh(call)), partial(peer, given)
+                ours, *theirs = np.min([[seconds(run, repeats) for run in runs] for _ in range(2)], axis=0) * 1e3
+                line += f"  befit {ours:.1f} ms, PyTorch {theirs[0]:.1f}, ONNX Runtime {theirs[1]:.1f}"
+                line += f": lead {min(theirs) / ours:.2f}"
             print(line, flush=True)
     return agrees
 

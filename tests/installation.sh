@@ -28,3 +28,7 @@ for source in dist/*.whl dist/*.tar.gz "git+file://$repository" ./clone; do
     cmp expected printed
     echo "ok $source"
 done
+
+"${PYTHON:-python3}" -m venv small
+small/bin/python -m pip install --quiet --no-deps ./clone numpy ml_dtypes
+small/bin/python -c 'import befit; print("ok", befit.load("spirals.bef").functions)'

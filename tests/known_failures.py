@@ -14,6 +14,9 @@ KNOWN_FAILURES: dict[str, str] = {
 OPEN_SIZE_SEEDS: dict[int, str] = dict.fromkeys((1103, 2690), "an expression in it grows too long")
 """Fuzzed programs that get no general build, and are compiled for each size instead."""
 
+MISJUDGED_SEEDS: dict[int, str] = dict.fromkeys((167, 50763), "eager JAX sums float16 in float16, befit in float32")
+"""Fuzzed programs that `differential` calls wrong, although its judge is the less exact."""
+
 _DRAWS, _NO_RULE = "its stored result is one generator's random numbers", "it is refused: the op has no rule"
 ONNX_NODE_TESTS: dict[str, str] = {
     r"affine_grid_3d_align_corners(_expanded)?": "it is refused: the branches of an If differ in rank",
@@ -23,12 +26,11 @@ ONNX_NODE_TESTS: dict[str, str] = {
     ),
     r"bernoulli.*|training_dropout(_default)?(_mask)?": _DRAWS,
     r"cast_e8m0_FLOAT(16)?_to_FLOAT8E8M0": "it is refused: rounding to a bare exponent is not supported",
-    r".*deform_conv.*|dequantizepacked.*|image_decoder.*|melweightmatrix|tfidfvectorizer.*": _NO_RULE,
+    r"dequantizepacked.*|image_decoder.*|melweightmatrix|tfidfvectorizer.*": _NO_RULE,
     r"dft_inverse(_opset19)?": "the stored result has 2e-7 of rounding where the answer is 0",
     r"logsoftmax_small_log_probability.*_expanded.*": "these graphs spell out log(1 + tiny), which is 0 in their type",
     r"not_.d": "it is refused: its opset is 1",
     r"roialign_mode_max": "it is refused: only the mean of the samples is supported",
     r"scan_sum": "it is refused: Scan of opset 8 has a batch",
-    r"unique.*_with_.*axis(_3d)?": "it is refused: Unique compares only single elements",
 }
 """By a pattern for the name, less its `test_`."""

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shutil
 import subprocess
 import sys
 import wave
@@ -154,3 +155,12 @@ def test_the_workers_of_a_ray_node_share_one_copy_of_the_weights(private_ray, tm
     np.testing.assert_allclose(list(map(int, counts.partition("[")[2][:-1].split())), np.bincount(arms), atol=2)
     np.testing.assert_array_equal(np.load(tmp_path / "batches.npy"), list(map(befit.load(model), batches)))
     assert first == second and first.startswith("s ")  # the same bytes of the same shared file
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+def test_the_controller_swings_the_pendulum_up(tmp_path):
+    source, python = Path(__file__).parents[1] / "examples/controller", f"-DPYTHON={sys.executable}"
+    for command in ["cmake", "-S", source, "-B", ".", python], ["cmake", "--build", "."], ["./pendulum", "400"]:
+        printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    heights = [float(line.split("height")[1].partition(",")[0]) for line in printed.splitlines()]
+    assert heights[0] < 0.5 and heights[-1] > 0.99

@@ -36,12 +36,14 @@ class Entry:
     @functools.cached_property
     def path(self) -> Path:
         """Worked out on first use, so that a cache that is off costs nothing."""
-        import platformdirs
 
         key = hashlib.sha256(own_version())
         for part in self._parts:
             key.update(hashlib.sha256(part).digest())
-        return platformdirs.user_cache_path("befit") / f"{key.hexdigest()}{self._suffix}"
+        return (
+            Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "befit")
+            / f"{key.hexdigest()}{self._suffix}"
+        )
 
     def note_use(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,7 @@
-"""What the compiler knows of the CPU that it compiles for. Every width, cache budget and rate comes from here."""
+"""What the compiler knows of the machine that it compiles for. Every width, cache budget and rate comes from here.
+
+A GPU is described as one of its threads sees it: with no vectors, and no cache of its own.
+"""
 
 from dataclasses import dataclass
 
@@ -40,12 +43,22 @@ class Machine:
         return self.architecture == "x86_64"
 
     @property
+    def is_gpu(self) -> bool:
+        return self.architecture == "nvptx64"
+
+    @property
     def has_fma(self) -> bool:
         return "fma" in self.features or not self.is_x86
 
     @property
+    def byte_dots(self) -> str:
+        """Whether one instruction adds four products of bytes: "mixed" for unsigned by signed ones, or "signed"."""
+        has_vnni = ("avx512vnni" if "avx512f" in self.features else "avxvnni") in self.features
+        return "mixed" if has_vnni else "signed" if "dotprod" in self.features else ""
+
+    @property
     def vector_bytes(self) -> int:
-        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 16
+        return 64 if "avx512f" in self.features else 32 if "avx2" in self.features else 4 if self.is_gpu else 16
 
     @property
     def vector_registers(self) -> int:
@@ -63,7 +76,13 @@ class Machine:
     @property
     def working_set_bytes(self) -> int:
         """What a kernel may keep in that cache, while other data streams through it."""
-        return min(self.cache_bytes // 2, 384 << 10)
+        return 0 if self.is_gpu else min(self.cache_bytes // 2, 384 << 10)
+
+    @property
+    def member_limits(self) -> tuple[int, int, int]:
+        """For a tile of an ensemble: the most bytes of an arena on its thread's stack. Larger arenas lie in the
+        caller's, and the most of them, and of their bytes, bound the threads."""
+        return (16 << 10, 1 << 16, 1 << 30) if self.is_gpu else (128 << 10, 64, 32 << 20)
 
     @property
     def reread_bytes(self) -> int:

@@ -11,6 +11,7 @@ import sys
 import warnings
 
 import befit
+from befit.api.programs import load
 
 _SERVE = "from tests.aarch64.remote import serve; serve()"
 
@@ -20,15 +21,26 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    emulator, compile_here = _Emulator(config.getoption("emulated_python")), befit.compile
+    emulator, compile_here = Emulator(config.getoption("emulated_python")), befit.compile
 
     def compile_for_aarch64(source, cpu=None, **options):
         program = compile_here(source, cpu=cpu or "neoverse-n1", **options)
         return program if cpu else _Remote(emulator, program)
 
     befit.compile = compile_for_aarch64
+    befit.load = lambda path, **options: functools.partial(emulator.call, _LoadedThere(path, options), "main")
     config.pluginmanager.register(emulator)
     config.add_cleanup(emulator.stop)
+
+
+class _LoadedThere:
+    """A file that only the emulated process opens, as it unpickles this."""
+
+    def __init__(self, path, options):
+        self._path, self._options = path, options
+
+    def __reduce__(self):
+        return functools.partial(load, **self._options), (self._path,)
 
 
 class _Remote:
@@ -45,7 +57,7 @@ class _Remote:
         return self[self._program.default.name](*args, **kwargs)
 
 
-class _Emulator:
+class Emulator:
     def __init__(self, python):
         self._python, self._process, self._loaded, self._programs, self._calls = python, None, None, 0, 0
 

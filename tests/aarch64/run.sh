@@ -39,9 +39,9 @@ schur="tests/conformance/test_programs.py::test_agrees_with_xla[native-condensed
 
 echo "Compiled here, run on AArch64:"
 "$python" -m pytest -q -p tests.aarch64.remote --emulated-python "$root/python" --deselect "$schur" \
-    -k "not (interpreted or expanded or reference_interpreter or sse- or avx2- or avx512)" \
-    tests/codegen/kernels/test_geometries.py tests/codegen/library/test_exports.py \
-    tests/compiler/tensor/test_small_tensors.py tests/importers/tensorflow/test_rules.py \
+    -k "not (interpreted or expanded or reference_interpreter or sse- or avx2- or avx512 or x86)" \
+    tests/codegen/kernels/test_geometries.py tests/codegen/kernels/test_narrow_products.py tests/codegen/library/test_exports.py \
+    tests/compiler/tensor/test_small_tensors.py tests/compiler/tensor/test_tables.py tests/importers/tensorflow/test_rules.py \
     tests/conformance/test_programs.py tests/conformance/test_traps.py tests/fuzz/test_differential.py
 
 # The emulator does some 100 million operations on floats a second, which is too few for the large attention.

@@ -14,9 +14,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 NAMES = """Error Function KernelRegistry Module Program RecompileWarning
     compile disable enable jit load read run_passes write"""
 PARAMETERS = {
-    befit.compile: "(source, cpu=None, shapes=None, exact=False)",
+    befit.compile: "(source, cpu=None, shapes=None, exact=False, weights=None, device='cpu')",
     befit.load: "(path, threads=None, verify=True, kernels=None, compile=True)",
-    befit.jit: "(function=None, /, *, exact=False, **options)",
+    befit.jit: "(function=None, /, *, exact=False, weights=None, device=None, **options)",
     befit.enable: "(everything=False, report=False)",
     befit.disable: "()",
     befit.read: "(source, *, dialects=(), lazy=False)",

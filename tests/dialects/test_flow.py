@@ -20,6 +20,7 @@ CASES = [
     ("tensor.update|8xf32 i64 4xf32|8xf32|", [(" 4x", " 9x"), ("|8xf32|", "|4xf32|")]),
     ("tensor.empty||4xf32|", [("4x", "?x")]),
     ("multiply_add|4xf32 4xf32 4xf32|4xf32|", [(" 4xf32|", " 5xf32|"), ("f32", "i32")]),
+    ("lookup|4xi8|4xf32|{table = dense<1.0> : tensor<256xf32>}", [("i8", "i16"), ("4xf", "5xf"), ("256", "255")]),
     ("stage|4xf32 2x2xi8|4xf32 2x2xi8|", [("2x2", "2x3"), ("i8|4", "i1|4")]),
     (
         "windows|7xf32|3x3xf32|{strides = array<i64: 2>, dilations = array<i64: 1>}",

@@ -51,6 +51,8 @@ def provide(page, saved_models):
         case "commands.md":
             Path("any_batch.jaxexport").write_bytes(layer("b"))
             np.savez("inputs.npz", **{"args/0": floats(4, 48)})
+        case "deploying.md":
+            Path("main.c").write_text(page.read_text().split("```c\n")[1].split("```")[0])
         case "jax.md":
             Path("train.py").write_text("import jax\n\njax.jit(lambda x: x + 1)(1)")
         case "file-format.md":

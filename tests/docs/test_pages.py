@@ -103,7 +103,7 @@ def test_a_measurement_starts(command):
     assert all((ROOT / word).exists() for word in arguments if word.endswith(".py"))
     rehearsal = [] if os.environ.get("BEFIT_BENCHMARKS") else ["-c", UP_TO_ITS_ARGUMENTS]
     done = subprocess.run([sys.executable, *rehearsal, *arguments], cwd=ROOT, capture_output=True, text=True)
-    if missing := re.search(r"No module named '(keras|tensorflow|torch|xdsl)'", done.stderr):
+    if missing := re.search(r"No module named '(gguf|keras|tensorflow|torch|xdsl)'", done.stderr):
         pytest.skip(f"needs {missing[1]}: {NEEDS_A_FRAMEWORK}")
     assert done.returncode == 0, done.stdout + done.stderr
 

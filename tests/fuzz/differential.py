@@ -2,11 +2,14 @@
 
     python -m tests.fuzz.differential [--ensembles] FIRST_SEED COUNT [CPU]
 
+With `cuda` for a CPU, the GPU's code runs behind the stand-in for the driver, and `ptxas` must assemble it.
+
 Where the two differ, eager JAX decides. befit's own reference could not: it sees a program through the same importer.
 """
 
 import argparse
 import contextlib
+import functools
 import multiprocessing
 import os
 import random
@@ -21,6 +24,7 @@ from jax._src import config as jax_config
 import befit
 from befit import reference
 from befit.importers import import_model
+from tests.cuda.stand_in import assembled_for_the_gpu
 from tests.fuzz import ensembles, programs
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
@@ -48,14 +52,15 @@ def with_its_constants(traced):
 
 def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
     """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
-    is_forced = is_ensemble and seed % 5
+    is_forced = is_ensemble and seed % 5 and cpu != "cuda"
     with jax.enable_x64(), ensembles.any_tiles(random.Random(seed).choice) if is_forced else contextlib.nullcontext():
         function, arguments = (ensembles if is_ensemble else programs).program(seed)
         jitted = jax.jit(function, keep_unused=True)
         traced = jitted.trace(*arguments)
         lowered = with_its_constants(traced)
         source = lowered.as_text().encode() if seed % 2 else jax.export.export(jitted)(*arguments)
-        results = befit.compile(source, cpu=cpu, exact=seed % 7 == 0)(*arguments)
+        compile_it = assembled_for_the_gpu if cpu == "cuda" else functools.partial(befit.compile, cpu=cpu)
+        results = compile_it(source, exact=seed % 7 == 0)(*arguments)
 
         def agrees_with(expected):
             return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))

@@ -93,6 +93,7 @@ def mapped(w, t):
 TRANSFORMING = [control, control, derivative, derivative, mapped, mapped]
 STEPS = [*DIFFERENTIABLE, *TRANSFORMING, steps.arithmetic, steps.conversion, indexing.read, indexing.update]
 STEPS += [steps.extreme, steps.extreme, steps.small_float_sum, steps.small_float_sum, steps.chain, pool_gradient]
+STEPS += [steps.quantised_product, steps.heads_of_one_projection]
 STEPS += [steps.sparse_product, steps.nearest, steps.spectrum, steps.linear_algebra]
 
 

@@ -23,6 +23,8 @@ from tests.fuzz.writer import (
 
 
 def function(w, t):
+    if t.x.dtype in (np.int8, np.uint8) and not w.is_differentiated:
+        t = Tensor(jnp.tanh((t.x.astype("float32") - 20) / 64), False)  # long enough to become a table
     require(is_wide_float(t))
     smooth = [
         jnp.tanh,
@@ -233,6 +235,23 @@ def product(w, t):
     formula = f"{''.join(operands[1])},{''.join(operands[3])}->{''.join(result)}"
     terms = math.prod(size[label] for label in own if roles[label] == "sum")
     return Tensor(scaled(jnp.einsum(formula, operands[0], operands[2]), terms), is_integer(t))
+
+
+def quantised_product(w, t):
+    """Of bytes, with or without zero points, summed in 32 bits."""
+    require(is_integer(t) and t.x.ndim and 0 < t.x.size <= MOST_ELEMENTS // 40 * t.x.shape[-1])
+    weights = jnp.asarray(w.fresh((t.x.shape[-1], w.one_of(8, 17, 40)), "int8")) // w.one_of(1, 2)
+    operands = [x.astype(w.one_of("int8", "uint8")).astype("int32") - w.one_of(0, 0, 77) for x in (t.x, weights)]
+    return Tensor(operands[0] @ operands[1], True)
+
+
+def heads_of_one_projection(w, t):
+    """Attention's scores, where queries and keys are slices of one tensor."""
+    require(is_wide_float(t) and t.x.ndim in (2, 3) and 0 < t.x.size // max(t.x.shape[-1], 1) <= 40)
+    heads, width = w.one_of(2, 4), w.one_of(4, 8)
+    both = scaled(t.x @ w.fresh((t.x.shape[-1], 3 * heads * width), t.x.dtype), t.x.shape[-1])
+    q, k = (x.reshape(len(x), -1, width).swapaxes(0, 1) for x in jnp.split(both, 3, -1)[:2])
+    return Tensor(scaled(q @ k.swapaxes(1, 2), width), False)
 
 
 def convolution(w, t):

@@ -9,7 +9,7 @@ import pytest
 
 from befit.codegen.llvm import Unit
 from befit.codegen.objects import compile_object
-from befit.codegen.support import support_object, support_text
+from befit.codegen.support import support_objects, support_texts
 from befit.codegen.support.tools import atomic_update, call
 from befit.codegen.target import Target
 from befit.runtime import convention, cpu
@@ -46,7 +46,7 @@ def tasks_object():
 
 @pytest.fixture(scope="module")
 def parallel_for():
-    address = process_support(support_object(cpu.architecture())).library.address("befit_parallel_for")
+    address = process_support(support_objects(cpu.architecture())).library.address("befit_parallel_for")
     tasks = Library([tasks_object()], {"parallel_for": address})
     native = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)(address)
 
@@ -98,8 +98,8 @@ def test_a_call_gets_help_while_another_is_under_way(parallel_for):
 
 def test_a_change_to_the_support_code_comes_with_a_new_abi():
     """A process runs all files of one ABI on the support code of the first. So raise `ABI`, then note the digest."""
-    digest = hashlib.sha256((support_text("x86_64") + support_text("aarch64")).encode()).hexdigest()[:16]
-    assert (convention.ABI, digest) == (6, "cd7db8a368da5400")
+    digest = hashlib.sha256("".join(support_texts("x86_64") + support_texts("aarch64")).encode()).hexdigest()[:16]
+    assert (convention.ABI, digest) == (7, "bf209221587fe80c")
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,10 @@ import ml_dtypes
 import numpy as np
 
 from befit import Error
+from befit.dialects.packing import is_widening
 from befit.dialects.quant.types import UniformQuantizedType
 from befit.dialects.stablehlo.attributes import TOKEN
-from befit.ir import Block, Operation, TensorType, TupleType, Value
+from befit.ir import I8, UI8, Block, Operation, TensorType, TupleType, Value
 from befit.reference.interpreter import Interpreter
 from befit.reference.numbers import convert, kind, storage_dtype, widen
 from befit.sizes import current_facts
@@ -28,10 +29,26 @@ ROUNDS_OTHERWISE = {
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
     "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve", "spectra.skip_unused_vectors",
-    "calls.approximate_top_k", "sparse_sums.add_in_place",
+    "calls.approximate_top_k", "sparse_sums.add_in_place", "integers.multiply_bytes", "integers.convolve_bytes",
+    "gpu.sum_in_each_thread",
 }  # fmt: skip
 """`docs/accuracy.md` tells users of these. Every other rule must keep every bit, also of NaN, infinities and zeros."""
 
+QUANTISES = {"narrow_weights.multiply_by_narrow_weights", "narrow_weights.convolve_with_narrow_weights"}
+"""These round their activations to 8 bits, which moves a result by up to `_QUANTISED_SHARE` of the largest."""
+
+_QUANTISED_SHARE = 0.02
+_TO_LEVELS = {
+    "broadcast_in_dim",
+    "convert",
+    "dynamic_slice",
+    "multiply",
+    "pad",
+    "reshape",
+    "slice",
+    "subtract",
+    "transpose",
+}
 _ULPS = 64
 _LOOK_UP = 2
 _MOST_ELEMENTS, _MOST_OPS = 200_000, 400
@@ -105,7 +122,12 @@ def _check(name, old, previous, op, replacement):
     run = _near([*old.inputs, *values, *(x for new in created for x in new.inputs())]).union(created)
     if name == "folding.fold":  # it looks all the way up to the constants
         run |= _ancestors(old.inputs)
-    is_exact = name not in ROUNDS_OTHERWISE
+    if name.startswith(("integers.", "narrow_weights.")):
+        run |= _up_to_levels(old.inputs)
+    if name == "tables.tabulate":
+        run |= _ancestors(old.inputs, below=created[0].operands[0])
+    is_exact = name not in ROUNDS_OTHERWISE | QUANTISES
+    share = _QUANTISED_SHARE * (name in QUANTISES)
     has_loops = any(inner.name == "stablehlo.while" for inner in old.copy().walk())
     cuts_loops = has_loops and name != "unrolling.unroll_short_loop"  # which writes out every turn
     for is_extreme in (False, True) if is_exact else (False,):
@@ -117,7 +139,7 @@ def _check(name, old, previous, op, replacement):
             for result in new.results:
                 trial.value(result)
         for result, value, want in zip(op.results, values, expected, strict=True):
-            if result.users and (fault := _difference(trial.value(value), want, is_exact)):
+            if result.users and (fault := _difference(trial.value(value), want, is_exact, share)):
                 types = ", ".join(str(x.type) for x in old.inputs)
                 raise WrongRewrite(f"the rule {name} changed result {result.index} of '{op.name}' on {types}: {fault}")
 
@@ -135,9 +157,18 @@ def _near(values):
     return ops
 
 
-def _ancestors(values):
-    ops = {x.producer for x in values}
-    return ops.union(*(_ancestors(op.operands) for op in ops))
+def _up_to_levels(values):
+    ops = {x.producer for x in values if x.producer and x.element not in (I8, UI8)}
+    ops = {op for op in ops if op.name.removeprefix("stablehlo.") in _TO_LEVELS or is_widening(op)}
+    return ops.union(*(_up_to_levels(op.operands) for op in ops))
+
+
+def _ancestors(values, below=None):
+    ops = set()
+    while level := {x.producer for x in values if x is not below} - ops:
+        ops |= level
+        values = [x for op in level for x in op.operands]
+    return ops
 
 
 class _Trial(Interpreter):
@@ -218,7 +249,7 @@ def _require_small(type):
         raise _Unchecked
 
 
-def _difference(got, want, is_exact):
+def _difference(got, want, is_exact, share=0):
     if not isinstance(want, np.ndarray):
         return next(filter(None, (_difference(x, y, is_exact) for x, y in zip(got or (), want or ()))), None)
     if (got.dtype, got.shape) != (want.dtype, want.shape):
@@ -230,7 +261,9 @@ def _difference(got, want, is_exact):
             same &= (np.signbit(x) == np.signbit(y)) | (x != x)
         elif x.dtype.kind == "f":
             eps = float(ml_dtypes.finfo(want.dtype).eps)
-            same |= np.abs(x - y) <= min(_ULPS * eps, 1 / 8 + eps) * np.abs(y[np.isfinite(y)]).max(initial=1)
+            same |= np.abs(x - y) <= max(min(_ULPS * eps, 1 / 8 + eps), share) * np.abs(y[np.isfinite(y)]).max(
+                initial=1
+            )
     if same.all():
         return None
     at = tuple(np.argwhere(~same)[0].tolist())[1:]

@@ -8,6 +8,7 @@ from befit.formats.model.reader import ModelFile
 from befit.formats.model.storage import Storage
 from befit.formats.model.writer import model_chunks
 from befit.runtime import cpu
+from befit.runtime.model import runs_on_gpu
 
 
 class BuildCache:
@@ -19,7 +20,9 @@ class BuildCache:
 
     @staticmethod
     def of_scope(file: ModelFile, scope: Scope) -> "BuildCache":
-        return BuildCache(file.name, repr((file.description, file.weight_checksums, scope)).encode(), file.program)
+        return BuildCache(
+            file.name, repr((file.description, file.weight_checksums, scope, runs_on_gpu(file))).encode(), file.program
+        )
 
     def get(self) -> Build | None:
         if not is_enabled():

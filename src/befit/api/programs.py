@@ -29,6 +29,8 @@ def compile(
     cpu: str | Sequence[str] | None = None,
     shapes: ShapeRequest | Sequence[ShapeRequest] | None = None,
     exact: bool = False,
+    weights: str | None = None,
+    device: str = "cpu",
 ) -> Program:
     """Compile a model: a path, bytes, a framework's exported program, a `Module`, or a dict of these by name.
 
@@ -36,14 +38,18 @@ def compile(
     model's open sizes, and `shapes` adds builds for some, such as `[{"b": 1}, {"b": 32}]`.
 
     `exact` leaves out the rewrites that trade rounding for speed: fused multiply-adds outside sums, befit's own `erfc`
-    for JAX's, and Winograd convolutions.
+    for JAX's, and Winograd convolutions. `weights` narrows the large weights to "bfloat16", "int8" or "int4".
+
+    With `device="cuda"` the model runs on an NVIDIA GPU. The CPUs that `cpu` names then serve where there is none.
     """
     load_compiler()
     from befit.compiler.builds import Options, compile_model
     from befit.importers.jax_export import is_exported, originals
 
     cpus = [cpu] if isinstance(cpu, str) else list(cpu or ())
-    chunks = compile_model(source, Options(cpus, () if shapes is None else shapes, exact))
+    chunks = compile_model(
+        source, Options(cpus, () if shapes is None else shapes, exact, weights=weights, device=device)
+    )
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "<compiled model>"
     tree = source.out_tree if is_exported(source) else None
     return compiled_program(chunks, name, originals=originals(source), result_tree=tree)

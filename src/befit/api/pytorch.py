@@ -46,7 +46,7 @@ def _compiled(graph: Any, examples: Sequence[Any]) -> Any:
         chosen = (arguments[at] for at in taken)
         results = program["main"](*(x.detach() if isinstance(x, torch.Tensor) else x for x in chosen))
         return [
-            tensor_of(result) if is_tensor else np.asarray(result).item()
+            tensor_of(result) if is_tensor and result is not None else np.asarray(result).item()
             for result, is_tensor in zip(results, are_tensors, strict=True)
         ]
 

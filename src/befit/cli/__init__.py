@@ -6,7 +6,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
-import typer
+try:
+    import typer
+except ModuleNotFoundError:
+    sys.exit("error: only befit's runtime is installed, and its commands need more: install it again without --no-deps")
 
 import befit
 from befit.cli.streams import standard_streams
@@ -14,6 +17,7 @@ from befit.cli.tables import print_lines
 
 COMMANDS: list[str] = [
     "compile",
+    "link",
     "run",
     "python",
     "inspect",

@@ -49,11 +49,21 @@ def in_order(signature: Signature, arrays: list[Array] | dict[str, Array]) -> li
         if len(arrays) != len(keys):
             raise Error(f"got {len(arrays)} .npy files, but {what_it_takes(signature)}")
         return arrays
+    arrays = _by_path(signature, arrays)
     missing, extra = [key for key in keys if key not in arrays], sorted(arrays.keys() - keys)
     problems = [f"{what} {', '.join(keys)}" for what, keys in (("lack", missing), ("have the unknown", extra)) if keys]
     if problems:
         raise Error(f"the inputs {' and '.join(problems)}; {what_it_takes(signature)}")
     return [arrays[key] for key in keys]
+
+
+def _by_path(signature: Signature, arrays: dict[str, Array]) -> dict[str, Array]:
+    """A parameter's name may stand for the start of a key, so that a model's feeds can be saved as they are."""
+    names, keys = dict(zip(signature.parameters.keys, signature.keywords)), {}
+    for path in signature.arguments:
+        if (name := names[path[0]]) and (key := key_of("args", path)) not in arrays:
+            keys["/".join(map(str, (name, *path[1:])))] = key
+    return {keys.get(key, key): array for key, array in arrays.items()}
 
 
 def what_it_takes(signature: Signature) -> str:

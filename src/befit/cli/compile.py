@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from befit.cli.options import Weights
 from befit.cli.progress import progress
 from befit.cli.streams import protect, source_of, write_output
 from befit.compiler.phases import Phase
@@ -30,6 +31,8 @@ def command(
     exact: Annotated[
         bool, typer.Option("--exact", help="Fuse no multiply-add, replace no function, and use no Winograd.")
     ] = False,
+    weights: Weights = None,
+    device: Annotated[str, typer.Option(metavar="KIND", help="cpu, or cuda for an NVIDIA GPU.")] = "cpu",
     stop_after: Annotated[Phase | None, typer.Option(help="Write the IR after this phase, as text.")] = None,
 ) -> None:
     """Compile a model to one .bef file.
@@ -55,7 +58,7 @@ def command(
     protect(model, output)
     source = source_of(model)
     with progress(model) as on_start:
-        options = Options(cpu or (), shapes or (), exact, on_start)
+        options = Options(cpu or (), shapes or (), exact, on_start, weights, device)
         chunks: list[Chunk]
         if stop_after:
             is_for_the_eye = output in (None, "-") and sys.stdout.isatty()

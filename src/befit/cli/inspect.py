@@ -9,6 +9,8 @@ import typer
 
 from befit.cli.streams import protect, write_output
 from befit.cli.tables import columns, print_json, print_lines
+from befit.errors import Error
+from befit.files import Chunk
 
 if TYPE_CHECKING:
     from befit.api.inspection import Entry, Report
@@ -26,6 +28,7 @@ def command(
     html: Annotated[
         str | None, typer.Option(metavar="OUT", help="Write a page with the dispatch graph and the memory plan.")
     ] = None,
+    ptx: Annotated[str | None, typer.Option(metavar="OUT", help="Write the code for a GPU.")] = None,
 ) -> None:
     """Show a file's functions, weights, kernels, memory and targets. Nothing in it is executed.
 
@@ -39,16 +42,22 @@ def command(
     if json and html == "-":
         raise typer.BadParameter("standard output is taken by --json", param_hint="--html")
     protect(file, html)
-    report = _report(file, shapes or [])
+    protect(file, ptx)
+    report, code = _report(file, shapes or [])
+    if ptx is not None:
+        if not code:
+            raise Error(f"{report.name} has no code for a GPU: compile it with --device cuda")
+        write_output(ptx, [code])
     if html is not None:
         write_output(html, [page(report).encode(errors="backslashreplace")])
     if json:
         print_json(report)
-    elif html is None:
+    elif html is None and ptx is None:
         print_lines(_lines(report))
 
 
-def _report(name: str, shapes: list[str]) -> Report:
+def _report(name: str, shapes: list[str]) -> tuple[Report, Chunk]:
+    """Also the PTX of the last build that has any."""
     from befit.api.inspection import model_report, program_report
     from befit.api.programs import plain_file
     from befit.cli.models import open_storage
@@ -60,11 +69,12 @@ def _report(name: str, shapes: list[str]) -> Report:
     storage = open_storage(name)
     if not is_sealed(storage.view):
         requested_scopes([], shapes)
-        return program_report(plain_file(storage), len(storage.view))
+        return program_report(plain_file(storage), len(storage.view)), b""
     file = ModelFile(storage)
     scopes = requested_scopes([Signature(*each) for each in file.description.signatures.items()], shapes)
     built = {build.scope for build in file.builds}
-    return model_report(file, [*file.builds, *(rebuild(file, scope) for scope in scopes if scope not in built)])
+    builds = [*file.builds, *(rebuild(file, scope) for scope in scopes if scope not in built)]
+    return model_report(file, builds), next((build.ptx for build in reversed(builds) if build.ptx), b"")
 
 
 def _lines(report: Report) -> Iterator[str]:
@@ -94,6 +104,8 @@ def _lines(report: Report) -> Iterator[str]:
             f"Build for {build.cpu} ({build.architecture}), which {'runs' if build.runs_here else 'cannot run'} here",
         )
         yield f"  code {in_bytes(build.code_bytes)}, derived constants {in_bytes(build.derived_bytes)}"
+        for name, size in build.local_bytes.items():
+            yield f"  the kernel {name} keeps {in_bytes(size)} in memory for each member or thread"
         for entry in build.functions:
             yield from _entry_lines(entry)
 

@@ -13,5 +13,6 @@ InputsOrRandom = Annotated[
 InputShapes = Annotated[
     str | None, typer.Option(metavar="SIZES", help="The open sizes of made-up inputs, as b=8,n=16 or 8x6,8.")
 ]
+Weights = Annotated[str | None, typer.Option(metavar="KIND", help="Narrow the large weights: bfloat16, int8 or int4.")]
 NoCompile = Annotated[bool, typer.Option("--no-compile", help="Use only the code in the file, or fail.")]
 Threads = Annotated[int | None, typer.Option(min=1, metavar="N", help="By default, all usable CPUs.")]

@@ -6,7 +6,7 @@ A resource is a pointer. A function takes the context, its parameters, and a slo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from befit.codegen import arithmetic
 from befit.codegen.ensembles import emit_ensemble
@@ -17,7 +17,7 @@ from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.dialects import flow, func, stream
 from befit.dialects.stablehlo.host_calls import is_host_call
-from befit.ir import I1, INDEX, Block, DenseElementsAttr, Operation, TensorType, Type, Value
+from befit.ir import I1, INDEX, Block, Operation, TensorType, Type, Value
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols, is_public
 from befit.runtime.convention import ALIGNMENT, Buffer, Context, Status
@@ -43,6 +43,13 @@ class Linkage:
     def function(self, op: Operation) -> str:
         return self.functions.setdefault(op, f"function{len(self.functions)}")
 
+    def mentioned(self) -> Iterator[Operation]:
+        """The functions, with those that are first mentioned along the way."""
+        done = 0
+        while pending := list(self.functions)[done:]:
+            done += len(pending)
+            yield from pending
+
     def entry(self, op: Operation) -> str:
         return f"enter_{self.function(op)}"
 
@@ -51,21 +58,19 @@ class Linkage:
         return self.kernels.setdefault(op, f"kernel{len(self.kernels)}")
 
 
-def emit_entry(unit: Unit, function: Operation, linkage: Linkage) -> str:
+def emit_entry(unit: Unit, function: Operation, linkage: Linkage, exported: bool = True) -> str:
     """Define the symbol that the runtime calls. It passes each buffer in the table as an argument."""
     body = linkage.function(function)
-    code = unit.function(linkage.entry(function), ["ptr", "ptr"], "i32", exported=True)
+    code = unit.function(linkage.entry(function), ["ptr", "ptr"], "i32", exported)
     context, table = code.arguments
-    buffers = [_buffer(table, argument) for argument in function.body.arguments[:_MOST_PARAMETERS]]
+    buffers = [table.word(argument.index) for argument in function.body.arguments[:_MOST_PARAMETERS]]
     code.finish(code.call(body, [context, *buffers, table], "i32"))
     return code.name
 
 
-def _buffer(table: Register, argument: Value) -> Register:
-    return table.offset(argument.index, "ptr").load("ptr", align=8)
-
-
-def emit_function(unit: Unit, target: Target, function: Operation, linkage: Linkage) -> None:
+def emit_function(
+    unit: Unit, target: Target, function: Operation, linkage: Linkage, kind: Callable[..., Driver] | None = None
+) -> None:
     arguments, results = function.body.arguments, func.type_of(function).results
     parameters = [vector_type(*_layout(argument.type)) for argument in arguments]
     if is_public(function):
@@ -75,7 +80,7 @@ def emit_function(unit: Unit, target: Target, function: Operation, linkage: Link
         parameters.append("ptr noalias")  # the table
     slots, is_tile = ["ptr noalias"] * len(results), is_public(function) and flow.ENTRY not in function.attributes
     code = unit.function(linkage.function(function), ["ptr", *parameters, *slots], "i32", attributes="noinline")
-    driver = _Driver(code, target, linkage, None if is_tile else linkage.timers)
+    driver = (kind or Driver)(code, target, linkage, None if is_tile else linkage.timers)
     given = (x.shuffle(range(_layout(argument.type)[1])) for x, argument in zip(code.arguments[1:], arguments))
     returned = driver.run(function.body, given)
     for slot, value in zip(code.arguments[1 + len(arguments) :], returned):
@@ -101,14 +106,16 @@ class _Values(dict[Value, Register]):
         self._table = code.arguments[-1]
 
     def __missing__(self, argument: Value) -> Register:
-        return _buffer(self._table, argument)
+        return self._table.word(argument.index)
 
 
-class _Driver:
+class Driver:
+    """Its public methods are what differs on a GPU."""
+
     def __init__(self, code: Function, target: Target, linkage: Linkage, timers: Timers | None) -> None:
         self.code, self.target, self.linkage, self.timers = code, target, linkage, timers
         self.context = code.arguments[0]
-        self.cancelled = self.context.offset(Context.CANCELLED, "ptr").load("ptr", align=8)
+        self.cancelled = self.context.word(Context.CANCELLED)
         self.values = _Values(code)
         self.loop_depth = 0
         self.slots: list[Register] = []
@@ -119,7 +126,7 @@ class _Driver:
         self.values.update(zip(block.arguments, arguments))
         for number, op in enumerate(block, 1):
             if number % _OPS_TO_A_BLOCK == 0 and not self.loop_depth:
-                self._leave_if_cancelled()
+                self.leave_if_cancelled()
             if op.name in stream.COMMANDS:
                 self.values.update(zip(op.results, self._command(op)))
             elif op is not block.last:
@@ -131,7 +138,7 @@ class _Driver:
     def _emit(self, op: Operation, operands: list[Register]) -> Sequence[Register]:
         code = self.code
         match op.name:
-            case "arith.constant":
+            case "arith.constant" | "flow.size":
                 return [code.index(op.integer("value"))]
             case "arith.addi":
                 return [operands[0] + operands[1]]
@@ -147,17 +154,13 @@ class _Driver:
                 return self._switch(op, operands[0])
             case "func.call":
                 return self._call(op, operands)
-            case "stablehlo.constant":
-                return [arithmetic.constant(code, op.get("value", DenseElementsAttr).array)]
-            case "flow.size":
-                return [code.index(op.integer("value"))]
             case "flow.tensor.empty":
                 scalar, lanes = _layout(op.result.type)
                 return [code.constant(scalar, 0, lanes)]
             case "flow.tensor.slice":
-                return [_load(self._spill(op.operands[0]).offset(operands[1]), op.result.tensor)]
+                return [_load(self.spill(op.operands[0]).offset(operands[1]), op.result.tensor)]
             case "flow.tensor.update":
-                slot = self._spill(op.operands[0])
+                slot = self.spill(op.operands[0])
                 self._store(op.operands[2], slot.offset(operands[1]))
                 return [_load(slot, op.result.tensor)]
         return emit_register_op(code, op, operands, self.target)
@@ -169,18 +172,18 @@ class _Driver:
             case "stream.dispatch":
                 return self._dispatch(op, addresses)
             case "stream.ensemble":
-                self._ensemble(op, addresses)
+                self.ensemble(op, addresses)
             case "stream.read":
-                return [_load(addresses[0], op.result.tensor)]
+                return [self.read(addresses[0], op.result.tensor)]
             case "stream.write":
-                self._store(stream.values_of(op)[0], addresses[0])
+                self.write(stream.values_of(op)[0], addresses[0])
             case "stream.fill":
-                self._fill(addresses[0], ranges[0].length, bytes(op.integers("pattern")))
+                self.fill(op, addresses[0], ranges[0].length, bytes(op.integers("pattern")))
             case "stream.copy" if "unless_same" in op.attributes:
                 with self.code.when(addresses[0].compare("ne", addresses[1])):
-                    self._copy(addresses[0], addresses[1], ranges[0].length)
+                    self.copy(addresses[0], addresses[1], ranges[0].length)
             case "stream.copy":
-                self._copy(addresses[0], addresses[1], ranges[0].length)
+                self.copy(addresses[0], addresses[1], ranges[0].length)
             case _:
                 raise op.error("must be gone before code is generated")
         return []
@@ -189,45 +192,63 @@ class _Driver:
         kernel = self.linkage.symbols.callee(op, "kernel")
         signature, in_memory, in_registers = func.type_of(kernel), iter(addresses), iter(stream.values_of(op))
 
+        is_for_host = kernel.body.first is not None and is_host_call(kernel.body.first)
+
         def pointer(type: Type, is_operand: bool) -> Register:
             assert isinstance(type, TensorType)
             if type.size == 0:
                 return self.code.constant("ptr", 0)
             if not flow.in_registers(type):
                 return next(in_memory)
-            return self._spill(next(in_registers)) if is_operand else self._slot(type)
+            slot = self.slot(tensor_bytes(type)) if is_for_host else self.kernel_slot(op, type)
+            if is_operand:
+                (self._store if is_for_host else self.write)(next(in_registers), slot)
+            return slot
 
         pointers = [pointer(type, is_operand=True) for type in signature.inputs]
         ties = zip(signature.results, flow.tied_operands(kernel), strict=True)
         results = [pointers[tied] if tied >= 0 else pointer(type, is_operand=False) for type, tied in ties]
         slots = [slot for slot, type in zip(results, signature.results) if stream.stays_in_registers(type)]
-        if kernel.body.first and is_host_call(kernel.body.first):
+        if kernel.body.first and is_for_host:
             status = emit_host_call(self.context, kernel.body.first, pointers, results)
-            self._leave_if(status.compare("ne", Status.DONE), status)
+            self.leave_if(status.compare("ne", Status.DONE), status)
         else:
-            self._call_kernel((op, kernel), self.linkage.kernel(kernel, self.loop_depth), *pointers, *results)
-        return [_load(slot, result.tensor) for slot, result in zip(slots, op.results)]
+            self.call_kernel(op, kernel, [*pointers, *results])
+        return [(_load if is_for_host else self.read)(slot, result.tensor) for slot, result in zip(slots, op.results)]
 
-    def _ensemble(self, op: Operation, addresses: list[Register]) -> None:
+    def read(self, address: Register, type: TensorType) -> Register:
+        return _load(address, type)
+
+    def write(self, value: Value, address: Register) -> None:
+        self._store(value, address)
+
+    def kernel_slot(self, op: Operation, type: TensorType) -> Register:
+        """Where a tensor in registers passes to a kernel, or back."""
+        return self.slot(tensor_bytes(type))
+
+    def call_kernel(self, op: Operation, kernel: Operation, pointers: list[Register]) -> None:
+        self._timed((op, kernel), self.linkage.kernel(kernel, self.loop_depth), *pointers)
+
+    def ensemble(self, op: Operation, addresses: list[Register]) -> None:
         tile, pools = self.linkage.symbols.callee(op), [self.values[x] for x in stream.values_of(op)]
-        self._call_kernel((op, tile), *emit_ensemble(self.code, op, self.linkage.entry(tile), pools + addresses))
-        self._leave_if_cancelled()
+        self._timed((op, tile), *emit_ensemble(self.code, op, self.linkage.entry(tile), pools + addresses))
+        self.leave_if_cancelled()
 
-    def _call_kernel(self, site: tuple[Operation, Operation], symbol: str, *pointers: Register) -> None:
+    def _timed(self, site: tuple[Operation, Operation], symbol: str, *pointers: Register) -> None:
         if self.timers:
             self.timers.call(site, symbol, self.context, *pointers)
         else:
             self.code.call(symbol, [self.context, *pointers], "void")
 
-    def _leave_if_cancelled(self) -> None:
+    def leave_if_cancelled(self) -> None:
         flag = self.code.value(f"load volatile i32, {self.cancelled}, align 4", "i32")
-        self._leave_if(flag.compare("ne", 0), self.code.constant("i32", Status.CANCELLED))
+        self.leave_if(flag.compare("ne", 0), self.code.constant("i32", Status.CANCELLED))
 
-    def _copy(self, source: Register, target: Register, length: int) -> None:
+    def copy(self, source: Register, target: Register, length: int) -> None:
         code = self.code
         code.call("llvm.memcpy.p0.p0.i64", [target, source, code.index(length), code.constant("i1", 0)], "void")
 
-    def _fill(self, target: Register, length: int, pattern: bytes) -> None:
+    def fill(self, op: Operation, target: Register, length: int, pattern: bytes) -> None:
         code = self.code
         if len(set(pattern)) == 1:
             target.fill(pattern[0], length)
@@ -251,7 +272,7 @@ class _Driver:
             following = self.run(op.regions[1].blocks[0], current)
             for variable, register in zip(state, following):
                 variable.set(register)
-            self._leave_if_cancelled()
+            self.leave_if_cancelled()
         self.loop_depth -= 1
         return current
 
@@ -273,15 +294,15 @@ class _Driver:
         results = [Variable(self.code, *_layout(result.type)) for result in op.results]
         symbol = self.linkage.function(self.linkage.symbols.callee(op))
         status = self.code.call(symbol, [self.context, *operands, *(result.slot for result in results)], "i32")
-        self._leave_if(status.compare("ne", Status.DONE), status)
+        self.leave_if(status.compare("ne", Status.DONE), status)
         return [result.get() for result in results]
 
-    def _leave_if(self, condition: Register, status: Register) -> None:
+    def leave_if(self, condition: Register, status: Register) -> None:
         with self.code.when(condition, rarely=True):
             self.code.leave(status)
 
-    def _slot(self, type: TensorType) -> Register:
-        self.slots.append(self.code.stack_bytes(tensor_bytes(type), align=16))
+    def slot(self, size: int) -> Register:
+        self.slots.append(self.code.stack_bytes(size, align=16))
         self._mark_lifetime("start", self.slots[-1])
         return self.slots[-1]
 
@@ -289,8 +310,8 @@ class _Driver:
         """The size, -1 for the whole slot, is for LLVM 20. LLVM 22 has no such operand, and drops it as it reads."""
         self.code.call(f"llvm.lifetime.{event}.p0", [self.code.index(-1), slot], "void")
 
-    def _spill(self, value: Value) -> Register:
-        slot = self._slot(value.tensor)
+    def spill(self, value: Value) -> Register:
+        slot = self.slot(tensor_bytes(value.tensor))
         self._store(value, slot)
         return slot
 

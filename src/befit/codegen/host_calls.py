@@ -24,10 +24,7 @@ def emit_host_call(context: Register, op: Operation, operands: list[Register], r
         "operands": _described(op.operands[arrays]),
         "results": _described(op.results[arrays]),
     }
-    addresses = operands[arrays] + results[arrays]
-    buffers = code.stack_bytes(8 * len(addresses), align=8)
-    for position, address in enumerate(addresses):
-        buffers.offset(position, "ptr").store(address)
+    buffers = code.words(operands[arrays] + results[arrays])
     if "call_host" not in code.unit.functions:
         # Since it is cold, LLVM keeps a loop's state in registers, and saves it only on the way here.
         _call_host(code.unit.function("call_host", ["ptr", "ptr", "ptr"], "i32", attributes="cold noinline"))
@@ -40,7 +37,7 @@ def _described(values: Sequence[Value]) -> list[tuple[str, tuple[int, ...]]]:
 
 def _call_host(code: Function) -> None:
     context = code.arguments[0]
-    host = context.offset(Context.CALL_HOST, "ptr").load("ptr")
+    host = context.word(Context.CALL_HOST)
     with code.when(host.compare("eq", 0)):
         code.leave(_fail(context, code.string("the program has a callback, but its caller serves none")))
     code.finish(code.call(host, code.arguments, "i32"))

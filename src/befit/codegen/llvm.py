@@ -58,7 +58,7 @@ def literal(scalar: str, value: float) -> str:
     return str((int(value) + half) % (2 * half) - half)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes three times as long to make
 class Register:
     """An SSA value or a constant. Integer comparisons and `>>` are signed; `compare` and `lshr` give the others."""
 
@@ -212,17 +212,30 @@ class Register:
         index = self.code.index(count)
         return self.code.value(f"getelementptr {scalar}, {self}, {index}", "ptr", max(self.lanes, index.lanes))
 
+    def word(self, number: int | Register, scalar: str = "ptr") -> Register:
+        """An entry of the table of pointers and 64-bit integers that this points at."""
+        return self.offset(number, scalar).load(scalar, align=8)
+
+    def store_words(self, words: Sequence[int | Register]) -> Register:
+        for number, word in enumerate(words):
+            self.offset(number, "i64").store(self.code.index(word), align=8)
+        return self
+
     def load(self, scalar: str, lanes: int = 1, align: int = 1) -> Register:
         if lanes < _filled_up(lanes):
             return concatenate([self.offset(piece.start, scalar).load(scalar, len(piece)) for piece in _pieces(lanes)])
+        align = self._alignment(scalar, align)
         return self.code.value(f"load {vector_type(scalar, lanes)}, {self}, align {align}", scalar, lanes)
 
     def store(self, value: Register, align: int = 1) -> None:
-        pieces = _pieces(value.lanes)
+        pieces, align = _pieces(value.lanes), self._alignment(value.scalar, align)
         if value.scalar == "i8" and len(last := pieces[-1]) == 3:  # for AArch64, LLVM aborts on three truncated i64
             pieces[-1:] = last[:2], last[2:]
         for piece in pieces:
             self.code.emit(f"store {value.shuffle(piece)}, {self.offset(piece.start, value.scalar)}, align {align}")
+
+    def _alignment(self, scalar: str, least: int) -> int:
+        return max(least, min(bits_of(scalar) // 8, 8)) if self.code.unit.is_aligned else least
 
     def fill(self, byte: int, length: int | Register) -> None:
         code = self.code
@@ -402,8 +415,7 @@ class Function:
             return self._own_sizes[repr(size)]
         if repr(size) not in self.unit.sizes or self.context is None:
             raise Error(f"the size {size!r} follows from no argument")
-        table = self.context.offset(Context.SIZES, "ptr").load("ptr")
-        return table.offset(self.unit.sizes.index(repr(size)), "i64").load("i64")
+        return self.context.word(Context.SIZES).word(self.unit.sizes.index(repr(size)), "i64")
 
     def constants(self, scalar: str, values: Sequence[float]) -> Register:
         if len(values) == 1:
@@ -471,6 +483,10 @@ class Function:
     def stack_bytes(self, size: int, align: int = 64) -> Register:
         return self.stack_slot(f"[{size} x i8]", align)
 
+    def words(self, words: Sequence[int | Register]) -> Register:
+        """A table of them on the stack."""
+        return self.stack_bytes(8 * len(words), 8).store_words(words)
+
     def variable(self, initial: Register) -> Variable:
         variable = Variable(self, initial.scalar, initial.lanes)
         variable.set(initial)
@@ -524,7 +540,7 @@ class Function:
         self.place(onward)
 
     @contextmanager
-    def loop(self, start: int | Register, stop: int | Register, step: int = 1) -> Iterator[Register]:
+    def loop(self, start: int | Register, stop: int | Register, step: int | Register = 1) -> Iterator[Register]:
         """`for i in range(start, stop, step)` over i64, for a positive step."""
         counter = self.variable(self.index(start))
         known_to_run = isinstance(start, int) and isinstance(stop, int) and start < stop
@@ -542,7 +558,9 @@ class Function:
 class Unit:
     """One LLVM module. Symbols are made by the compiler: no name from a model ever enters the text."""
 
-    def __init__(self, sizes: Sequence[str] = ()) -> None:
+    def __init__(self, sizes: Sequence[str] = (), is_aligned: bool = False) -> None:
+        self.is_aligned = is_aligned
+        """Whether each element lies at a multiple of its size. A GPU would load any other byte by byte."""
         self.sizes = sizes
         """The names of the open sizes, in the order of the context's table."""
         self.functions: dict[str, Function] = {}

@@ -45,6 +45,15 @@ def _unlocked(name: str) -> Any:
 def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, effort: Effort) -> None:
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    run_passes(module, machine, options, effort)
+
+
+def run_passes(
+    module: llvm.ModuleRef,
+    machine: llvm.TargetMachine,
+    options: llvm.PipelineTuningOptions,
+    effort: Effort = Effort.FULL,
+) -> None:
     with llvm.create_pass_builder(machine, options) as builder:
         manager = llvm.create_new_module_pass_manager() if effort.value else builder.getModulePassManager()
         for name in effort.value or ():

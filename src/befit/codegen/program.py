@@ -15,7 +15,6 @@ from befit.dialects.schedules import INLINE
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation
 from befit.ir.symbols import Symbols, is_public
-from befit.sizes import NeedsNumber
 
 _KERNEL_UNITS = 8
 """Enough to keep a few cores busy. The number is fixed, so that a model gives the same bytes on every machine."""
@@ -38,6 +37,7 @@ class NativeCode:
     objects: list[bytes]
     symbols: dict[str, str]
     """The symbol of each entry, by the entry's name."""
+    ptx: bytes = b""
 
 
 def generate(module: Operation, target: Target, timers: Timers | None = None, sizes: Sequence[str] = ()) -> NativeCode:
@@ -65,10 +65,7 @@ def _units(main: Unit, target: Target, linkage: Linkage) -> Iterator[tuple[str, 
     for number, (group, effort) in enumerate(groups):
         unit = Unit(main.sizes) if number else main
         for kernel in group:
-            try:
-                kernels.emit_kernel(unit, microkernels, target, kernel, linkage.kernels[kernel], unit is not main)
-            except NeedsNumber as error:
-                raise error.at(func.name_of(kernel).rpartition("_")[0], kernel.location) from None
+            kernels.emit_kernel(unit, microkernels, target, kernel, linkage.kernels[kernel], unit is not main)
         yield unit.text(), effort
     if microkernels.functions:
         yield microkernels.text(), Effort.BRIEF

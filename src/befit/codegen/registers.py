@@ -27,7 +27,7 @@ from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.elements import bit_width
 from befit.ir import F32, DenseElementsAttr, Operation, Value
 from befit.ir.dtypes import Array, dtype_of
-from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, element_numbers
+from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, element_numbers, grouped
 
 _Row = list[Register]
 """One register for each input of a reduction."""
@@ -59,10 +59,6 @@ def emit_register_op(code: Function, op: Operation, operands: Sequence[Register]
 
 
 # Moving elements
-
-
-def _lanes_of(value: Value) -> Array:
-    return _lanes_in(value.shape)
 
 
 def _lanes_in(shape: Sequence[int]) -> Array:
@@ -123,11 +119,7 @@ def _dynamic_update_slice(op: Operation, x: Register, update: Register, indices:
 
 
 def _grouped_lanes(value: Value, *groups: Sequence[int]) -> Array:
-    """The lane numbers with one axis for each group of dimensions, and a last one for all the others."""
-    listed = [axis for group in groups for axis in group]
-    others = [axis for axis in range(len(value.shape)) if axis not in listed]
-    sizes = [math.prod(value.shape[axis] for axis in group) for group in groups]
-    return _lanes_of(value).transpose([*listed, *others]).reshape([*sizes, -1])
+    return grouped(_lanes_in(value.shape), *groups)
 
 
 def _tree(registers: _Row, rows: Array, combine: _Combine, keeps_order: bool = False) -> _Row:

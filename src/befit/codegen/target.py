@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 from befit.errors import Error
 from befit.machine import Machine
 from befit.runtime import cpu as machine
+from befit.runtime.cuda import convention as cuda
 from befit.runtime.features import FEATURES
 
 BASELINES = {"x86_64": "x86-64", "aarch64": "generic"}
@@ -57,9 +58,19 @@ class Target(Machine):
         cpu = baseline.cpu if name == baseline.architecture else name
         return Target(baseline.triple, cpu, _features_of(cpu, baseline))
 
+    @staticmethod
+    def gpu() -> Target:
+        return Target("nvptx64-nvidia-cuda", "sm_{}{}".format(*cuda.OLDEST), frozenset({cuda.FEATURE}))
+
+    def launcher(self) -> Target:
+        """The CPU that the entries run on. To start a GPU's kernels, any of this architecture will do."""
+        return Target.baseline(Target.host().architecture) if self.is_gpu else self
+
     def machine(self) -> llvm.TargetMachine:
         llvm.initialize_all_targets()
         llvm.initialize_all_asmprinters()
+        if self.is_gpu:
+            return llvm.Target.from_triple(self.triple).create_target_machine(cpu=self.cpu, features="+ptx70", opt=2)
         features = ",".join(f"+{feature}" for feature in sorted(self.features))
         return llvm.Target.from_triple(self.triple).create_target_machine(
             cpu=BASELINES[self.architecture], features=features, opt=2, reloc="pic", codemodel="small"

@@ -56,10 +56,8 @@ class Timers:
     def _fork(self, unit: Unit) -> Register:
         code = unit.function("timed_parallel_for", ["ptr", "ptr", "ptr", "i64", "i64"])
         copy, task, closure, count, grain = code.arguments
-        context, start = copy.offset(_REAL_CONTEXT, "ptr").load("ptr"), now(code)
-        call(
-            code, "void", context.offset(Context.PARALLEL_FOR, "ptr").load("ptr"), context, task, closure, count, grain
-        )
-        self.forks.append(code, copy.offset(_SITE, "ptr").load("i64"), now(code) - start, count, grain)
+        context, start = copy.word(_REAL_CONTEXT), now(code)
+        call(code, "void", context.word(Context.PARALLEL_FOR), context, task, closure, count, grain)
+        self.forks.append(code, copy.word(_SITE, "i64"), now(code) - start, count, grain)
         code.finish()
         return code.address_of(code.name)

@@ -6,13 +6,14 @@ import resource
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from befit.codegen.objects import Effort, compile_object
 from befit.codegen.target import Target
 from befit.runtime.convention import STACK_BYTES
 from befit.runtime.cpu import usable_cpus
 
-Job = Callable[[], bytes]
+T = TypeVar("T")
 
 
 def compile_objects(units: Iterable[tuple[str, Effort]], target: Target) -> list[bytes]:
@@ -25,14 +26,14 @@ def compile_objects(units: Iterable[tuple[str, Effort]], target: Target) -> list
         pool.shutdown(cancel_futures=True)
 
 
-def start_early(job: Job) -> None:
+def start_early(job: Callable[[], object]) -> None:
     """For a job that keeps its result. If it fails or never starts here, whoever needs the result runs it again."""
     pool = ThreadPoolExecutor(1)
     _started(pool, job)
     pool.shutdown(wait=False)
 
 
-def _started(pool: ThreadPoolExecutor, job: Job) -> Job:
+def _started(pool: ThreadPoolExecutor, job: Callable[[], T]) -> Callable[[], T]:
     """Gives a function that waits for the result, or the job itself if no thread can take it."""
     threading.stack_size(stack := threading.stack_size())  # reading the size resets it
     # LLVM ends the process if it runs out of stack or memory, and only a lone thread can check for memory beforehand.

@@ -1,6 +1,7 @@
 """Compiling a model into the contents of a file, and a file's portable part into one more build."""
 
 import dataclasses
+import functools
 import gc
 import os
 import threading
@@ -13,6 +14,7 @@ from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler import cache, checkpoints
 from befit.compiler.abi import exported_functions
+from befit.compiler.narrowing import WIDTH, require_width, share_narrow_weights, weights_of
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import Failure, Job, key_of
 from befit.compiler.portable import (
@@ -23,6 +25,7 @@ from befit.compiler.portable import (
     store_program,
     take_variables,
 )
+from befit.compiler.recipes import recipe_for
 from befit.compiler.scopes import declared_record
 from befit.compiler.simplify import recognition
 from befit.compiler.sizes import TRIAL_SIZES, ShapeRequest, requested_scopes, trial_scopes
@@ -40,6 +43,7 @@ from befit.importers import import_model
 from befit.importers.stablehlo import checkpoint_of
 from befit.ir import DictionaryAttr, Module, StringAttr
 from befit.passes.cse import cse
+from befit.runtime.model import runs_on_gpu
 from befit.runtime.signature import Signature
 from befit.runtime.sizes import open_shapes, size_of, with_values
 from befit.sizes import NeedsNumber, symbols_in, until_settled
@@ -63,9 +67,17 @@ class Options:
     exact: bool = False
     on_start: Callable[[str], None] = lambda step: None
     """Is told of each step as it begins."""
+    weights: str | None = None
+    device: str = "cpu"
 
     def targets(self) -> list[Target]:
-        return list(dict.fromkeys(map(Target.named, self.cpus or ["host"])))
+        """With a GPU, that comes first, and only the CPUs that are named follow."""
+        if self.device not in ("cpu", "cuda"):
+            raise Error(f"device must be 'cpu' or 'cuda', got {self.device!r}")
+        if self.device == "cuda" and self.weights:
+            raise Error("weights narrows a model for a CPU, so it cannot go with device='cuda'")
+        gpus = [Target.gpu()] * (self.device == "cuda")
+        return list(dict.fromkeys([*gpus, *map(Target.named, self.cpus or ["host"] * (not gpus))]))
 
 
 def compile_model(source: Any, options: Options) -> list[Chunk]:
@@ -76,10 +88,10 @@ def compile_model(source: Any, options: Options) -> list[Chunk]:
     return chunks
 
 
-def build_alone(source: Any, exact: bool) -> Build:
+def build_alone(source: Any, exact: bool, weights: str | None = None) -> Build:
     """For a model of fixed shapes that runs on this machine and is never saved. The build holds the weights too."""
     with _compiling():
-        build = Job(import_model(source), Target.host(), exact).build()
+        build = Job(_imported(source, exact, weights), Target.host(), exact).build()
         _free_copies_of_weights(sum(map(len, build.constants)))
     return build
 
@@ -135,7 +147,10 @@ def rebuild(file: ModelFile, scope: Scope, timers: Timers | None = None) -> Buil
 
 def _rebuild(file: ModelFile, scope: Scope, timers: Timers | None) -> Build:
     module, weights = read_program(file)
-    model = Job(module, Target.host(), file.description.exact, timers=timers, weights=weights, finished=Phase.IMPORT)
+    target = Target.gpu() if runs_on_gpu(file) else Target.host()
+    if timers and target.is_gpu:
+        raise Error("only a CPU's dispatches can be timed one by one")
+    model = Job(module, target, file.description.exact, timers=timers, weights=weights, finished=Phase.IMPORT)
     return _specialised(model, scope).build()
 
 
@@ -151,11 +166,21 @@ def _compiling() -> Iterator[None]:
         yield
 
 
+def _imported(source: Any, exact: bool, weights: str | None) -> Module:
+    require_width(weights, exact)
+    module = import_model(source)
+    if weights and checkpoint_of(module) is not None and module.string(WIDTH, "") != weights:
+        raise Error("a printed phase has its weights already: give their width where it is printed")
+    if weights:
+        module.attributes[WIDTH] = StringAttr(weights)
+    return module
+
+
 def _import(source: Any, options: Options) -> tuple[Job, Job | None]:
     """The imported model. If the source is a printed phase, also the job that goes on from there."""
     targets = options.targets()
     options.on_start(Phase.IMPORT)
-    job = Job(import_model(source), targets[0], options.exact, options.on_start)
+    job = Job(_imported(source, options.exact, options.weights), targets[0], options.exact, options.on_start)
     if (checkpoint := checkpoint_of(job.module)) is None:
         return job.run(Phase.IMPORT), None
     model, resumed = checkpoints.resume(job, checkpoint)
@@ -172,13 +197,17 @@ def _compile(source: Any, options: Options) -> list[Chunk]:
         with checkpoints.failures_reported():
             _lay_out_weights(model, [resumed])
             is_general = resumed.scope.function and _open_names(resumed.scope)
-            return _file(model, [resumed], options.targets(), {str(resumed.scope.function): {}} if is_general else {})
+            targets = [resumed.target] if resumed.target.is_gpu else options.targets()
+            return _file(model, [resumed], targets, {str(resumed.scope.function): {}} if is_general else {})
     scopes = _fixed_scopes(model, options)
     entry = cache.entry_of(model.module, list(map(key_of, options.targets())), scopes, options.exact)
     if entry and (stored := cache.stored_file(entry)):
         return [stored]
 
     def attempt(model: Job, jobs: list[Job], trials: list[Job], specialised: Specialised) -> list[Chunk]:
+        first, *others = options.targets()
+        if first.is_gpu and others:  # a GPU and a CPU part ways at the tensor phase
+            jobs = jobs + [job.fork(target=others[0]) for job in jobs]
         _lay_out_weights(model, jobs + trials)
         for trial in trials:
             trial.run(Phase.SCHEDULE)
@@ -242,11 +271,13 @@ def _as_open_as_possible(
 
 def _lay_out_weights(model: Job, jobs: Sequence[Job]) -> None:
     """Take the jobs through the tensor phase, and give the model's weights the layouts that their kernels read."""
+    share_narrow_weights(model.module, [job.run(Phase.SIMPLIFY).module for job in jobs])
     for job in jobs:
         in_stored_layouts(model.module, job.run(Phase.TENSOR).module)
     for job in jobs:
         if job.scope.function is not None:
-            share_derived_weights(model.module, job.module)
+            sources = [(0, weight) for _, weight in weights_of(job.module)]
+            share_derived_weights(model.module, job.module, functools.partial(recipe_for, sources))
 
 
 def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target], specialised: Specialised) -> list[Chunk]:
@@ -255,10 +286,12 @@ def _file(model: Job, jobs: Sequence[Job], targets: Sequence[Target], specialise
     builds = []
     for job in jobs:
         job.weights = weights
-        builds += [each.build() for each in (job, *[job.fork(target=target) for target in targets[1:]])]
+        alike = [target for target in targets if target.is_gpu == job.target.is_gpu]
+        builds += [each.build() for each in (job, *[job.fork(target=target) for target in alike[1:]])]
     if builds and builds[0].scope == Scope():
         records = {name: builds[0].signatures.get(name, record) for name, record in records.items()}
-    description = Description(records, _refusals(model.module), model.exact, specialised)
+    devices = list(dict.fromkeys("cuda" if x.is_gpu else "cpu" for x in (*(job.target for job in jobs), *targets)))
+    description = Description(records, _refusals(model.module), model.exact, specialised, devices)
     return model_chunks(description, program, builds, variables, pool_chunks(weights))
 
 

@@ -15,14 +15,13 @@ from typing import Any
 
 from befit.cache import own_version
 from befit.codegen.target import Target
+from befit.compiler.abi.wrappers import wrappers_of
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import Job
 from befit.compiler.portable import adopt_weights
-from befit.dialects import func
-from befit.dialects.iree_input import ABI
 from befit.errors import Error
 from befit.formats.bytecode import read_bytecode, write_artifact
-from befit.formats.model.layout import Scope
+from befit.formats.model.layout import Recipe, Scope
 from befit.formats.text import print_excerpts, print_module
 from befit.formats.text.metadata import spell_metadata
 from befit.importers.stablehlo import CHECKPOINT
@@ -40,6 +39,7 @@ def checkpoint_text(job: Job, program: Module) -> str:
         "scope": job.scope,
         "target": [job.target.triple, job.target.cpu, sorted(job.target.features)],
         "checksums": _checksums(job.module),
+        "recipes": job.recipes,
         "sizes": _spelled_facts(job),
     }
     parts = {
@@ -67,6 +67,7 @@ def resume(printed: Job, entries: Mapping[str, str]) -> tuple[Job, Job | None]:
     phase, (function, shapes), (triple, cpu, features) = Phase(state["phase"]), state["scope"], state["target"]
     job = replace(model, module=printed.module, scope=Scope(function, tuple(map(tuple, shapes))))
     job.constants, (job.facts, job.needs) = [parts["constants"]], _read_facts(state["sizes"])
+    job.recipes = [Recipe(*fields) for fields in state["recipes"]]
     if phase.follows(Phase.TENSOR):
         job.target = Target(triple, cpu, frozenset(features))
     job.module.metadata.clear()
@@ -104,7 +105,7 @@ def _judge_edits(phase: Phase, found: Mapping[str, int], printed: Mapping[str, i
 
 def _checksums(module: Module) -> dict[str, int]:
     """Of the text as it is printed, so that comments, spacing and the names of values are no edits."""
-    wrappers = print_excerpts([function for function in func.functions(module) if ABI in function.attributes])
+    wrappers = print_excerpts(wrappers_of(module))
     return {"all": zlib.crc32(ascii(print_module(module)).encode()), "wrappers": zlib.crc32(ascii(wrappers).encode())}
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from befit.dialects import func
 from befit.dialects.iree_input import ABI
 from befit.dialects.stablehlo.inference import infer_types
-from befit.ir import Module, Operation, TensorType
+from befit.ir import Module, TensorType
 from befit.ir.symbols import Symbols
 from befit.runtime.signature import Signature
 from befit.runtime.sizes import size_of
@@ -20,11 +20,8 @@ def needs_of_ops(module: Module) -> dict[str, list[int]]:
     facts, symbols, needs = current_facts(), Symbols(module), dict[str, list[int]]()
     early = [margin for margin in facts.expected if symbols_in(margin).isdisjoint(facts.found)]
     for wrapper in (function for function in func.functions(module) if function.string(ABI, "")):
-        facts.expected, ops, called, counts = dict.fromkeys(early), list(wrapper.body), set[Operation](), set[int]()
-        for op in ops:  # which grows on the way
-            if op.name == "func.call" and (callee := symbols.callee(op)) not in called:
-                called.add(callee)
-                ops += callee.walk()
+        facts.expected, counts = dict.fromkeys(early), set[int]()
+        for op in (op for function in symbols.reached([wrapper]) for op in function.walk()):
             infer_types(op)
             counts.update(x.tensor.size for x in op.results if isinstance(x.type, TensorType) and is_open(*x.shape))
         needs[func.name_of(wrapper)] = [*facts.expected, *_largest_counts(counts)]

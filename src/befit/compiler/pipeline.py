@@ -22,7 +22,7 @@ from typing import Any, NamedTuple, Self
 
 from befit import dialects
 from befit.codegen.program import generate
-from befit.codegen.support import support_object
+from befit.codegen.support import support_objects
 from befit.codegen.target import Target
 from befit.codegen.timers import Timers
 from befit.compiler import scopes
@@ -34,7 +34,7 @@ from befit.compiler.conditions import conditions_of, needs_of_ops
 from befit.compiler.host import lower_to_host, verify_host
 from befit.compiler.host.compiled_modules import merge_compiled_modules
 from befit.compiler.phases import Phase
-from befit.compiler.portable import pool_chunks
+from befit.compiler.recipes import stored_and_made
 from befit.compiler.schedule.kernels import schedule_kernels
 from befit.compiler.schedule.verifier import verify_schedules
 from befit.compiler.simplify import simplify_program, verify_simplified
@@ -49,7 +49,7 @@ from befit.dialects.iree_input import ABI
 from befit.errors import Error
 from befit.files import Chunk
 from befit.formats.bef.emitter import emit
-from befit.formats.model.layout import Build, Key, Scope
+from befit.formats.model.layout import Build, Key, Recipe, Scope
 from befit.importers.lowering import lower_graphs
 from befit.ir import Module, Operation
 from befit.ir.verifier import verify
@@ -73,6 +73,7 @@ class Job:
     """The constants that the file stores already. The stream phase reads them where they lie."""
     constants: Sequence[Chunk] = ()
     """All other constants, which the host phase takes out of the module."""
+    recipes: Sequence[Recipe] = ()
     finished: Phase | None = None
     facts: Facts = field(default_factory=Facts)
     needs: dict[str, list[int]] = field(default_factory=dict)
@@ -118,11 +119,20 @@ class Job:
         plans = {func.name_of(op): _statistics(op) for op in func.functions(native) if flow.ENTRY in op.attributes}
         sizes = [name for name in (*self.facts.typical, *self.facts.found) if not name.startswith("_")]
         with self._working():
-            code, support = generate(native, self.target, self.timers, sizes), support_object(self.target.architecture)
+            if self.target.is_gpu:
+                from befit.codegen import cuda
+
+                code = cuda.generate(native, self.target, sizes)
+            else:
+                code = generate(native, self.target, self.timers, sizes)
+            support = support_objects(self.target.launcher().architecture)
         opened = (Signature(name, record) for name, record in signatures.items() if sizes)
         conditions = {each.name: conditions_of(each, self.needs.get(each.name, ()), self.facts) for each in opened}
         parts = [host], support, code.objects, self.constants
-        return Build(self.scope, key_of(self.target), signatures, code.symbols, plans, *parts, sizes, conditions)
+        key = key_of(self.target)
+        return Build(
+            self.scope, key, signatures, code.symbols, plans, *parts, sizes, conditions, self.recipes, code.ptx
+        )
 
 
 class Failure(Error):
@@ -166,13 +176,13 @@ def fix_shapes(module: Module, scope: Scope) -> None:
 
 
 def _stream(job: Job) -> None:
-    if not job.timers:  # a profile times one dispatch at a time
+    if not job.timers and not job.target.is_gpu:  # a profile times one dispatch at a time
         split_into_waves(job.module, job.target)
-    lower_to_stream(job.module, job.weights)
+    lower_to_stream(job.module, job.weights, machine=job.target)
 
 
 def _host(job: Job) -> None:
-    job.constants = pool_chunks(derived_pool(job.module))
+    job.constants, job.recipes = stored_and_made(derived_pool(job.module), job.weights)
     lower_to_host(job.module)
 
 
@@ -199,4 +209,4 @@ def _statistics(entry: Operation) -> dict[str, Any]:
 
 
 def key_of(target: Target) -> Key:
-    return Key(convention.ABI, target.architecture, target.cpu, tuple(sorted(target.features)))
+    return Key(convention.ABI, target.launcher().architecture, target.cpu, tuple(sorted(target.features)))

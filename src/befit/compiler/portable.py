@@ -1,5 +1,7 @@
 """The portable part of a file, which any later release can compile for any CPU: the model as VHLO, and its weights."""
 
+from collections.abc import Callable
+
 from befit.compiler.stream import Pool
 from befit.dialects import func
 from befit.dialects.stablehlo.builder import Hlo
@@ -44,14 +46,16 @@ def fold_weights(module: Module) -> None:
         folding.STATIC_RULES.only_where(is_on_weights).apply(module, Hlo, folding.is_arithmetic)
 
 
-def share_derived_weights(module: Module, lowered: Module) -> None:
+def share_derived_weights(
+    module: Module, lowered: Module, is_made_at_load: Callable[[DenseElementsAttr], object]
+) -> None:
     """Add the large constants of one specialisation to the module, in a function that nothing calls.
 
     Other shapes will mostly derive the same ones, such as weights with a scale folded in, and then find them stored.
     """
     holder = func.create(unused_name("derived_weights", symbols_of(module)), private=True)
     for op in lowered.walk():
-        if _large_constant(op, _SMALLEST_SHARED):
+        if (value := _large_constant(op, _SMALLEST_SHARED)) and not is_made_at_load(value):
             holder.body.append(Operation(op.name, (), [op.result.type], dict(op.attributes)))
     if holder.body.first:
         func.return_(Builder(holder.body))

@@ -6,7 +6,7 @@ import math
 from befit.dialects import flow_verification as checks
 from befit.dialects.schedules import ScheduleSyntax
 from befit.dialects.ties import DISPATCH_SYNTAX
-from befit.ir import ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type
+from befit.ir import Builder, ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type, Value
 from befit.sizes import Size, ceil_div
 
 REGISTER_ELEMENTS = 32
@@ -42,9 +42,14 @@ def in_registers(type: Type) -> bool:
     return size <= REGISTER_ELEMENTS and not isinstance(type.element, ComplexType)
 
 
+def stage(builder: Builder, value: Value) -> Value:
+    """The same value, but stored: nothing is fused across it."""
+    return builder.create("flow.stage", [value], [value.type]).result
+
+
 def product_depth(product: Operation) -> int:
-    """The number of terms in each sum of a `flow.product`."""
-    return math.prod(product.operands[0].shape[len(product.result.shape) - 1 :])
+    """The elements in each column of a `flow.product`'s right operand. Unless they are packed, each is one term."""
+    return math.prod(product.operands[1].shape[len(product.result.shape) - 1 : -1])
 
 
 def tile_count(ensemble: Operation) -> int:
@@ -87,6 +92,8 @@ DIALECT = Dialect(
         _op("flow.tensor.empty", "", "result", verify=checks.verify_empty),
         # a * b + c for each element, rounded once on a CPU that can.
         _op("flow.multiply_add", "a b c", "result", verify=checks.verify_multiply_add),
+        # For each byte of `source`, taken as unsigned, that entry of the table.
+        _op("flow.lookup", "source", "result", "table", verify=checks.verify_lookup),
         # The rest appear inside kernels. A stage computes its operands in one loop nest and stores them.
         _op("flow.stage", "values*", "results*", verify=checks.verify_stage),
         # result[w..., t...] = source[w * strides + t * dilations]: every window, without a copy.
@@ -94,7 +101,12 @@ DIALECT = Dialect(
         # `target` with `update` laid over it from `starts` on.
         _op("flow.insert", "target update", "result", "starts", verify=checks.verify_insert),
         # result[o..., n] = sum over k... of left[o..., k...] * right[o..., k..., n]; `right` may have size 1 in any o.
+        # With a `packing`, each element holds several terms: see packing.py.
         _op("flow.product", "left right", "result", verify=checks.verify_product),
+        # Each block of 64 floats, as the 20 words that a product with this packing takes.
+        _op("flow.quantize", "source", "result", "packing", verify=checks.verify_quantize),
+        # Only within the tensor phase: weights that are in panels already, seen as a product's right operand.
+        _op("flow.panels", "source", "result"),
         # From [image, y, x, channel] to [block, tile, point, point, channel], and back: see winograd.py. `grid` counts
         # the tiles by image, y and x. The last is repeated to fill its block. `low` is the padding before y and x.
         _op("flow.winograd_input", "source", "result", "grid low", verify=checks.verify_winograd_input),

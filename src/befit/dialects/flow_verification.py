@@ -4,8 +4,23 @@ import math
 
 from befit.dialects import func
 from befit.dialects.common import check_types, types_of
+from befit.dialects.packing import BLOCK, LEFT_WORDS, PAIRED, packing_of
 from befit.dialects.winograd import POINTS, TAPS
-from befit.ir import F32, F64, I64, DenseElementsAttr, Operation, SymbolRefAttr, TensorType, Type, Value
+from befit.ir import (
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    UI8,
+    DenseElementsAttr,
+    Operation,
+    SymbolRefAttr,
+    TensorType,
+    Type,
+    Value,
+)
 from befit.ir.dtypes import tensor_bytes
 from befit.ir.symbols import Symbols
 from befit.sizes import ceil_div, possibly
@@ -110,6 +125,12 @@ def verify_multiply_add(op: Operation) -> None:
     _require(op, op.result.element in (F32, F64), "elements of f32 or f64")
 
 
+def verify_lookup(op: Operation) -> None:
+    (source,), table = op.operands, op.get("table", DenseElementsAttr).type
+    _require(op, source.element in (I8, UI8) and source.shape == op.result.shape, "bytes in the shape of its result")
+    _require(op, table.shape == (256,) and table.element is op.result.element, "a table of 256 of its elements")
+
+
 def verify_stage(op: Operation) -> None:
     _static(op)
     check_types(op, "results of type", op.results, types_of(op.operands))
@@ -144,9 +165,25 @@ def verify_product(op: Operation) -> None:
     _require(op, 0 < len(result) <= len(right) == len(left) + 1, "one more dimension on the right than on the left")
     outer = len(result) - 1
     _require(op, result == (*left[:outer], right[-1]), "a result with the left's outer sizes and the right's columns")
-    _require(op, left[outer:] == right[outer:-1], "operands of the same depth")
+    packing = packing_of(op)
+    depth = (*left[outer:-1], packing.words) if packing and len(left) > outer else left[outer:]
+    _require(op, depth == right[outer:-1], "operands of the same depth")
     _require(op, all(size in (1, own) for size, own in zip(right[:outer], left)), "outer sizes that agree, or are 1")
-    _one_element_type(op)
+    if not packing:
+        _one_element_type(op)
+        return
+    lefts = [I32] if packing.is_scaled else [UI8] if packing is PAIRED else [I8, UI8, I16]
+    step, sums = (LEFT_WORDS, F32) if packing.is_scaled else (4, I32)
+    fits = op.operands[0].element in lefts and op.operands[1].element is I32 and op.result.element is sums
+    _require(op, fits and left[outer:][-1:] == (step,), f"the types of the packing '{packing.name}'")
+
+
+def verify_quantize(op: Operation) -> None:
+    _static(op)
+    (source,), packing = op.operands, packing_of(op)
+    _require(op, packing and packing.is_scaled, "a packing with scales")
+    _require(op, source.element is F32 and source.shape[-1:] == (BLOCK,), f"blocks of {BLOCK} float32")
+    _require(op, op.result.type is TensorType((*source.shape[:-1], LEFT_WORDS), I32), f"{LEFT_WORDS} words for each")
 
 
 def _verify_tiles(op: Operation, tiles: Value, source: Value) -> int:

@@ -116,8 +116,8 @@ class LibrarySchedule(Attribute):
     """The bytes at the start of the workspace that all use."""
     calls_lapack: bool = False
     lanes: int = 1
-    """How many rows of an FFT, or matrices of an eigenvalue problem, share each vector. Of a scatter, how many parts
-    of sorted indices a thread takes turns among."""
+    """How many rows of an FFT, columns of a sort, or matrices of an eigenvalue problem share each vector. Of a scatter,
+    how many parts of sorted indices a thread takes turns among."""
 
 
 def _read_loop(parser: Parser) -> Attribute:

@@ -34,3 +34,8 @@ def matrices(outputs: int) -> Matrices:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
     return Matrices(np.array(polynomials), powers(TAPS) / scales[:, None], powers(outputs).T)
+
+
+def both_ways(side: int) -> Array:
+    """The transform of a kernel's nine taps, along y and x at once."""
+    return np.kron(matrices(side).kernel, matrices(side).kernel)

@@ -80,10 +80,11 @@ class Interned(metaclass=_Declaration):
     @classmethod
     def _complete(cls, values: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         fields: tuple[str, ...] = cls.__match_args__
-        rest, given = fields[len(values) :], cls._defaults | named
-        if len(values) > len(fields) or named.keys() - rest or set(rest) - given.keys():
+        rest, given = fields[len(values) :], cls._defaults | named if named else cls._defaults
+        found = [given[field] for field in rest if field in given]
+        if len(values) + len(found) != len(fields) or (named and named.keys() - rest):
             raise TypeError(f"{cls.__name__} takes the fields {', '.join(fields)}")
-        return (*values, *(given[field] for field in rest))
+        return (*values, *found)
 
     def fields(self) -> dict[str, Any]:
         names: tuple[str, ...] = self.__match_args__

@@ -1,6 +1,6 @@
 """Finding the operations that symbol references name."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Mapping
 
 from befit.ir.attributes import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
 from befit.ir.core import Operation
@@ -36,6 +36,16 @@ class Symbols:
         reference = op.get(attribute, SymbolRefAttr)
         if (found := self.find(reference)) is None:
             raise op.error(f"refers to @{'::@'.join((reference.root, *reference.nested))}, which is not defined")
+        return found
+
+    def reached(self, functions: Iterable[Operation]) -> list[Operation]:
+        """These, and then all that they lead to as a `callee`."""
+        found = list(seen := dict.fromkeys(functions))
+        for function in found:  # which grows on the way
+            for op in function.walk():
+                if "callee" in op.attributes and (callee := self.callee(op)) not in seen:
+                    seen[callee] = None
+                    found.append(callee)
         return found
 
 

@@ -52,7 +52,15 @@ class Division:
     divisor: int
     is_remainder: bool
 
-    @property
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        """Divisions nest as deep as a tensor has dimensions, so this and `high` are worked out once."""
+        return hash((self.dividend, self.divisor, self.is_remainder))
+
+    @cached_property
     def high(self) -> int:
         if self.is_remainder:
             return self.divisor - 1
@@ -68,7 +76,7 @@ class Division:
 Atom = Symbol | Division
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, unsafe_hash=True)  # never changed, but a frozen one takes three times as long to make
 class Index:
     terms: tuple[tuple[Atom, int], ...] = ()
     offsets: tuple[int, ...] = (0,)
@@ -204,7 +212,12 @@ def strides_of(shape: Sequence[int]) -> list[int]:
 
 
 def ravel(indices: Sequence[Index], strides: Sequence[int]) -> Index:
-    return sum((index * stride for index, stride in zip(indices, strides)), ZERO)
+    parts = [index * stride for index, stride in zip(indices, strides) if index is not ZERO]
+    if len(parts) < 2:
+        return parts[0] if parts else ZERO
+    lanes = max(part.lanes for part in parts)
+    offsets = map(sum, zip(*(part.offsets * (lanes // part.lanes) for part in parts)))
+    return Index.of([term for part in parts for term in part.terms], offsets)
 
 
 def unravel(flat: Index, shape: Sequence[int]) -> list[Index]:

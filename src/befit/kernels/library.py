@@ -3,16 +3,17 @@
 Only a scatter may have company: the ops that compute its updates.
 """
 
+import math
 import re
 
-from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import window_of
-from befit.ir import DenseElementsAttr, Operation
+from befit.ir import DenseElementsAttr, DictionaryAttr, IntegerAttr, Operation
+from befit.kernels.lookups import as_gather, indices_of, part_dims, window_sizes
 from befit.runtime import lapack
 
-_ALWAYS = {"chlo.top_k"} | {
+_ALWAYS = {"chlo.top_k", "flow.quantize"} | {
     f"stablehlo.{name}" for name in ("cholesky", "fft", "scatter", "select_and_scatter", "sort", "triangular_solve")
 }
 _REAL_NAMES = {complex_name: name for name, complex_name in lapack.COMPLEX_NAMES.items()}
@@ -34,19 +35,10 @@ def library_op_of(kernel: Operation) -> Operation:
 
 def has_list_of_rows(scatter: Operation) -> bool:
     """Whether its indices are one list of single numbers, and updates with different numbers never meet."""
-    numbers, indices = (
-        scatter.get("scatter_dimension_numbers", ScatterDimensions),
-        scatter.operands[len(scatter.results)],
-    )
-    updates, dropped = scatter.operands[-1].shape, numbers.inserted_window_dims + numbers.input_batching_dims
-    windows = dict(
-        zip((axis for axis in range(len(scatter.results[0].shape)) if axis not in dropped), numbers.update_window_dims)
-    )
-    spans = [updates[windows[axis]] if axis in windows else 1 for axis in numbers.scatter_dims_to_operand_dims]
-    dim, size = next(((dim, size) for dim, size in enumerate(updates) if size != 1), (0, 0))
-    return (
-        spans == [1] and not numbers.input_batching_dims and dim not in windows.values() and size == indices.tensor.size
-    )
+    numbers, sizes = as_gather(scatter), window_sizes(scatter)
+    first = next((dim for dim in part_dims(scatter) if dim.size != 1), None)
+    is_list = first is not None and first.indices is not None and first.size == indices_of(scatter).tensor.size
+    return is_list and [sizes[dim] for dim in numbers.start_index_map] == [1] and not numbers.operand_batching_dims
 
 
 def library_ties(op: Operation) -> list[int]:
@@ -61,6 +53,17 @@ def lapack_names(op: Operation) -> tuple[str, str]:
     if not match or match[1] not in lapack.SLOTS or not op.operands:
         raise op.error(f"calls '{target}', which is not among the LAPACK routines that befit knows")
     return match[1], _REAL_NAMES.get(match[1][1:], match[1][1:])
+
+
+def lapack_options(op: Operation) -> dict[str, int]:
+    settings = op.attributes.get("mhlo.backend_config", op.attributes.get("backend_config"))
+    entries = settings.entries if isinstance(settings, DictionaryAttr) else ()
+    return {name: x.value for name, x in entries if isinstance(x, IntegerAttr)}
+
+
+def matrix_count(op: Operation) -> int:
+    """In the batch of a factorisation or a solve."""
+    return math.prod(max((value.shape for value in op.operands), key=len)[:-2])
 
 
 def direction_of(op: Operation) -> tuple[int, bool] | None:

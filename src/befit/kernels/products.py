@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from befit.dialects.packing import packing_of
 from befit.ir import Operation, Value
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import ZERO, Box, Index, Irregular, Position, unravel
@@ -22,7 +23,10 @@ class Layout:
         outer = box.sizes[:-1]
         self.batch_shape = [size if self.right.shape[dim] != 1 else 1 for dim, size in enumerate(outer)]
         self.row_shape = [size if self.right.shape[dim] == 1 else 1 for dim, size in enumerate(outer)]
-        self.depth_shape = self.left.shape[len(outer) :]
+        self.packing = packing_of(op)
+        self.step_start = [ZERO] * bool(self.packing)
+        """A packed operand has one more dimension, which a step along the depth takes whole."""
+        self.depth_shape = self.left.shape[len(outer) : len(self.left.shape) - len(self.step_start)]
         self.batches, self.rows, self.depth = map(math.prod, (self.batch_shape, self.row_shape, self.depth_shape))
         self.columns, self.element_bytes = box.sizes[-1], element_bytes(op.result.element)
 

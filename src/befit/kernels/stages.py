@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from befit.ir.dtypes import tensor_bytes
 from befit.kernels.indices import Box, Index, strides_of
 from befit.kernels.walker import is_stored
 from befit.machine import CACHE_LINE
-from befit.sizes import ceil_div, divides, indicator, is_open, smallest, symbol
+from befit.sizes import NeedsNumber, ceil_div, divides, indicator, is_open, smallest, symbol
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,15 @@ class Stage:
         if (anchor := self.anchor) is None:
             return self.op.operands[0]
         return anchor.operands[1] if anchor.name == "stablehlo.dynamic_update_slice" else anchor.result
+
+
+@contextmanager
+def working_on(kernel: Operation) -> Iterator[None]:
+    """Names the kernel as the reason, if a size turns out to need a number."""
+    try:
+        yield
+    except NeedsNumber as error:
+        raise error.at(kernel.string("sym_name").rpartition("_")[0], kernel.location) from None
 
 
 def stages_of(kernel: Operation) -> list[Stage]:

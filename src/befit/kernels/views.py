@@ -5,6 +5,7 @@ lays pieces over a background, as `pad` does.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -96,6 +97,13 @@ def element_numbers(op: Operation) -> Array:
         inside = [(each >= 0) & (each < size) for each, size in zip(places, result.shape)]
         result[np.ix_(*(each[kept] for each, kept in zip(places, inside)))] = numbers[value][np.ix_(*inside)]
     return result
+
+
+def grouped(array: Array, *groups: Sequence[int]) -> Array:
+    """With one dimension for each group of dimensions, and a last one for all the others."""
+    listed = [dim for group in groups for dim in group]
+    order = [*listed, *(dim for dim in range(array.ndim) if dim not in listed)]
+    return array.transpose(order).reshape([*(math.prod(array.shape[dim] for dim in group) for group in groups), -1])
 
 
 def before_transposing(op: Operation, order: Sequence[int]) -> dict[str, Attribute]:

@@ -12,10 +12,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Value
 from befit.kernels.indices import ZERO, Index, Position
+from befit.kernels.lookups import as_gather, part_dims
 from befit.kernels.views import OVERLAYS, Piece, operand_indices, overlay_of
 from befit.sizes import possibly
 
@@ -118,14 +118,10 @@ class Walker(ABC, Generic[T]):
         return [i + self.start_index(start, Position((), ()), space) for i, start, space in zip(at, starts, spaces)]
 
     def _gathered(self, op: Operation, at: Sequence[Index]) -> list[Index]:
-        source, starts = op.operands
-        numbers, sizes = op.get("dimension_numbers", GatherDimensions), op.integers("slice_sizes")
-        batch, vector_dim = [i for dim, i in enumerate(at) if dim not in numbers.offset_dims], numbers.index_vector_dim
-        dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-        offsets = (at[dim] for dim in numbers.offset_dims)
-        indices = [ZERO if dim in dropped else next(offsets) for dim in range(len(sizes))]
-        for dim, starts_dim in zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims):
-            indices[dim] = batch[starts_dim - (starts_dim > vector_dim)]
+        (source, starts), numbers, sizes = op.operands, as_gather(op), op.integers("slice_sizes")
+        steps, vector_dim = list(zip(part_dims(op), at)), numbers.index_vector_dim
+        batch, along = [i for dim, i in steps if dim.indices is not None], {dim.source: i for dim, i in steps}
+        indices = [along.get(dim, ZERO) for dim in range(len(sizes))]
         for component, dim in enumerate(numbers.start_index_map):
             place = [*batch[:vector_dim], ZERO + component, *batch[vector_dim:]][: len(starts.shape)]
             indices[dim] += self.start_index(starts, Position(starts.shape, place), source.shape[dim] - sizes[dim] + 1)

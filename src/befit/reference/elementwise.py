@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from befit.dialects.stablehlo.attributes import EnumAttr
-from befit.ir import Operation
+from befit.ir import DenseElementsAttr, Operation
 from befit.ir.dtypes import Array, float_info
 from befit.reference.numbers import bits_of, complex_of, convert, from_bits, kind, total_order, widen, width
 from befit.reference.rules import Rule, in_dialect, result_dtype
@@ -166,7 +166,11 @@ def _multiply_add(op: Operation, a: Array, b: Array, c: Array) -> Array:
     return np.asarray(a.astype(wide) * b + c).astype(a.dtype)
 
 
-RULES: dict[str, Rule] = {"flow.multiply_add": _multiply_add}
+def _lookup(op: Operation, x: Array) -> Array:
+    return np.asarray(op.get("table", DenseElementsAttr).array[x.view(np.uint8)])
+
+
+RULES: dict[str, Rule] = {"flow.lookup": _lookup, "flow.multiply_add": _multiply_add}
 RULES |= in_dialect(
     "stablehlo",
     {

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from befit.dialects.packing import packing_of
 from befit.dialects.winograd import TAPS, matrices
 from befit.ir import Operation
 from befit.ir.dtypes import Array, tensor_bytes
+from befit.reference import narrow
 from befit.reference.numbers import convert, widen
 from befit.reference.rules import in_dialect, result_dtype
 
@@ -39,6 +41,8 @@ def _insert(op: Operation, target: Array, update: Array) -> Array:
 
 
 def _product(op: Operation, left: Array, right: Array) -> Array:
+    if packing := packing_of(op):
+        left, right = narrow.unpacked(packing, left, right)
     outer = list(range(op.result.tensor.rank - 1))
     axes = list(range(left.ndim))
     varying = [axis for axis in axes if axis not in outer or right.shape[axis] != 1]
@@ -73,7 +77,9 @@ RULES = in_dialect(
     "flow",
     {
         "insert": _insert,
+        "panels": narrow.side_by_side,
         "product": _product,
+        "quantize": narrow.quantize,
         "stage": lambda op, *values: list(values),
         "tensor.empty": lambda op: np.zeros(op.result.shape, result_dtype(op)),
         "tensor.slice": _slice_bytes,

@@ -9,13 +9,26 @@ from typing import Any
 import numpy as np
 
 from befit.dialects import func
+from befit.dialects.packing import WIDEN
 from befit.dialects.stablehlo import host_calls
 from befit.dialects.stablehlo.custom_calls import ANNOTATIONS, ORDINARY_OPS
 from befit.errors import Error
 from befit.ir import ArrayAttr, Block, DictionaryAttr, IntegerAttr, Operation, SymbolRefAttr, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.symbols import Symbols
-from befit.reference import elementwise, flow, indexing, lapack, linear, movement, random, reductions, sparse, special
+from befit.reference import (
+    elementwise,
+    flow,
+    indexing,
+    lapack,
+    linear,
+    movement,
+    narrow,
+    random,
+    reductions,
+    sparse,
+    special,
+)
 from befit.reference.numbers import storage_dtype
 from befit.reference.quantized import is_quantized, on_expressed_values
 from befit.reference.rules import Rule, in_dialect
@@ -177,6 +190,8 @@ class Interpreter:
             return lapack.call(op, *operands)
         if target in ANNOTATIONS:
             return operands
+        if target == WIDEN:
+            return [narrow.widen(op, *operands)]
         if ORDINARY_OPS.get(target) in _LANEWISE:
             return [np.asarray(_LANEWISE[ORDINARY_OPS[target]](op, *operands))]
         if target == "cpu_digamma_ffi":

@@ -17,8 +17,14 @@ from befit.runtime.trees import Array, Constant, Container, Leaf, SpelledKey, Tr
 
 def bind(signature: Signature, /, *args: Any, **kwargs: Any) -> list[Array]:
     """The arrays of `signature.arguments`, dense and of the declared dtypes."""
+    return bind_with(dense_array, signature, args, kwargs)
+
+
+def bind_with(
+    convert: Callable[[Any, Leaf], Array], signature: Signature, args: Sequence[Any], kwargs: dict[str, Any]
+) -> list[Array]:
     is_plain = not kwargs and len(args) == signature.positional == len(signature.keywords)
-    walk = _Walk(dense_array, signature.arguments)
+    walk = _Walk(convert, signature.arguments)
     try:
         walk.children(signature.parameters, args if is_plain else _by_parameter(signature, args, kwargs))
     except Mismatch as mismatch:

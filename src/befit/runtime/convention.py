@@ -18,7 +18,7 @@ An entry is called through `befit_run` (`codegen/support/gate.py`), which gives 
 
 import enum
 
-ABI = 6
+ABI = 7
 """Changes whenever code from an older befit would not fit this runtime; such a file is then compiled again."""
 
 ALIGNMENT = 64

@@ -9,8 +9,8 @@ from befit.files import Chunk
 
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
 UNDEFINED = 0
-_SYMBOL_TABLE, _RELOCATIONS, _ZEROS = 2, 4, 8
-_MACHINES = {62: "x86_64", 183: "aarch64"}
+_SYMBOL_TABLE, _RELOCATIONS, ZEROS = 2, 4, 8
+MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
 class Section(NamedTuple):
@@ -47,14 +47,14 @@ class ObjectFile:
         if data[:6] != b"\x7fELF\x02\x01" or len(data) < 64:
             raise Error("the machine code is not a 64-bit ELF object")
         machine, table, count = struct.unpack_from("<18xH20xQ12xH", data)
-        self.architecture = _MACHINES.get(machine, f"machine {machine}")
+        self.architecture = next((name for name, number in MACHINES.items() if number == machine), f"machine {machine}")
         self.sections = [Section._make(struct.unpack_from("<IIQQQQIIQQ", data, table + 64 * i)) for i in range(count)]
         self.symbols = list(self._symbols())
         self.relocations = list(self._relocations())
 
     def contents(self, section: Section) -> bytes:
         """Empty for a section of zeros."""
-        return b"" if section.type == _ZEROS else self._data[section.offset : section.offset + section.size]
+        return b"" if section.type == ZEROS else self._data[section.offset : section.offset + section.size]
 
     def _symbols(self) -> Iterator[Symbol]:
         for table in self.sections:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from befit.errors import Error
+from befit.files import Chunk
 from befit.formats.model.layout import Build, Shapes
 from befit.formats.model.storage import address_of
 from befit.runtime.convention import Buffer
@@ -38,6 +39,7 @@ class Code(NamedTuple):
     build: Build
     library: Library
     lapack: int
+    constants: Chunk
 
     def address(self, entry: str) -> int:
         return self.library.address(self.build.symbols[entry])
@@ -54,6 +56,8 @@ def decline(*args: Any, **kwargs: Any) -> NoReturn:
 class Entry:
     """Each way to call is a builtin of its own, made when it is first needed."""
 
+    is_native = True
+
     def __init__(self, plan: Plan, code: Code, environment: Environment) -> None:
         self.plan, self._code, self._environment = plan, code, environment
         signature = plan.signature
@@ -67,6 +71,11 @@ class Entry:
     def updates(self) -> dict[int, int]:
         """For each of the `outputs` that may be written over one of the `inputs`, that input."""
         return self.plan.updates(self._code.build, self.inputs, self.outputs)
+
+    @property
+    def is_direct(self) -> bool:
+        """Whether the native entry can take a user's call by itself."""
+        return self.is_native and self.plan.is_plain
 
     def require_room(self, shapes: Shapes) -> None:
         self.sizes.require_room(shapes, [self.plan.arena_size, *map(bytes_of, self.outputs)])
@@ -117,10 +126,8 @@ class Entry:
         is_interruptible: bool,
     ) -> Callable[..., Any]:
         plan, code, environment = self.plan, self._code, self._environment
-        nodes, allocated = (
-            Nodes(plan, [*self.inputs, *self.outputs], code.build.sizes),
-            set(self.outputs).difference(given),
-        )
+        nodes = Nodes(plan, [*self.inputs, *self.outputs], code.build.sizes)
+        allocated = set(self.outputs).difference(given)
         nodes.measure(self.sizes, list(plan.signature.arguments.values()), given)
         outputs = [leaf for leaf in self.outputs if leaf in allocated]
         needed = plan.arena_size + sum(map(bytes_of, outputs))
@@ -132,7 +139,7 @@ class Entry:
             entry=code.address(plan.waves[0][0].entry) if plan.is_one_launch else None,
             waves=None if plan.is_one_launch else nodes.waves(code),
             weights=address_of(environment.weights),
-            derived_constants=address_of(code.build.constants[0]),
+            derived_constants=address_of(code.constants),
             lapack=code.lapack,
             threads=environment.threads,
             interruptible=is_interruptible,

@@ -7,11 +7,13 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from befit.errors import Error
 from befit.files import Chunk
-from befit.runtime.binding import bind, bind_outputs
+from befit.runtime.binding import bind, bind_outputs, bind_with
+from befit.runtime.conversion import dense_array
 from befit.runtime.entry import Declined
 from befit.runtime.model import Model
 from befit.runtime.sizes import resolved
@@ -30,7 +32,7 @@ class Function:
         self.__call__ = _Dispatcher(model, name).call
         # Each entry hands on what it cannot take, without leaving native code.
         for entry in reversed(model.ready_entries(name)):
-            self.__call__ = entry.nested(self.__call__) if entry.plan.is_direct else self.__call__
+            self.__call__ = entry.nested(self.__call__) if entry.is_direct else self.__call__
 
     def into(self, out: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call, but write the results to the arrays of `out`, which is nested as they are. Returns `out`.
@@ -60,8 +62,11 @@ class Function:
             )
         jax = sys.modules["jax"]
         arrays = zip(self.signature.results.values(), values_in(self.signature.result, self(*args, **kwargs)))
+        placed = (
+            (leaf, jax.device_put(x) if isinstance(x, np.ndarray) else jax.dlpack.from_dlpack(x)) for leaf, x in arrays
+        )
         return definition.unflatten(
-            [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else jax.device_put(x) for leaf, x in arrays]
+            [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else x for leaf, x in placed]
         )
 
     def _apart(self, arguments: list[Array], outputs: list[Array], updated: Mapping[int, int]) -> list[Array]:
@@ -109,9 +114,12 @@ class _Dispatcher:
                 return self._likely(*args, **kwargs)
             except Declined:
                 pass
-        arguments = bind(signature := self._model.signatures[self._name], *args, **kwargs)
+        signature = self._model.signatures[self._name]
+        arguments = bind_with(dense_array if signature.decisive else self._model.convert, signature, args, kwargs)
         entry = self._model.entry(self._name, signature.key(arguments))
-        if entry.plan.is_direct and not signature.is_fixed and not signature.decisive:
+        if not entry.plan.is_plain and self._model.is_on_gpu:  # variables and found sizes are kept on the host
+            arguments = list(map(np.asarray, arguments))
+        if entry.is_direct and not signature.is_fixed and not signature.decisive:
             self._likely = entry.exact if self._model.is_first_choice(entry) else None
         return self._model.variables.call(entry, arguments)
 

@@ -16,10 +16,13 @@ from befit.formats.model.reader import ModelFile
 from befit.formats.model.storage import Storage
 from befit.runtime import cpu, lapack
 from befit.runtime.convention import ABI
+from befit.runtime.conversion import dense_array
+from befit.runtime.cuda.convention import FEATURE
+from befit.runtime.derived import derived_constants
 from befit.runtime.entry import Code, Entry, Environment, StagedEntry
 from befit.runtime.linker import Library
 from befit.runtime.locks import ProcessLock
-from befit.runtime.plan import plan_of
+from befit.runtime.plan import Plan, plan_of
 from befit.runtime.signature import Signature
 from befit.runtime.sizes import OpenSizes, open_shapes, with_values
 from befit.runtime.stages import Stages
@@ -45,9 +48,22 @@ def incompatibility(key: Key) -> str | None:
         return "was compiled by another version of befit"
     if key.architecture != cpu.architecture():
         return f"was compiled for {key.architecture}, and this machine is {cpu.architecture()}"
+    if FEATURE in key.features:
+        return (reason := _no_gpu()) and f"was compiled for a GPU, but {reason}"
     if missing := sorted(set(key.features) - cpu.features()):
         return f"was compiled for {key.cpu}, and this CPU lacks {', '.join(missing)}"
     return None
+
+
+def _no_gpu() -> str | None:
+    from befit.runtime.cuda.driver import absence
+
+    return absence()
+
+
+def runs_on_gpu(file: ModelFile) -> bool:
+    """A model goes to a CPU instead only if it was compiled for one too."""
+    return "cuda" in file.description.devices and ("cpu" not in file.description.devices or not _no_gpu())
 
 
 def thread_count(wanted: int | None) -> int:
@@ -81,7 +97,13 @@ class Model:
         self.variables = Variables(file.variables if variables is None else variables)
         self.check = functools.partial(file.check, verify, threads)
         self._environment = Environment(file.weights, threads, self.check, SpareArena())
-        fitting = [build for build in file.builds if not incompatibility(build.key)]
+        self.is_on_gpu, self.convert = runs_on_gpu(file), dense_array
+        if self.is_on_gpu:
+            from befit.runtime.cuda.arrays import array_anywhere
+
+            self.convert = array_anywhere
+        self._own = [build for build in file.builds if (FEATURE in build.key.features) == self.is_on_gpu]
+        fitting = [build for build in self._own if not incompatibility(build.key)]
         self._builds = {build.scope: build for build in sorted(fitting, key=lambda build: len(build.key.features))}
         self._linked: collections.OrderedDict[Any, dict[str, Entry]] = collections.OrderedDict()
         self._general: dict[tuple[str, Shapes], Entry] = {}
@@ -92,7 +114,7 @@ class Model:
 
     def recompile_incompatible(self) -> None:
         """Replace now what the file has only for other machines, so that no call has to."""
-        for build in self.file.builds:
+        for build in self._own:
             if build.scope not in self._builds:
                 self._builds[build.scope] = self._compile(build.scope, str(incompatibility(build.key)))
 
@@ -173,6 +195,8 @@ class Model:
             return entries
 
     def _compile(self, scope: Scope, cause: str) -> Build:
+        if self.is_on_gpu and (absence := _no_gpu()):
+            raise Error(f"{self.file.name} was compiled for a GPU, but {absence}")
         signature = self.signatures.get(str(scope.function))
         count = len(signature.arguments) if signature else 0
         shapes = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in scope.shapes[:count])
@@ -182,18 +206,24 @@ class Model:
         wanted = f"{scope.function} for the shapes {shapes}" if scope.function else "the model"
         if self._rebuild is None:
             raise Error(f"compiling is switched off, but {wanted} needs it: {self.file.name} {cause}")
-        if self.file.builds and not self._builds and (reason := incompatibility(self.file.builds[0].key)):
+        if self._own and not self._builds and (reason := incompatibility(self._own[0].key)):
             warnings.warn(f"{self.file.name} {reason}: compiling it for this machine", RecompileWarning, stacklevel=4)
         return self._rebuild(self.file, scope, f"{wanted}: {self.file.name} {cause}")
 
     def _link(self, build: Build) -> dict[str, Entry]:
         library, host = Library(build.objects), BefFile(build.host[0], self.file.name)
-        code = Code(build, library, lapack.table() if library.defines(lapack.MARKER) else 0)
+        routines = lapack.table() if library.defines(lapack.MARKER) else 0
+        code = Code(build, library, routines, derived_constants(build, self.file.weights))
         entries: dict[str, Entry] = {}
+        kind: Callable[[Plan, Code, Environment], Entry] = Entry
+        if self.is_on_gpu:
+            from befit.runtime.cuda.entry import CudaEntry, Resident
+
+            kind = functools.partial(CudaEntry, resident=Resident(code, self.file.weights))
         for name, record in build.signatures.items():
             plan = plan_of(host, self._signature(name, record), self.variables.leaves)
             if not plan.stages:
-                entries[name] = Entry(plan, code, self._environment)
+                entries[name] = kind(plan, code, self._environment)
                 continue
             stages = Stages(host, name, lambda stage: entries[stage].stage)
             entries[name] = StagedEntry(plan, code, self._environment, stages)

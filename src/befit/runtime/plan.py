@@ -54,8 +54,8 @@ class Plan:
         return not others and all(place.slot == index for index, place in enumerate(first.places))
 
     @property
-    def is_direct(self) -> bool:
-        """Whether the native entry can take a user's call by itself."""
+    def is_plain(self) -> bool:
+        """Whether it has neither variables nor stages."""
         return not (self.reads or self.writes or self.stages)
 
     def updates(self, build: Build, inputs: Sequence[Leaf], outputs: Sequence[Leaf]) -> dict[int, int]:

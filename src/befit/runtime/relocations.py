@@ -79,6 +79,9 @@ KINDS = {
     },
 }
 
+ABSOLUTE = {"x86_64": 1, "aarch64": 257}
+"""The kind that is a whole address."""
+
 STUBS = {
     "x86_64": bytes.fromhex("ff2502000000 cccc"),  # jmp [rip + 2]
     "aarch64": bytes.fromhex("50000058 00021fd6"),  # ldr x16, .+8; br x16

@@ -78,6 +78,11 @@ class OpenSizes:
             values[name] = max((given[at] - evaluate(rest, values)) // factor, 0)
         return values
 
+    def determines(self, leaf: Leaf) -> bool:
+        """Whether its shape follows from those of the arguments, and not from data."""
+        dims = leaf.dims or ()
+        return None not in dims and symbols_in(*map(size_of, dims)) <= self._solution.keys()
+
     def objection(self, shapes: Shapes) -> str | None:
         """Why the code does not hold for these shapes, if it does not."""
         values = self.values(shapes)

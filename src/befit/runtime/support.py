@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,10 @@ def python_api(name: str, result: Any, *parameters: Any) -> Any:
 
 
 class Support:
-    def __init__(self, code: Chunk) -> None:
+    def __init__(self, code: Sequence[Chunk]) -> None:
         capsule = np._core._multiarray_umath._ARRAY_API  # type: ignore[attr-defined]
         table = python_api("PyCapsule_GetPointer", ctypes.POINTER(_POINTER), _OBJECT, _POINTER)(capsule, None)
-        self.library = Library([bytes(code)], {name: table[position] for name, position in _NUMPY_API.items()})
+        self.library = Library(code, {name: table[position] for name, position in _NUMPY_API.items()})
         address = self.library.address
         if failure := ctypes.PYFUNCTYPE(ctypes.c_int)(address("befit_prepare_gate"))():
             raise Error(f"cannot keep data for each thread: {os.strerror(failure)}")
@@ -79,7 +79,7 @@ class Support:
 _linked: list[Support] = []
 
 
-def process_support(code: Chunk) -> Support:
+def process_support(code: Sequence[Chunk]) -> Support:
     """All builds for this runtime's ABI carry the same code, so the first one serves for all."""
     if not _linked:
         _linked.append(Support(code))

@@ -18,7 +18,7 @@ from jax import lax
 from jax.experimental import serialize_executable
 
 import befit
-from befit.api.jax import private, routing
+from befit.api.jax import modules, private, routing
 from befit.compiler import builds
 from tests.models import floats, run_python
 
@@ -186,7 +186,7 @@ def test_loops_that_run_side_by_side_and_lapack(compiled):
 
 def test_exact_reaches_the_compiler(monkeypatch):
     seen, build = [], builds.build_alone
-    monkeypatch.setattr(builds, "build_alone", lambda source, exact: seen.append(exact) or build(source, exact))
+    monkeypatch.setattr(builds, "build_alone", lambda *given: seen.append(given[1]) or build(*given))
     for jitted in befit.jit(energy), befit.jit(energy, exact=True), jax.jit(befit.jit(exact=True)(energy)):
         jitted(floats(3))
     assert seen == [False, True, True]
@@ -217,6 +217,16 @@ def test_a_custom_call_that_befit_does_not_know_is_left_to_xla_with_a_warning(us
     with pytest.warns(UserWarning, match=r"befit leaves '.*' to XLA: .*test_jit.py:\d+.*'seven'"):
         assert befit.jit(lambda x: x + users_kernel())(2.0) == 9
     assert not compiled
+
+
+def test_an_op_from_a_later_stablehlo_is_named_in_one_line(monkeypatch):
+    as_artifact = modules.as_artifact
+    monkeypatch.setattr(modules, "as_artifact", lambda module, _: as_artifact(module, "0.15.0"))
+    twice = jax.lax.composite(lambda x: 2 * x, "test.twice")
+    with pytest.warns(
+        UserWarning, match=r"to XLA: \S+test_jit.py:\d+.*composite.* is newer than StableHLO 0.15.0.*reads$"
+    ):
+        assert befit.jit(lambda x: twice(x) + 1)(2.0) == 5
 
 
 def test_a_fault_of_the_compiler_does_not_stop_the_program(monkeypatch):

@@ -52,8 +52,21 @@ def test_sorts_stably_by_a_key(dtype, length):
     assert_identical(ordered, np.take_along_axis(x, expected, 1))
 
 
+@pytest.mark.parametrize("shape", [(2, 1, 16), (1, 9, 35), (3, 128, 17)])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "uint64", "bfloat16", "f4", "f8"])
+def test_short_columns_sort_stably_in_lanes(dtype, shape):
+    x = values(np.random.default_rng(0), shape, dtype)
+    comparator = by_jax if "f" in dtype else lambda hlo, a, b, *_: hlo.compare("LT", a, b)
+    ordered, order = run(lambda hlo, *xs: hlo.sort(xs, 1, comparator), x, positions(shape))
+    expected = np.argsort(x.astype(float) if "f" in dtype else x, axis=1, kind="stable")
+    np.testing.assert_array_equal(order, np.take_along_axis(positions(shape), expected, 1))
+    assert_identical(ordered, np.take_along_axis(x, expected, 1))
+
+
 @pytest.mark.parametrize(("comparator", "key_count"), [(by_two_keys, 2), (by_difference, 0)])
-@pytest.mark.parametrize(("shape", "axis"), [((2, 21, 3), 1), ((300, 40), 0), ((20_000,), -1), ((1,), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((2, 21, 3), 1), ((300, 40), 0), ((30, 41), 0), ((20_000,), -1), ((1,), 0)]
+)
 def test_other_comparators_and_axes(shape, axis, comparator, key_count):
     def build(hlo, *xs):
         hlo.sort(xs, axis, comparator)

@@ -65,7 +65,9 @@ def llvm_texts(monkeypatch):
 
 def test_an_edited_tile_is_the_one_that_runs(llvm_texts):
     assert_right("product", edited(printed("product"), rows=5, columns=20, lanes=4, block_panels=1))
-    assert set(re.findall(r"define void @microkernel_f32_f32_(\d+(?:_\d+){5})", "".join(llvm_texts))) == {"5_4_4_4_4_4"}
+    assert set(re.findall(r"define void @microkernel_f32_f32_f32_(\d+(?:_\d+){5})", "".join(llvm_texts))) == {
+        "5_4_4_4_4_4"
+    }
 
 
 def test_edited_lanes_and_grain_are_obeyed(llvm_texts):

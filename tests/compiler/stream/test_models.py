@@ -21,8 +21,8 @@ ROW = 64 * 4
 def compile_and_plan(function, arguments, optimize=True):
     plans = []
 
-    def lower(lower_to_stream, module, weights):
-        lower_to_stream(module, weights, optimize)
+    def lower(lower_to_stream, module, weights, machine):
+        lower_to_stream(module, weights, optimize, machine)
         plans.extend(plan_of(each) for each in func.functions(module) if flow.ENTRY in each.attributes)
 
     with mock.patch.object(pipeline, "lower_to_stream", partial(lower, pipeline.lower_to_stream)):

@@ -169,7 +169,7 @@ def test_a_file_for_another_architecture_is_compiled_again_once(tmp_path, cache_
     path = saved(layer(), tmp_path / "foreign.bef", cpu=FOREIGN)
     (build,) = ModelFile(storage.Storage.open(path)).builds
     machine = {"neoverse-n1": 183, "haswell": 62}[FOREIGN]
-    assert {code[18] for code in (build.support, *build.objects)} == {machine} and not any(cache_folder.glob("*.bef"))
+    assert {code[18] for code in (*build.support, *build.objects)} == {machine} and not any(cache_folder.glob("*.bef"))
     for _ in range(2):
         with pytest.warns(befit.RecompileWarning, match="compiled for .*: compiling it for this machine"):
             assert_layer(befit.load(path)(X), X)

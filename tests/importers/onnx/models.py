@@ -19,7 +19,9 @@ def assert_agrees(model, feeds, tmp_path, tolerance=1e-5, compile=False):
     """By default one build must serve all the feeds."""
     befit.compile(model).save(tmp_path / "model.bef")
     program = befit.load(tmp_path / "model.bef", compile=compile)
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1  # each thread of a quantised LSTM finds a range for its own rows of the state
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     for feed in feeds:
         results = program(**feed)
         assert list(results) == [each.name for each in model.graph.output]

@@ -168,3 +168,14 @@ def test_several_models_in_one_file_share_their_weights_and_variables(tmp_path):
     np.testing.assert_allclose(program["plain"](x, 1)["y"], x @ W, atol=1e-4)
     assert not np.array_equal(program["first"](x)["y"], program["second"](x)["y"])
     assert path.read_bytes().count(W[7, :8].tobytes()) == 1
+
+
+def test_a_command_takes_inputs_by_their_names(tmp_path):
+    text = "g (float[n] x, float[n] y) => (float[n] z) { z = Sub (x, y) }"
+    onnx.save(model_of(text), model := tmp_path / "model.onnx")
+    np.savez(inputs := tmp_path / "in.npz", y=np.float32([1, 2]), x=np.float32([5, 9]))
+    assert befit_command("run", model, "-i", inputs, "-o", tmp_path / "out.npz") == (0, "", "")
+    with np.load(tmp_path / "out.npz") as results:
+        assert results["results/z"].tolist() == [4, 7]
+    np.savez(inputs, **{"x": [1], "args/0": [1], "y": [1]})
+    assert "have the unknown x;" in befit_command("run", model, "-i", inputs)[2]

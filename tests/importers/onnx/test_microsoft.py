@@ -1,6 +1,8 @@
 """The ops of the domain `com.microsoft`, against ONNX Runtime at two sizes."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
 from tests.importers.onnx.models import assert_agrees, drawn, model_of
@@ -70,3 +72,18 @@ def test_it_agrees(node, tmp_path):
     text = f"g ({taken}) => ({given}) {{ {results} = com.microsoft.{call} }}"
     feeds = [{name: x for name, x in feed(*sizes).items() if name in used} for sizes in ((2, 5, 0), (3, 1, 6))]
     assert_agrees(model_of(text, **{name: x for name, x in WEIGHTS.items() if name in used}), feeds, tmp_path, 1e-4)
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh", "LeakyRelu <alpha = 0.3>", "HardSigmoid <beta = 0.1>"])
+def test_layers_that_the_optimiser_has_fused_with_their_activations(activation, tmp_path):
+    text = f"""g (float[n, 2, 3, 3] x) => (float[n, 5] y) {{
+      a = Conv (x, kernel) b = {activation} (a) c = Conv (b, mix) d = Clip (c, low, high) e = Flatten (d)
+      f = Gemm <transB = 1> (e, w) y = {activation} (f) }}"""
+    weights = drawn(kernel=(3, 2, 2, 2), mix=(3, 3, 1, 1), w=(5, 12)) | {"low": np.float32(-1), "high": np.float32(2)}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "fused.onnx")
+    onnxruntime.InferenceSession(model_of(text, **weights).SerializeToString(), options)
+    model = onnx.load(tmp_path / "fused.onnx")
+    assert {"FusedConv", "FusedGemm"} <= {node.op_type for node in model.graph.node}
+    assert_agrees(model, [drawn(x=(n, 2, 3, 3)) for n in (1, 4)], tmp_path)

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+import befit
 from befit.api import programs
 from tests.importers.pytorch.exporting import torch
 
@@ -69,3 +70,15 @@ def test_layers_that_call_fused_ops(compiled, options):
 
     torch.testing.assert_close(torch.compile(function, backend="befit", fullgraph=True)(x), function(x))
     assert len(compiled) == 1
+
+
+@torch.no_grad()
+def test_checks_of_factorisations_and_tables(compiled):
+    def function(a):
+        return torch.linalg.cholesky(a).inverse() * torch.hamming_window(3)
+
+    fast, a = torch.compile(function, backend="befit"), torch.eye(3) + 1
+    torch.testing.assert_close(fast(a), function(a))
+    assert len(compiled) == 1
+    with pytest.raises(befit.Error, match="not positive definite"):
+        fast(-a)

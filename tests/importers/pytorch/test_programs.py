@@ -244,3 +244,31 @@ def test_whole_layers(make, tmp_path):
     model, x = make().eval(), torch.randn(3, 4, 8)
     program = torch.export.export(model, (torch.randn(2, 4, 8),), dynamic_shapes=[{0: Dim.DYNAMIC}])
     assert_agrees(without_compiler(program, tmp_path)(x), model(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (torch.linalg.cholesky, "linalg.cholesky: a matrix is not positive definite"),
+        (torch.linalg.inv, "linalg.inv: a matrix is singular"),
+        (lambda a: torch.linalg.solve_ex(a, a, check_errors=True)[0], "linalg.solve_ex: a matrix is singular"),
+    ],
+)
+def test_a_factorisation_that_fails_is_an_error(function, message, source):
+    program = befit.compile(source(exported(function, torch.eye(3))))
+    with pytest.raises(befit.Error, match=message):
+        program(torch.ones(3, 3))
+    assert_agrees(program(torch.eye(3) * 4), function(torch.eye(3) * 4))
+
+
+def test_an_embedding_shortens_the_rows_that_it_reads():
+    layer, ids = nn.Embedding(9, 4, max_norm=1.0).requires_grad_(False), torch.tensor([[0, 3], [3, 8]])
+    program = befit.compile(torch.export.export(layer, (ids,)))
+    for each in ids, ids // 2:
+        assert_agrees(program(each), layer(each))
+
+
+def test_an_open_side_of_a_factorisation_gets_a_build_for_each_size():
+    program = befit.compile(exported(torch.linalg.pinv, torch.randn(5, 3), sizes=[{0: torch.export.Dim.DYNAMIC}]))
+    for a in torch.eye(4, 3) + 0.1, torch.eye(7, 3) - 0.1:
+        assert_agrees(program(a), torch.linalg.pinv(a))

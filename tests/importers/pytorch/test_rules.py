@@ -368,7 +368,7 @@ def adaptive_pools(x):
 @case("float 2 4 5 8", is_open=False)
 def patches(x):
     columns = F.unfold(x, (2, 3), 1, 1, 2)
-    smooth = [F.interpolate(x, (3, 11), mode=mode, antialias=True) for mode in ("bilinear", "bicubic")]
+    smooth = [F.interpolate(x, (3, 11), mode=mode, antialias=True) for mode in ("bilinear", "bicubic", "lanczos")]
     return (
         columns,
         F.fold(columns, (5, 8), (2, 3), 1, 1, 2),
@@ -427,6 +427,163 @@ def branches_and_loops(x, y):
     doubled = while_loop(lambda i, x: x.abs().sum() < 999, lambda i, x: (i + 1, x * 2 + y), (torch.tensor(0), x))
     totals = scan(lambda total, row: (total * y + row, (total.max(), row > 0)), y.clone(), x)
     return by_data, by_size, doubled, totals, torch._higher_order_ops.map(lambda row, y: row * y, x, y)
+
+
+@case("float 5 m", "long 5 m", "index 5 m", "extreme 5 m")
+def digits_and_divisors(x, i, k, wild):
+    digits = x.round(decimals=2), (x * 99).round(decimals=-1), x.ldexp(i), x.ldexp(x), x.frexp(), wild.double().frexp()
+    reflected = [getattr(torch, f"bitwise_{name}")(5, k) for name in ("and", "or", "xor", "left_shift", "right_shift")]
+    return digits, reflected, i.gcd(k * 6), i.lcm(k * 2), k.byte().gcd(i.byte()), F.rrelu(x)
+
+
+@case("float n m", "index n m")
+def commonest_and_middle(x, k):
+    modes = [k.mode(axis, keep) for axis, keep in ((0, True), (1, False))]
+    holes, most = x.log(), [(values, k.gather(1, places[:, None])) for values, places in modes[1:]]
+    middles = holes.nanmedian(), holes.nanmedian(0, True).values, x.nanmedian(1)
+    return (
+        modes[0].values,
+        most,
+        middles,
+        x.histc(5),
+        (x * 0).histc(4),
+        x.nonzero_static(size=3),
+        (x > 1).nonzero_static(size=40),
+    )
+
+
+@case("index n 2", "index 2 m")
+def distinct_slices(i, j):
+    pairs = ((i // 2, 0), (j // 2, 1), (j // 2, -1))
+    rows = [x.unique(return_inverse=True, return_counts=True, dim=axis) for x, axis in pairs]
+    return rows, [x.unique_consecutive(True, True, axis) for x, axis in pairs]
+
+
+@case("float 4 m", "index n", "float n m")
+def rows_reduced_and_elements_put(x, k, source):
+    reduced = [x.index_reduce(0, k, source, how, include_self=own) for how in ("mean", "amax") for own in (False, True)]
+    return reduced, x.put(k - 2, source[:, 0], True), aten.embedding_renorm(x, k, 1.5, 2)
+
+
+@case("float 9")
+def tables(x):
+    windows = [getattr(torch, f"{name}_window")(9) for name in ("bartlett", "blackman", "hamming", "kaiser")]
+    places = torch.tril_indices(4, 3), torch.triu_indices(3, 4, 1)
+    return [x * window for window in windows], torch.fft.fftfreq(9), torch.fft.rfftfreq(8, 0.5), places
+
+
+@case("float n 2 9 8", "float n 2 3", is_open=False)
+def fractional_pools(x, draws):
+    flat = F.fractional_max_pool2d(x, (2, 3), (5, 4), None, True, draws[..., :2].sigmoid())
+    return flat, F.fractional_max_pool3d(x.view(-1, 2, 3, 4, 6), 2, (1, 2, 4), None, True, draws.sigmoid())
+
+
+@case("float n 3", "int8 n 16", "int8 16 8", is_open=False)
+def quantisation(x, i, j):
+    import torch.ao.quantization.fx._decomposed
+
+    ops, scales, zeros = torch.ops.quantized_decomposed, torch.tensor([0.1, 0.013, 0.2]), torch.tensor([0, 3, -2])
+    whole, each = (0.013, 3, -99, 99), (scales, zeros, 1, -128, 127)
+    levels = ops.quantize_per_tensor(x, *whole, torch.int8), ops.quantize_per_channel(x, *each, torch.int8)
+    reals = ops.dequantize_per_tensor(i, *whole, torch.int8), ops.dequantize_per_channel(levels[1], *each, torch.int8)
+    fake = torch.fake_quantize_per_channel_affine(x, scales, zeros.int(), 1, -128, 127)
+    return levels, reals, fake, torch.fake_quantize_per_tensor_affine(x, *whole), torch._int_mm(i, j)
+
+
+@case("float n 3 4", "float n 4 m", "float 3")
+def beyond_the_core(x, y, v):
+    normalised = torch.native_batch_norm(x, v, v, v, v.exp(), False, 0.1, 1e-5)[0]
+    fused = torch._addmm_activation(y[0, 0], x[0], y[0])
+    return torch.addbmm(y[0, 0], x, y, beta=2), normalised, fused, torch.unbind_copy(x, 1)
+
+
+def solved(a, y):
+    """Vectors are compared by what they span, since their signs are free."""
+    linalg, good = torch.linalg, a @ a.mH + torch.eye(a.shape[-1])
+    lower, factors = linalg.cholesky(good), linalg.lu_factor(a)
+    cholesky = lower, linalg.cholesky_ex(good, upper=True), y.cholesky_solve(lower), lower.mH.cholesky_inverse(True)
+    solutions = (
+        linalg.solve(a, y),
+        linalg.solve(a, y[:, 0]),
+        linalg.solve(a, y.mH, left=False),
+        linalg.solve(a, a[..., 0]),
+    )
+    by_factors = factors, linalg.lu_solve(*factors, y, adjoint=True), linalg.lu(y), linalg.lu(y.mT), linalg.inv(a)
+    triangular = (
+        linalg.solve_triangular(good, y, upper=True),
+        linalg.solve_triangular(lower, y.mT, upper=False, left=False, unitriangular=True),
+        torch.triangular_solve(y, lower, upper=False, transpose=True),
+    )
+    return cholesky, solutions, by_factors, triangular, linalg.det(a), linalg.slogdet(a), linalg.matrix_exp(a)
+
+
+def decomposed(a, y):
+    linalg = torch.linalg
+    (values, vectors), (u, singular, vh), full = linalg.eigh(a, "U"), linalg.svd(y, False), linalg.svd(y)
+    hermitian = values, vectors * values[..., None, :] @ vectors.mH, linalg.eigvalsh(a), linalg.pinv(a, hermitian=True)
+    by_svd = (
+        singular,
+        u * singular @ vh,
+        full.U @ full.U.mH,
+        full.Vh @ full.Vh.mH,
+        linalg.pinv(y),
+        linalg.matrix_rank(y),
+    )
+    roots, right = linalg.eig(a)
+    general = roots.abs().sort().values, (a.to(right.dtype) @ right - right * roots[..., None, :]).abs() < 1e-9
+    orthogonal = [linalg.qr(x, mode) for x in (y, y.mT) for mode in ("reduced", "complete", "r")]
+    return (
+        hermitian,
+        by_svd,
+        general,
+        orthogonal,
+        linalg.eigvals(a).sum(-1),
+        linalg.pinv(y, rtol=0.4),
+        linalg.svdvals(a),
+    )
+
+
+@case("float64 n 3 3", "float64 3 6")
+def solvers(a, y):
+    return solved(a, y)
+
+
+@case("float64 n 4 4", "float64 4 6")
+def decompositions(a, y):
+    return decomposed(a, y)
+
+
+@case("complex128 2 4 4", "complex128 4 3", is_open=False)
+def complex_linear_algebra(a, y):
+    packed = torch.geqrf(y)
+    return solved(a, y), decomposed(a, y), packed, torch.linalg.householder_product(*packed)
+
+
+@case("float 9 6", "float 6", is_open=False)
+def a_multivariate_normal(x, centre):
+    spread = x.T @ x + torch.eye(x.shape[1])
+    return torch.distributions.MultivariateNormal(centre, spread, validate_args=False).log_prob(x), spread.inverse()
+
+
+@case("float 5 m", "index 5 m")
+def special_functions(x, k):
+    special, names = (
+        torch.special,
+        ["i0", "i0e", "i1", "i1e", "erfcx", "log_ndtr", "bessel_j0", "bessel_j1", "spherical_bessel_j0"],
+    )
+    names += ["bessel_y0", "bessel_y1", "modified_bessel_i0", "modified_bessel_i1"]
+    names += [f"{scaled}modified_bessel_k{order}" for scaled in ("", "scaled_") for order in (0, 1)]
+    gammas = special.gammainc(k * 2.0, x.exp()), special.gammaincc(x.exp(), k * 2.0), special.zeta(3, x.exp())
+    poly = [special.polygamma(order, x.exp()) for order in (0, 1, 3)]
+    return [getattr(special, name)(x * 3) for name in names], gammas, poly, special.ndtri(x), special.i0(k)
+
+
+@case("float64 5 m", "long m")
+def orthogonal_polynomials(x, degree):
+    names = ["hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p"]
+    names += [f"{shifted}chebyshev_polynomial_{kind}" for shifted in ("", "shifted_") for kind in "tuvw"]
+    by_number = torch.special.legendre_polynomial_p(x, 3), torch.special.chebyshev_polynomial_t(0.5, degree.double())
+    return [getattr(torch.special, name)(x, degree) for name in names], by_number
 
 
 def arguments_of(name, sizes):

@@ -52,6 +52,16 @@ DRAWS = {
     "randperm": lambda x: torch.randperm(x.shape[0]),
     "bernoulli": lambda x: torch.bernoulli(x * 0.3) + x.clone().bernoulli_(0.8),
     "exponential": lambda x: x.clone().exponential_(2),
+    "cauchy": lambda x: x.clone().cauchy_(1, 2),
+    "log normal": lambda x: x.clone().log_normal_(1, 0.5),
+    "geometric": lambda x: x.clone().geometric_(0.2),
+    "gamma": lambda x: torch._standard_gamma(x * 7.5),
+    "gamma below 1": lambda x: torch._standard_gamma(x * 0.2).log(),
+    "dirichlet": lambda x: torch._sample_dirichlet(x[:, None] * torch.tensor([0.5, 2, 1]))[:, 0],
+    "poisson": lambda x: torch.poisson(x * 1.5),
+    "poisson at a high rate": lambda x: torch.poisson(x * 900),
+    "binomial": lambda x: torch.binomial(x * 37, x * 0.3),
+    "rrelu": lambda x: nn.functional.rrelu(-x, training=True),
     "dropout": lambda x: torch.native_dropout(x, 0.25, True)[0] + nn.functional.dropout(x, 0.5),
     "multinomial": lambda x: torch.multinomial(x[:, None] * torch.tensor([1, 0, 3]), 2)[:, 0],
     "attention": lambda x: nn.functional.scaled_dot_product_attention(x[:, None], x[:3, None], x[:3, None], None, 0.5),
@@ -63,7 +73,8 @@ DRAWS = {
 def test_random_numbers_have_the_distribution_of_pytorch(name):
     torch.manual_seed(0)
     x = torch.ones(20_000)
-    program = befit.compile(exported(DRAWS[name], x, sizes=[{0: torch.export.Dim.DYNAMIC}]))
+    is_open = name not in ("dirichlet", "binomial")  # PyTorch exports these only at fixed sizes
+    program = befit.compile(exported(DRAWS[name], x, sizes=[{0: torch.export.Dim.DYNAMIC}] if is_open else None))
     first, second, theirs = program(x), program(x), DRAWS[name](x).numpy()
     assert first.dtype == theirs.dtype and first.shape == theirs.shape
     levels = np.quantile(theirs, np.linspace(0, 1, 21)) + 1e-4

@@ -129,10 +129,8 @@ class Profile:
 
 def _dispatch(site: tuple[Operation, Operation], runs: int, tasks: int, seconds: float) -> Dispatch:
     op, kernel = site
-    work, rate = (
-        work_of_ensemble(op) if op.name == "stream.ensemble" else work_of(kernel),
-        runs / max(seconds, 1e-9) / 1e9,
-    )
+    work = work_of_ensemble(op) if op.name == "stream.ensemble" else work_of(kernel)
+    rate = runs / max(seconds, 1e-9) / 1e9
     name, source = func.name_of(kernel), str(op.location)
     rates = work.flops * rate, work.bytes_moved * rate
     return Dispatch(name, source, work.ops, work.results, runs, tasks, seconds, *rates)

@@ -22,6 +22,7 @@ from befit.ir import DenseElementsAttr, Module, Operation, SymbolRefAttr
 from befit.ir.dtypes import Array, float_info
 from befit.ir.symbols import Symbols
 from befit.reference.numbers import kind, widen
+from befit.runtime.program import Program
 from befit.runtime.signature import Signature
 from befit.sizes import Facts, until_settled
 
@@ -60,51 +61,63 @@ def signatures_of(model: Module) -> dict[str, Signature]:
     return {name: Signature(name, declared_record(function)) for name, function in exported_functions(model).items()}
 
 
-class Comparison:
-    """One function of an imported model, on one set of inputs. Variables are taken as the model has them."""
+class Standalone:
+    """One function of an imported model, with one set of inputs. Its variables, as the model has them, are inputs too.
 
-    def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
+    `fixed` has the inputs' shapes, and `general` those of the model.
+    """
+
+    def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array]) -> None:
         scope = Scope(signature.name, signature.key(arrays))
 
         def fixed(facts: Facts) -> Module:
-            facts.is_learning, self._facts = True, facts
+            facts.is_learning, self.facts = True, facts
             with facts.in_force():
                 fix_shapes(module := model.clone(), scope)
             return module
 
-        self._module, general = until_settled(fixed), model.clone()
-        select_exports(general, scope)
-        function = exported_functions(self._module)[signature.name]
+        self.fixed, self.general = until_settled(fixed), model.clone()
+        select_exports(self.general, scope)
+        function = exported_functions(self.fixed)[signature.name]
         taken, given = func.argument_attributes(function), func.result_attributes(function)
         structure = structure_of(function)
         by_index = dict(zip((index for tree in structure.arguments for index in leaf_indices(tree)), arrays))
-        self._arguments = [by_index[at] if at in by_index else self._variable(x) for at, x in enumerate(taken)]
+        self.arguments = [by_index[at] if at in by_index else self._variable(x) for at, x in enumerate(taken)]
         paths = ("/".join(map(str, path)) for path in signature.results)
         names = dict(zip(leaf_indices(structure.result), (f"results/{path}" for path in paths)))
         self.names = [names.get(at) or f"variable {_variable_name(x).root}" for at, x in enumerate(given)]
 
         # With nothing but its types, the function takes and gives its arrays as the reference interpreter does.
-        for each in function, exported_functions(general)[signature.name]:
+        for each in function, exported_functions(self.general)[signature.name]:
             kept = ("function_type", "sym_name", *graph.MARKS.values())
             each.attributes = {name: each.attributes[name] for name in kept if name in each.attributes}
-        self._symbol, self._tolerance = func.name_of(function), tolerance
-        native = programs.compile(general)[self._symbol](*self._arguments)
-        self._expected = reference.run(self._module, self._symbol, self._arguments)
-        self.differences = self._compare(native if isinstance(native, tuple) else [native] * len(given))
+        self.symbol = func.name_of(function)
+
+    def run(self, program: Program, *more: Any) -> Sequence[Array]:
+        results = program.default(*self.arguments, *more)
+        return results if isinstance(results, tuple) else [results] * len(self.names)
 
     def _variable(self, attributes: dict[str, Any]) -> Array:
-        variable = Symbols(self._module).find(_variable_name(attributes))
+        variable = Symbols(self.fixed).find(_variable_name(attributes))
         assert variable
         return variable.get("initial_value", DenseElementsAttr).array
+
+
+class Comparison(Standalone):
+    def __init__(self, model: Module, signature: Signature, arrays: Sequence[Array], tolerance: float | None) -> None:
+        super().__init__(model, signature, arrays)
+        self._tolerance, native = tolerance, self.run(programs.compile(self.general))
+        self._expected = reference.run(self.fixed, self.symbol, self.arguments)
+        self.differences = self._compare(native)
 
     def _compare(self, results: Sequence[Array]) -> list[Difference]:
         return [difference(np.asarray(x), y, self._tolerance) for x, y in zip(results, self._expected, strict=True)]
 
     def diagnosis(self) -> str:
         """Interprets the program as it was cut into dispatches, and runs each natively on the same operands."""
-        if self._facts.found:
+        if self.facts.found:
             return "Its sizes depend on data, so its dispatches are not compared one by one."
-        lowered = module_after("schedule", self._module, Options())
+        lowered = module_after("schedule", self.fixed, Options())
         (entry,) = (function for function in func.functions(lowered) if flow.ENTRY in function.attributes)
         native, runs = functools.cache(NativeKernel), collections.Counter[Operation]()
 
@@ -116,7 +129,7 @@ class Comparison:
                     raise _Found(f"{_describe(dispatch, kernel)}\nIts result {result.index} has, {found.worst}.")
 
         try:
-            results = reference.run(lowered, func.name_of(entry), self._arguments, compare)
+            results = reference.run(lowered, func.name_of(entry), self.arguments, compare)
         except _Found as found:
             return str(found)
         if all(each.is_tolerable for each in self._compare(results)):

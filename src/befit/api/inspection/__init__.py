@@ -14,6 +14,7 @@ from befit.formats.bef.disassembler import disassemble
 from befit.formats.bef.layout import SectionId
 from befit.formats.bef.reader import BefFile
 from befit.formats.model.layout import Build, Part
+from befit.formats.model.ptx import local_bytes
 from befit.formats.model.reader import ModelFile
 from befit.ir import Operation, SymbolRefAttr
 from befit.ir.dtypes import tensor_bytes
@@ -118,6 +119,8 @@ class Target:
     code_bytes: int
     derived_bytes: int
     functions: list[Entry]
+    local_bytes: dict[str, int]
+    """For each kernel on a GPU."""
 
 
 @dataclass(frozen=True)
@@ -186,9 +189,10 @@ def _target(build: Build, file: ModelFile) -> Target:
         build.key.architecture,
         build.key.features,
         incompatibility(build.key) is None,
-        sum(map(len, build.objects)),
+        sum(map(len, build.objects)) + len(build.ptx),
         sum(memoryview(chunk).nbytes for chunk in build.constants),
         entries,
+        local_bytes(build.ptx),
     )
 
 

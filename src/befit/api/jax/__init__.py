@@ -23,15 +23,35 @@ if TYPE_CHECKING:
     from befit.runtime.program import Program
 
 
-def jit(function: Callable[..., Any] | None = None, /, *, exact: bool = False, **options: Any) -> Any:
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    exact: bool = False,
+    weights: str | None = None,
+    device: Any = None,
+    **options: Any,
+) -> Any:
     """As `jax.jit`, with all of its options, but befit compiles the function, and any program that holds it.
 
-    `exact` is as for `befit.compile`. The result also has `program(*args, **kwargs)`, which gives the `Program` for
-    such arguments.
+    `exact` and `weights` are as for `befit.compile`. The result also has `program(*args, **kwargs)`, which gives the
+    `Program` for such arguments. With `device="cuda"` it runs on an NVIDIA GPU, and cannot be transformed any further.
     """
+    if weights is not None:
+        from befit.compiler.narrowing import require_width
+
+        require_width(weights, exact)
     if function is None:
-        return functools.partial(jit, exact=exact, **options)
-    jax = _hooked_jax()
+        return functools.partial(jit, exact=exact, weights=weights, device=device, **options)
+    jax, choices = _hooked_jax(), {"exact": exact, "weights": weights}
+    if not isinstance(device, str):  # `jax.jit` has an option of this name too
+        options |= {} if device is None else {"device": device}
+    elif device != "cpu":
+        from befit.api.jax import cuda
+        from befit.compiler.builds import Options
+
+        Options(weights=weights, device=device).targets()
+        return cuda.jit(function, choices | {"device": device}, options)
     if not callable(function):
         return jax.jit(function, **options)  # which refuses it
     name = getattr(function, "__name__", type(function).__name__)
@@ -41,18 +61,18 @@ def jit(function: Callable[..., Any] | None = None, /, *, exact: bool = False, *
         _hooked_jax()  # it may have come to this process as a pickle
         return function(*args, **kwargs)
 
-    marked.__name__ = name + (settings.EXACT_MARK if exact else settings.MARK)
+    marked.__name__ = name + settings.MARK + ("_exact" if exact else f"_{weights}" if weights else "")
     jitted = jax.jit(marked, **options)
     jitted.__name__, jitted.__wrapped__ = name, function
-    jitted.program = functools.partial(_program_for, jitted, exact)
+    jitted.program = functools.partial(_program_for, jitted, choices)
     return jitted
 
 
-def _program_for(jitted: Any, exact: bool, /, *args: Any, **kwargs: Any) -> "Program":
+def _program_for(jitted: Any, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> "Program":
     """The `Program` for such arguments, which may be `jax.ShapeDtypeStruct`s. It takes those that are not static."""
     from befit.api.jax.saving import program_for
 
-    return program_for(jitted, exact, *args, **kwargs)
+    return program_for(jitted, options, *args, **kwargs)
 
 
 def enable(everything: bool = False, report: bool = False) -> contextlib.AbstractContextManager[Any]:

@@ -10,6 +10,8 @@ from jax.extend import mlir
 from jax.extend.mlir import ir, passmanager
 from jax.extend.mlir.dialects import stablehlo
 
+from befit.errors import Error
+
 TARGET = "befit"
 """The name under which XLA knows our handler."""
 
@@ -44,7 +46,14 @@ def as_artifact(module: Any, newest_known: str) -> bytes:
     version = stablehlo.get_smaller_version(stablehlo.get_current_version(), newest_known)
     output = io.BytesIO()
     module.operation.write_bytecode(output)
-    return bytes(mlir.serialize_portable_artifact(output.getvalue(), version, True))
+    try:
+        return bytes(mlir.serialize_portable_artifact(output.getvalue(), version, True))
+    except RuntimeError as error:  # its message has the whole module in it
+        if not (found := re.search(r"(\S+): error: failed to legalize operation '([^']+)'", str(error))):
+            raise
+        raise Error(
+            f"{found[1]}: '{found[2]}' is newer than StableHLO {version}, the newest that befit reads"
+        ) from None
 
 
 def stub_of(module: Any, tied_arguments: Sequence[int], attributes: Mapping[str, int]) -> Any:

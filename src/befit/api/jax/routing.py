@@ -7,6 +7,7 @@ import re
 import threading
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from befit.formats.model.layout import Build
 from befit.runtime import cpu
 from befit.runtime.xla import Handler, XlaProgram
 
-_MARKED = re.compile(rf"({re.escape(settings.EXACT_MARK)}|{re.escape(settings.MARK)})(_\d+)?$")
+_MARKED = re.compile(rf"{re.escape(settings.MARK)}(?:_([a-z]+\d*))?(_\d+)?$")
 _JAX_ITSELF = os.path.join(os.path.dirname(jax.__file__), "_src", "")
 _USERS_LOOPS = ("scan", "while", "custom_linear_solve")
 """Called eagerly, these ops of JAX's hold a user's code, and run it many times."""
@@ -40,7 +41,7 @@ def install() -> None:
 def _serve(request: private.Request) -> Any:
     asked, name = settings.current, modules.name_of(request.module.operation)
     names = name, *map(modules.name_of, modules.functions(request.module))
-    marks = {mark[1] for each in names if (mark := _MARKED.search(each))}
+    marks = {mark[1] or "" for each in names if (mark := _MARKED.search(each))}
     if not (asked or marks):
         return request.compile_with_xla()
 
@@ -52,7 +53,7 @@ def _serve(request: private.Request) -> Any:
     outcome = Outcome(name.removeprefix("jit_"), hashlib.sha256(content).hexdigest() if report else "", refusal)
     if not refusal:
         try:
-            executable = _compile(request, content, settings.EXACT_MARK in marks, outcome)
+            executable = _compile(request, content, "exact" in marks, _width(names), outcome)
         except Error as error:
             outcome.refusal = str(error)
         except Exception as error:  # a fault of ours must not stop a program that XLA can run
@@ -65,6 +66,13 @@ def _serve(request: private.Request) -> Any:
         outcome.compile_seconds = time.perf_counter() - start
         report.outcomes.append(outcome)
     return executable
+
+
+def _width(names: Sequence[str]) -> str | None:
+    """Only the outermost function's counts, since another's would narrow weights that nobody has asked it for."""
+    mark = _MARKED.search(names[0])
+    is_exact = any((each := _MARKED.search(name)) and each[1] == "exact" for name in names)
+    return mark[1] if mark and not is_exact else None
 
 
 def _obstacle(request: private.Request) -> str | None:
@@ -84,12 +92,12 @@ def _is_single_op(source: str) -> bool:
     return place.startswith(_JAX_ITSELF) and name not in _USERS_LOOPS
 
 
-def _compile(request: private.Request, content: bytes, exact: bool, outcome: Outcome) -> Any:
-    cache = BuildCache(outcome.name, f"JAX {jax.__version__}, exact={exact}".encode(), content)
+def _compile(request: private.Request, content: bytes, exact: bool, weights: str | None, outcome: Outcome) -> Any:
+    cache = BuildCache(outcome.name, f"JAX {jax.__version__}, exact={exact}, weights={weights}".encode(), content)
     build = cache.get()
     outcome.was_cached = build is not None
     if build is None:
-        build = cache.put(_build(request.module, outcome.name, exact))
+        build = cache.put(_build(request.module, outcome.name, exact, weights))
     program = XlaProgram(_handler(build), build, outcome.name, request.callbacks)
     program.ticket.is_timed = bool(outcome.identity)
     outcome.ticket = program.ticket
@@ -97,7 +105,7 @@ def _compile(request: private.Request, content: bytes, exact: bool, outcome: Out
     return request.compile_instead(stub, functools.partial(id, program))
 
 
-def _build(module: Any, name: str, exact: bool) -> Build:
+def _build(module: Any, name: str, exact: bool, weights: str | None) -> Build:
     load_compiler()
     from befit.codegen.workers import start_early
     from befit.compiler.builds import build_alone
@@ -106,7 +114,7 @@ def _build(module: Any, name: str, exact: bool) -> Build:
 
     if not _handlers:
         start_early(_handler_code)
-    return build_alone(Lowered(name, modules.as_artifact(module, versions.spell(versions.NEWEST))), exact)
+    return build_alone(Lowered(name, modules.as_artifact(module, versions.spell(versions.NEWEST))), exact, weights)
 
 
 def _handler_code() -> bytes:

@@ -19,8 +19,8 @@ _WAIVED = ["ALL", host_calls.FAIL, *(f"lapack_{name}_ffi" for name in lapack.SLO
 """befit itself refuses the custom calls that it does not know. Only newer releases of JAX understand "ALL"."""
 
 
-def program_for(jitted: Any, exact: bool, /, *args: Any, **kwargs: Any) -> Program:
-    return programs.compile(private.export(jitted, args, kwargs, _WAIVED, _without_callback), exact=exact)
+def program_for(jitted: Any, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> Program:
+    return programs.compile(private.export(jitted, args, kwargs, _WAIVED, _without_callback), **options)
 
 
 def _without_callback(callback: private.Callback, *operands: Any) -> Sequence[Any]:
@@ -36,7 +36,7 @@ def _without_callback(callback: private.Callback, *operands: Any) -> Sequence[An
     named = f" of '{function.__name__}'" if callback.kind.endswith("_callback") and inspect.isroutine(function) else ""
     raise Error(
         f"{callback.place}: the {callback.kind}{named} calls back into Python, which a saved program cannot: "
-        "return the value instead, or call the function through befit.jit"
+        "return the value instead, or call the function through befit.jit on a CPU"
     )
 
 

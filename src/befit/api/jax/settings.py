@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from befit.api.jax.report import Report
 
-MARK, EXACT_MARK = ".befit", ".befit_exact"
-"""`befit.jit` ends a function's name with one of these. JAX keeps that name through every transformation."""
+MARK = ".befit"
+"""`befit.jit` ends a function's name with this, and then maybe `_exact` or `_` and the width of its weights. JAX keeps
+that name through every transformation."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from befit.codegen.arithmetic import small_floats
 from befit.codegen.arithmetic.elements import is_signed, is_small_float, register_scalar
-from befit.codegen.arithmetic.floats import is_nan
+from befit.codegen.arithmetic.floats import at_most, is_nan
 from befit.codegen.llvm import Register, bits_of
 from befit.codegen.target import Target
 from befit.ir import F32, FloatType, Type
@@ -38,6 +38,9 @@ def clamped_index(index: Register, element: Type, most: int) -> Register:
 def _saturated(x: Register, scalar: str, signed: bool) -> Register:
     """`llvm.fptosi.sat` does this too, but one lane at a time on x86."""
     past_largest = 1 << bits_of(scalar) - signed
+    if bits_of(scalar) <= 16:  # both ends are floats, so one instruction holds each
+        inside = at_most((x > -past_largest * signed).select(x, -past_largest * signed), past_largest - 1)
+        return (is_nan(x).select(0, inside) if signed else inside).cast("fptosi", "i32").resize(scalar)
     whole = (x >= past_largest).select(past_largest - 1, x.cast("fptosi" if signed else "fptoui", scalar))
     if not signed:
         return (x > 0).select(whole, 0)

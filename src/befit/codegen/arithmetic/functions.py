@@ -37,7 +37,7 @@ def call_function(name: str, operands: Sequence[Register], target: Target) -> Re
     if x.bits == 32 and not target.has_fma:  # the float32 formulas count on products that are not rounded
         widened = [operand.cast("fpext", "double") for operand in operands]
         return call_function(name, widened, target).cast("fptrunc", "float")
-    width = min(max(1 << (x.lanes - 1).bit_length(), _NARROWEST_BITS // x.bits), 8 * target.vector_bytes // x.bits)
+    width = min(max(1 << (x.lanes - 1).bit_length(), _NARROWEST_BITS // x.bits), target.lanes(x.bits // 8))
     pieces = []
     for start in range(0, x.lanes, width):
         picks = [min(lane, x.lanes - 1) for lane in range(start, start + width)]

@@ -133,10 +133,20 @@ def emit_elementwise(op: Operation, operands: Sequence[Register], target: Target
             return _reduce_precision(op, x, element, target)
         case "flow.multiply_add":
             return floats.fma(*operands)
+        case "flow.lookup":
+            return _look_up(x, op.get("table", DenseElementsAttr))
     try:
         return apply(op.name, element, operands, target)
     except Error as error:
         raise op.error(f"is not defined on elements of type {element}") from error
+
+
+def _look_up(x: Register, table: DenseElementsAttr) -> Register:
+    code, scalar = x.code, memory_scalar(table.type.element)
+    start, found = code.address_of(code.unit.table(table.array.tobytes())), code.undefined(scalar, x.lanes)
+    for lane in range(x.lanes):
+        found = found.with_lane(lane, start.offset(x.lane(lane).resize("i64", signed=False), scalar).load(scalar))
+    return from_memory(found, table.type.element)
 
 
 def _reduce_precision(op: Operation, x: Register, element: Type, target: Target) -> Register:

@@ -24,28 +24,32 @@ from befit.kernels.stages import (
     stages_of,
     tile_bytes,
     tile_height,
+    working_on,
     workspace_bytes,
 )
 from befit.sizes import ceil_div, divides, is_open
 
 
-def emit_kernel(unit: Unit, shared: Unit, target: Target, kernel: Operation, symbol: str, exported: bool) -> None:
-    """Define `void symbol(ptr context, ptr operand..., ptr result...)` in `unit`, and what it calls in `shared`."""
+def emit_kernel(unit: Unit, shared: Unit, target: Target, kernel: Operation, symbol: str, exported: bool) -> list[int]:
+    """Define `void symbol(ptr context, ptr operand..., ptr result...)` in `unit`, and what it calls in `shared`.
+
+    Gives the units of each `parallel_for` in it.
+    """
     ties = tied_operands(kernel)
     is_tied = [operand.index in ties for operand in kernel.body.arguments] + [tie >= 0 for tie in ties]
     parameters = ["ptr", *("ptr" if tied else "ptr noalias" for tied in is_tied)]
     attributes = "alwaysinline" if INLINE in kernel.attributes else "noinline"
     code = unit.function(symbol, parameters, exported=exported, attributes=attributes)
     frame = Frame(code, target, kernel, parameters, shared)
-    if stages := stages_of(kernel):
-        _emit_stages(frame, stages, kernel.get(SCHEDULE, Tiling, UNTILED))
-    else:
-        from befit.codegen.kernels.library import emit_library_op  # large, and most programs need none of it
+    with working_on(kernel):
+        if stages := stages_of(kernel):
+            _emit_stages(frame, stages, kernel.get(SCHEDULE, Tiling, UNTILED))
+        else:
+            from befit.codegen.kernels.library import emit_library_op  # large, and most programs need none of it
 
-        op = library_op_of(kernel)
-        with frame.unless_empty(op.operands[-1] if op.name == "stablehlo.scatter" else op.results[0], op.results[0]):
-            emit_library_op(frame, op)
+            emit_library_op(frame, library_op_of(kernel))
     code.finish()
+    return frame.forks
 
 
 def _emit_stages(frame: Frame, stages: list[Stage], tiling: Tiling) -> None:

@@ -20,12 +20,21 @@ from befit.codegen.arithmetic import (
 from befit.codegen.kernels.frame import Frame
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.reductions import emit_reduction
-from befit.codegen.llvm import Register
+from befit.codegen.llvm import Register, concatenate
 from befit.ir import I32, I64, UI32, DenseElementsAttr, Operation, Type, Value
 from befit.kernels.indices import ZERO, Index, Irregular, Position
 from befit.kernels.stages import Stage
 from befit.kernels.walker import Branch, Walker
 from befit.sizes import largest, smallest, surely
+
+_MOST_ROWS, _MOST_LOOKUPS = 8, 32
+"""Of a vector that is taken apart. Each has its own copy of the code, which for a lookup is short."""
+
+
+def _row_length(position: Position) -> int:
+    """The first lanes, in which every index moves by even steps. If that is all of them, each lane is a row."""
+    steps = [[b - a for a, b in itertools.pairwise(index.offsets)] for index in position.given]
+    return min((lane for each in steps for lane, step in enumerate(each, 1) if step != each[0]), default=1)
 
 
 class Evaluator(Walker[Register]):
@@ -61,12 +70,21 @@ class Evaluator(Walker[Register]):
             try:
                 known = self.follow(value, position)
             except Irregular:
-                known = self._lane_by_lane(value, position)
+                known = self._in_pieces(value, position)
             self._known[key] = known
         return known
 
     def knows(self, value: Value, position: Position) -> bool:
         return (value, None) in self._known or (value, (position.flat,)) in self._known
+
+    def _in_pieces(self, value: Value, position: Position) -> Register:
+        """A vector that holds a tile, such as a few pixels' channels, is often regular within each of its rows."""
+        lanes, width = range(position.lanes), _row_length(position)
+        is_lookup = value.producer is not None and value.producer.name == "stablehlo.gather"
+        if not 1 < len(lanes) <= width * (_MOST_LOOKUPS if is_lookup else _MOST_ROWS if width > 1 else 0):
+            return self._lane_by_lane(value, position)
+        rows = (lanes[first : first + width] for first in lanes[::width])
+        return concatenate([self.value(value, position.pick(row)).splat(len(row)) for row in rows])
 
     def _lane_by_lane(self, value: Value, position: Position) -> Register:
         lanes, scalar = position.lanes, memory_scalar(value.element)
@@ -83,7 +101,7 @@ class Evaluator(Walker[Register]):
             return index.base + index.offsets[0] + lane * sum(steps)
         least, table = smallest(*index.offsets), self.code.stack_bytes(8 * index.lanes, 8)
         table.store(self.code.constants("i64", [offset - least for offset in index.offsets]))
-        looked_up = table.offset(self.code.index(lane), "i64").load("i64")
+        looked_up = table.word(self.code.index(lane), "i64")
         return index.base + least + Index.symbol(largest(*index.offsets) - least + 1, looked_up)
 
     def load(self, value: Value, position: Position) -> Register:

@@ -27,15 +27,15 @@ class Frame:
     parameters: Sequence[str]
     shared: Unit
     """Where the functions go that all kernels may call."""
+    forks: list[int] = field(default_factory=list)
+    """The units of each `parallel_for`."""
     memories: dict[Value, Memory] = field(init=False)
     """Where the stored values lie."""
     _scratch: dict[tuple[object, int], Register] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        tensors, pointers = (
-            (*self.kernel.body.arguments, *self.kernel.body.terminator.operands),
-            self.code.arguments[1:],
-        )
+        tensors = (*self.kernel.body.arguments, *self.kernel.body.terminator.operands)
+        pointers = self.code.arguments[1:]
         self.memories = {value: Memory(pointer, value.element) for value, pointer in zip(tensors, pointers)}
 
     def scratch(self, purpose: object, size: int) -> Register:
@@ -58,7 +58,7 @@ class Frame:
         return self.code.when(functools.reduce(operator.and_, tests)) if tests else nullcontext()
 
     def context_field(self, name: Context) -> Register:
-        return self.code.arguments[0].offset(name.value, "ptr").load("ptr")
+        return self.code.arguments[0].word(name)
 
     @contextmanager
     def ranges(self, count: int, grain: int | Register) -> Iterator[tuple[Frame, Register, Register]]:
@@ -87,16 +87,28 @@ class Frame:
     def _fork(self, share: Function, units: int, grain: int | Register) -> None:
         """The pointers travel in a closure. `share` takes them as parameters again, which keeps their `noalias`."""
         count = len(self.parameters)
+        self.forks.append(units)
+        if self.target.is_gpu:
+            with own_units(self.code.arguments[0], units) as unit:
+                self.code.call(share.name, [*self.code.arguments[:count], unit, unit + 1], "void")
+            return
         task = self.code.unit.function(f"{share.name}.task", ["ptr", "i64", "i64"])
-        pointers = [task.arguments[0].offset(slot, "ptr").load("ptr") for slot in range(count)]
+        pointers = [task.arguments[0].word(slot) for slot in range(count)]
         task.call(share.name, [*pointers, *task.arguments[1:]], "void")
         task.finish()
-        closure = self.code.stack_bytes(8 * count)
-        for slot, pointer in enumerate(self.code.arguments):
-            closure.offset(slot, "ptr").store(pointer)
-        arguments = [self.code.arguments[0], self.code.address_of(task.name), closure]
-        arguments += [self.code.index(units), self.code.index(grain)]
-        self.code.call(self.context_field(Context.PARALLEL_FOR), arguments, "void")
+        parallel_for(self.code.arguments[0], task.name, self.code.words(self.code.arguments), units, grain)
+
+
+def parallel_for(context: Register, task: str, closure: Register, units: int, grain: int | Register) -> None:
+    code = context.code
+    arguments = [context, code.address_of(task), closure, code.index(units), code.index(grain)]
+    code.call(context.word(Context.PARALLEL_FOR), arguments, "void")
+
+
+def own_units(context: Register, units: int) -> AbstractContextManager[Register]:
+    """On a GPU: a loop over the units of this thread. Neighbouring threads have neighbouring ones."""
+    thread, threads = (context.word(at, "i64") for at in (Context.PARALLEL_FOR, Context.THREADS))
+    return context.code.loop(thread, units, threads)
 
 
 def share(part: Register, count: int | Register, parts: int) -> Register:

@@ -1,6 +1,9 @@
-"""The runtime's native part: thread pool, memory recycler, the gate to compiled code, and the entry from Python.
+"""The runtime's native part, as two objects.
 
-It is the same for every model, and each file carries a copy, so that loading needs no compiler. A process links the
+The *core* has the thread pool, the checks of open sizes and the gate to compiled code. It needs only the C library, and
+serves calls from Python, XLA and C alike. The other object is the entry from Python, with its memory recycler.
+
+Both are the same for every model, and each file carries a copy, so that loading needs no compiler. A process links the
 first copy that it meets. `runtime/support.py` is the Python side.
 """
 
@@ -20,24 +23,27 @@ _BUILDING = threading.Lock()
 os.register_at_fork(before=_BUILDING.acquire, after_in_parent=_BUILDING.release, after_in_child=_BUILDING.release)
 
 
-def support_text(architecture: str) -> str:
-    unit = Unit()
-    pool.define(unit, architecture)
-    float_mode.define(unit, architecture)
-    for part in (memory, interrupts, sizes, trees, waves, gate, entry):
-        part.define(unit)
-    return unit.text()
+@functools.cache
+def support_texts(architecture: str) -> list[str]:
+    core, python = Unit(), Unit()
+    pool.define(core, architecture)
+    float_mode.define(core, architecture)
+    for part in (sizes, waves, gate):
+        part.define(core)
+    for part in (memory, interrupts, trees, entry):
+        part.define(python)
+    return [core.text(), python.text()]
 
 
-def support_object(architecture: str) -> bytes:
-    """Waits for a thread that is already making it."""
+def support_objects(architecture: str) -> list[bytes]:
+    """The core comes first. Waits for a thread that is already making them."""
     with _BUILDING:
-        return _support_object(architecture)
+        return [_support_object(architecture, number) for number in range(2)]
 
 
 @functools.cache
-def _support_object(architecture: str) -> bytes:
+def _support_object(architecture: str, number: int) -> bytes:
     def compiled() -> bytes:
-        return compile_object(support_text(architecture), Target.baseline(architecture), Effort.AS_WRITTEN)
+        return compile_object(support_texts(architecture)[number], Target.baseline(architecture), Effort.AS_WRITTEN)
 
-    return cached_bytes(f"support for {architecture} by LLVM {llvm_version_info}", compiled)
+    return cached_bytes(f"support {number} for {architecture} by LLVM {llvm_version_info}", compiled)

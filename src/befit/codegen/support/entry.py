@@ -56,7 +56,7 @@ def _call(code: Function) -> None:
     result, done = code.variable(null(code)), code.label()
     fits = code.variable(call(code, "i1", "match_parameters", frame.pointer, slots.pointer, *given))
     with code.when(fits.get() & is_set(frame["step_count"])):
-        fits.set(call(code, "i1", "measure", frame["steps"], frame["step_count"], slots["cells"]))
+        fits.set(call(code, "i1", "befit_measure", frame["steps"], frame["step_count"], slots["cells"]))
     with code.when(~fits.get()):
         result.set(call(code, "ptr", "PyObject_Vectorcall", frame["otherwise"], *given))
         code.exit_if(code.constant("i1", 1), done)
@@ -94,7 +94,7 @@ def _match_parameters(code: Function) -> None:
                 call(code, "void", "PyErr_Clear")
                 code.leave(no)
             position.set(count + found)
-        leave_if(~matches(child(parameters, index), arguments.offset(position.get(), "ptr").load("ptr"), slots), no)
+        leave_if(~matches(child(parameters, index), arguments.word(position.get()), slots), no)
     code.finish(~no)
 
 
@@ -121,7 +121,7 @@ def _allocate_outputs(code: Function, frame: Record, slots: Record) -> None:
     with code.loop(0, outputs["count"]) as index:
         node, usual_handler = child(outputs, index), code.variable(null(code))
         with code.loop(0, node["count"]) as axis:
-            shape.offset(axis, "i64").store(sized(slots["cells"], node["items"].offset(axis, "i64").load("i64")))
+            shape.offset(axis, "i64").store(sized(slots["cells"], node["items"].word(axis, "i64")))
         with code.when(is_set(sized(slots["cells"], node["recycled"]))):
             usual_handler.set(call(code, "ptr", "PyDataMem_SetHandler", process(code)["recycler"]))
         description = external(code, "PyArray_Type"), retain(node["object"]), node["count"], shape
@@ -140,7 +140,7 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         watches.set(call(code, "ptr", "pthread_self").compare("eq", process(code)["main_thread"]))
     context = code.stack_bytes(8 * len(Context))
     for field, value in {
-        Context.PARALLEL_FOR: code.address_of("befit_parallel_for"),
+        Context.PARALLEL_FOR: external(code, "befit_parallel_for"),
         Context.CANCELLED: watches.get().select(code.address_of(interrupts.FLAG), code.address_of("never_cancelled")),
         Context.LAPACK: frame["lapack"],
         Context.THREADS: frame["threads"],
@@ -167,7 +167,7 @@ def _run(code: Function, frame: Record, slots: Record) -> None:
         leave_if(status.compare("eq", Status.DONE), code.constant("i1", 1))
         _fail_if(status.compare("eq", Status.OUT_OF_MEMORY), frame, code.constant("i1", 0))
         with code.when(status.compare("eq", Status.FAILED)):
-            message = context.offset(Context.MESSAGE, "ptr").load("ptr")
+            message = context.word(Context.MESSAGE)
             call(code, "void", "PyErr_SetString", process(code)["error_class"], message)
             code.leave(code.constant("i1", 0))
         leave_if(is_set(call(code, "i32", "PyErr_CheckSignals")), code.constant("i1", 0))

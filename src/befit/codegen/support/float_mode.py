@@ -18,8 +18,8 @@ _UNCHANGED, _FE_TONEAREST = -1, 0
 
 
 def define(unit: Unit, architecture: str) -> None:
-    _set_standard(unit.function("set_standard_mode", [], "i64"), architecture)
-    _restore(unit.function("restore_mode", ["i64"]), architecture)
+    _set_standard(unit.function("set_standard_mode", [], "i64", exported=True), architecture)
+    _restore(unit.function("restore_mode", ["i64"], exported=True), architecture)
 
 
 @contextmanager

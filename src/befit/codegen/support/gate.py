@@ -5,6 +5,8 @@
 It runs `entry`, or `waves` if that is null, and gives the `Status`. Behind it, nothing depends on the caller's thread:
 the floating-point mode is the standard one, and `STACK_BYTES` of stack are free. A thread that has less left is lent
 another stack, which it keeps until it ends. That serves kernels' scratch memory, LLVM's spills and LAPACK alike.
+
+`befit_run_on` also takes the top of a stack to run on, and so needs to know nothing of the thread.
 """
 
 import ctypes
@@ -17,7 +19,7 @@ from befit.runtime.convention import STACK_BYTES, TASK_STACK_BYTES, Status
 
 _GUARD_BYTES = 2 * TASK_STACK_BYTES
 """A lent stack ends in memory that faults. There is so much of it that no kernel's frame can reach beyond."""
-_MAPPED_BYTES = _GUARD_BYTES + STACK_BYTES
+MAPPED_BYTES = _GUARD_BYTES + STACK_BYTES
 _ATTRIBUTES_BYTES = 128  # more than any C library's `pthread_attr_t`
 
 
@@ -36,7 +38,7 @@ def define(unit: Unit) -> None:
     _meet_thread(unit.function("meet_thread", [], "ptr"))
     _forget_thread(unit.function("forget_thread", ["ptr"]))
     _run_here(unit.function("run_here", parameters, "i32", attributes="noinline"))
-    _run_on(unit.function("run_on", [*parameters, "ptr"], "i32", attributes="noinline"))
+    _run_on(unit.function("befit_run_on", [*parameters, "ptr"], "i32", exported=True, attributes="noinline"))
     _run(unit.function("befit_run", parameters, "i32", exported=True))
 
 
@@ -70,7 +72,17 @@ def _forget_thread(code: Function) -> None:
 
 def _drop_spare(code: Function, thread: Record) -> None:
     with code.when(is_set(thread["spare"])):
-        call(code, "i32", "munmap", thread["spare"], _MAPPED_BYTES)
+        call(code, "i32", "munmap", thread["spare"], MAPPED_BYTES)
+
+
+def new_stack(code: Function) -> Register:
+    """The lowest address of `MAPPED_BYTES`, or null without memory."""
+    protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    stack = call(code, "ptr", "mmap", 0, MAPPED_BYTES, protection, flags, -1, 0)
+    is_mapped = stack.cast("ptrtoint", "i64").compare("ne", -1)
+    with code.when(is_mapped):
+        call(code, "i32", "mprotect", stack, _GUARD_BYTES, 0)
+    return is_mapped.select(stack, null(code))
 
 
 def _stack_pointer(code: Function) -> Register:
@@ -110,11 +122,9 @@ def _run(code: Function) -> None:
     stack = code.variable(thread["spare"])
     thread["spare"] = 0  # the call may call back, and so come here again
     with code.when(is_zero(stack.get())):
-        protection, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
-        stack.set(call(code, "ptr", "mmap", 0, _MAPPED_BYTES, protection, flags, -1, 0))
-        leave_if(stack.get().cast("ptrtoint", "i64").compare("eq", -1), out_of_memory)
-        call(code, "i32", "mprotect", stack.get(), _GUARD_BYTES, 0)
-    status = call(code, "i32", "run_on", *code.arguments, stack.get().offset(_MAPPED_BYTES))
+        stack.set(new_stack(code))
+        leave_if(is_zero(stack.get()), out_of_memory)
+    status = call(code, "i32", "befit_run_on", *code.arguments, stack.get().offset(MAPPED_BYTES))
     _drop_spare(code, thread)
     thread["spare"] = stack.get()
     code.finish(status)

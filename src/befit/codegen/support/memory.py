@@ -105,7 +105,7 @@ def _malloc(code: Function) -> None:
     count = shelf["count"]
     with code.loop(0, count) as age:
         position = count - 1 - age
-        with code.when(size_of(shelf.address("blocks").offset(position, "ptr").load("ptr")).compare("eq", size)):
+        with code.when(size_of(shelf.address("blocks").word(position)).compare("eq", size)):
             block = call(code, "ptr", "unshelve", position)
             atomic_store(shelf.address("locked"), 0)
             code.leave(block)

@@ -58,6 +58,9 @@ class _Pool(ctypes.Structure):
         ("last_job", ctypes.c_int64),  # the highest that was ever used, so workers watch no more than they must
         ("workers", ctypes.c_int64),
         ("asleep", ctypes.c_int64 * limits.THREADS),
+        ("stopping", ctypes.c_int64),
+        ("process", ctypes.c_int64),  # the one that started the workers
+        ("handles", ctypes.c_int64 * limits.THREADS),  # 0 for a worker that could not be started
     )
 
 
@@ -71,6 +74,7 @@ def define(unit: Unit, architecture: str) -> None:
     _work(unit.function("work", ["i64"], "ptr"))
     _start_workers(unit.function("start_workers", ["i64"], attributes="cold noinline"))
     _parallel_for(unit.function("befit_parallel_for", ["ptr", "ptr", "ptr", "i64", "i64"], exported=True))
+    _stop_workers(unit.function("befit_stop_workers", [], exported=True))
     _forget_workers(unit.function("befit_forget_workers", [], exported=True))
 
 
@@ -145,14 +149,18 @@ def _await_work(code: Function) -> None:
             call(code, "void", "pause_briefly")
         time = now(code)
         deadline.set(is_zero(deadline.get()).select(time + _SPIN_NANOSECONDS, deadline.get()))
-        code.exit_if(time > deadline.get(), tired)
+        code.exit_if((time > deadline.get()) | _is_stopping(code), tired)
         call(code, "i32", "sched_yield")
     asleep = _pool(code, "asleep", thread)
     atomic_store(asleep, 1, "seq_cst")
-    with code.when(is_zero(call(code, "ptr", "find_work", thread))):
+    with code.when(is_zero(call(code, "ptr", "find_work", thread)) & ~_is_stopping(code)):
         call(code, "void", "futex", asleep, _FUTEX_WAIT)
     atomic_store(asleep, 0)
     code.finish(null(code))
+
+
+def _is_stopping(code: Function) -> Register:
+    return is_set(atomic_load(_pool(code, "stopping"), "seq_cst"))
 
 
 def _work(code: Function) -> None:
@@ -160,6 +168,7 @@ def _work(code: Function) -> None:
     call(code, "i64", "set_standard_mode")
     with code.forever():
         queue = Record(call(code, "ptr", "await_work", thread), _Queue)
+        leave_if(is_zero(queue.pointer) & _is_stopping(code), null(code))
         with code.when(is_set(queue.pointer)):
             victims = atomic_load(queue.address("victims"))
             call(code, "void", "drain", queue.pointer, 0)
@@ -178,8 +187,12 @@ def _start_workers(code: Function) -> None:
     call(code, "i32", "pthread_attr_setstacksize", attributes, STACK_BYTES)
     call(code, "i32", "sigfillset", blocked)
     call(code, "i32", "pthread_sigmask", _SIG_SETMASK, blocked, before)
-    with code.loop(atomic_update(_pool(code, "workers"), "max", wanted) + 1, wanted + 1) as thread:
-        call(code, "i32", "pthread_create", handle, attributes, code.address_of("work"), thread)
+    with (
+        code.loop(atomic_update(_pool(code, "workers"), "max", wanted) + 1, wanted + 1) as thread,
+        code.when(is_zero(call(code, "i32", "pthread_create", handle, attributes, code.address_of("work"), thread))),
+    ):
+        _pool(code, "handles", thread).store(handle.load("i64"))
+    atomic_store(_pool(code, "process"), call(code, "i32", "getpid").resize("i64"))
     call(code, "i32", "pthread_sigmask", _SIG_SETMASK, before, null(code))
     call(code, "i32", "pthread_attr_destroy", attributes)
     code.finish()
@@ -188,7 +201,7 @@ def _start_workers(code: Function) -> None:
 def _parallel_for(code: Function) -> None:
     context, task, closure, count, grain = code.arguments
     leave_if(count < 1)
-    threads = context.offset(Context.THREADS, "ptr").load("i64").intrinsic("smin", count.binary("udiv", grain))
+    threads = context.word(Context.THREADS, "i64").intrinsic("smin", count.binary("udiv", grain))
     with code.when((threads > 1) & (count < 1 << 31)), code.loop(0, _MOST_JOBS) as job:
         busy = _pool(code, "busy", job)
         with code.when(compare_and_swap(busy, 0, 1)):
@@ -238,6 +251,22 @@ def _join(code: Function, queues: Record, threads: Register) -> None:
         spins.set(spins.get() + 1)
         with code.when(is_zero(spins.get() & _SPINS_PER_YIELD - 1)):
             call(code, "i32", "sched_yield")
+
+
+def _stop_workers(code: Function) -> None:
+    """While no job runs. When this returns, no thread is left in our code, and the next job starts new ones."""
+    is_ours = call(code, "i32", "getpid").resize("i64").compare("eq", atomic_load(_pool(code, "process")))
+    atomic_store(_pool(code, "stopping"), 1, "seq_cst")
+    with code.loop(1, atomic_load(_pool(code, "workers")) + 1) as thread:
+        handle, asleep = _pool(code, "handles", thread), _pool(code, "asleep", thread)
+        atomic_store(asleep, 0, "seq_cst")
+        with code.when(is_ours & is_set(handle.load("i64"))):
+            call(code, "void", "futex", asleep, _FUTEX_WAKE)
+            call(code, "i32", "pthread_join", handle.load("i64"), 0)
+        handle.store(code.index(0))
+    for field in "workers", "stopping":
+        atomic_store(_pool(code, field), 0)
+    code.finish()
 
 
 def _forget_workers(code: Function) -> None:

@@ -1,6 +1,6 @@
 """Working out a call's open sizes, by running the `Step`s that `runtime/sizes.py` has written for its function.
 
-    bool measure(Step *steps, int64_t count, int64_t *cells);
+    bool befit_measure(Step *steps, int64_t count, int64_t *cells);
 
 It gives false if a requirement fails, or if a result does not fit 64 bits.
 """
@@ -11,12 +11,12 @@ from befit.runtime.structures import Action, Step
 
 
 def define(unit: Unit) -> None:
-    _measure(unit.function("measure", ["ptr", "i64", "ptr"], "i1"))
+    _measure(unit.function("befit_measure", ["ptr", "i64", "ptr"], "i1", exported=True))
 
 
 def sized(cells: Register, size: Register) -> Register:
     """A size that is not negative stands for itself, and `~n` for the cell `n`. There is always a first cell."""
-    return (size < 0).select(cells.offset((~size).intrinsic("smax", 0), "i64").load("i64"), size)
+    return (size < 0).select(cells.word((~size).intrinsic("smax", 0), "i64"), size)
 
 
 def _measure(code: Function) -> None:

@@ -129,7 +129,7 @@ def _match_array(code: Function, node: Record, value: Register, slots: Record) -
     _require(is_set(array.address("flags").load("i32") & _C_CONTIGUOUS))
     _require(array.address("rank").load("i32").resize("i64").compare("eq", node["count"]))
     with code.loop(0, node["count"]) as axis:
-        given, wanted = (sizes.offset(axis, "i64").load("i64") for sizes in (array["dimensions"], node["items"]))
+        given, wanted = (sizes.word(axis, "i64") for sizes in (array["dimensions"], node["items"]))
         _require(given.compare("eq", wanted) | (wanted < 0))
         with code.when(wanted < 0):
             slots["cells"].offset(~wanted, "i64").store(given)
@@ -164,7 +164,7 @@ def _build(code: Function) -> None:
     """A new reference to the value of a result's node, or null with an exception set."""
     node, held = Record(code.arguments[0], Node), code.arguments[1]
     with code.when(_is(node, Kind.ARRAY)):
-        code.leave(retain(held.offset(node["slot"], "ptr").load("ptr")))
+        code.leave(retain(held.word(node["slot"])))
     with code.when(_is(node, Kind.CONSTANT)):
         code.leave(retain(node["object"]))
     with code.when(_is(node, Kind.DICT)):

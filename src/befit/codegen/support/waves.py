@@ -33,10 +33,10 @@ def _run_launch(code: Function) -> None:
     closure = Record(code.arguments[0], _Closure)
     launch = Record(closure["launches"], Launch).neighbour(code.arguments[1])
     table = code.value(f"alloca ptr, {launch['count']}, align 8", "ptr")
-    cells = closure["context"].offset(Context.SIZES, "ptr").load("ptr")
+    cells = closure["context"].word(Context.SIZES)
     with code.loop(0, launch["count"]) as index:
         place = Record(launch["places"], Place).neighbour(index)
-        base = closure["buffers"].offset(place["slot"], "ptr").load("ptr")
+        base = closure["buffers"].word(place["slot"])
         table.offset(index, "ptr").store(base.offset(sized(cells, place["offset"])))
     status = call(code, "i32", launch["entry"], closure["context"], table)
     atomic_update(closure.address("status"), "max", status.resize("i64"))

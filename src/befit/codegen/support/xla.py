@@ -61,10 +61,6 @@ def _process(code: Function) -> Record:
     return Record(code.address_of("befit_xla_process"), xla.Process)
 
 
-def _item(array: Register, index: Register | int) -> Register:
-    return array.offset(index, "ptr").load("ptr")
-
-
 def _error(code: Function) -> None:
     frame, arguments = Record(code.arguments[0], xla.CallFrame), _on_stack(code, xla.ErrorArguments)
     arguments["struct_size"], arguments["extension"] = ctypes.sizeof(xla.ErrorArguments), 0
@@ -93,7 +89,7 @@ def _handler(code: Function) -> None:
 
     gone = "this executable's code was compiled by befit in another process, or is gone: compile it again"
     _fail_if(frame["attr_count"].compare("ne", 2), frame, xla.FAILED_PRECONDITION, gone)
-    identity, address = (Record(_item(frame["attrs"], index), xla.Scalar)["value"] for index in range(2))
+    identity, address = (Record(frame["attrs"].word(index), xla.Scalar)["value"] for index in range(2))
     _fail_if(identity.load("i64").compare("ne", process["identity"]), frame, xla.FAILED_PRECONDITION, gone)
     ticket = Record(address.load("ptr"), xla.Ticket)
     _fail_if(is_zero(ticket["program"]), frame, xla.FAILED_PRECONDITION, gone)
@@ -123,8 +119,8 @@ def _execute(code: Function) -> None:
     buffers = table.get()
     for count, array, first in ("arg_count", "args", 0), ("ret_count", "rets", frame["arg_count"]):
         with code.loop(0, frame[count]) as index:
-            slot = program["slots"].offset(index + first, "i64").load("i64")
-            buffers.offset(slot, "ptr").store(Record(_item(frame[array], index), xla.XlaBuffer)["data"])
+            slot = program["slots"].word(index + first, "i64")
+            buffers.offset(slot, "ptr").store(Record(frame[array].word(index), xla.XlaBuffer)["data"])
 
     context, spare = code.stack_bytes(8 * (_CALLBACKS + 1), 8), _process(code).address("spare_arena")
     status = code.variable(code.constant("i32", Status.OUT_OF_MEMORY))
@@ -142,7 +138,7 @@ def _execute(code: Function) -> None:
     _fail_if(status.get().compare("eq", Status.OUT_OF_MEMORY), frame, xla.RESOURCE_EXHAUSTED, no_memory)
     with code.when(status.get().compare("eq", Status.CANCELLED)):
         code.leave(call(code, "ptr", "end_interrupted", frame.pointer, program.pointer))
-    code.finish(call(code, "ptr", "error", frame.pointer, xla.INTERNAL, _item(context, Context.MESSAGE)))
+    code.finish(call(code, "ptr", "error", frame.pointer, xla.INTERNAL, context.word(Context.MESSAGE)))
 
 
 def _end_interrupted(code: Function) -> None:
@@ -151,8 +147,8 @@ def _end_interrupted(code: Function) -> None:
     with code.when(_is_main_thread(code)):
         # So the call seems to succeed, with NaN for results, and Python raises as soon as it has returned.
         with code.loop(0, frame["ret_count"]) as index:
-            result = Record(_item(frame["rets"], index), xla.XlaBuffer)["data"]
-            call(code, "ptr", "memset", result, 0xFF, program["result_bytes"].offset(index, "i64").load("i64"))
+            result = Record(frame["rets"].word(index), xla.XlaBuffer)["data"]
+            call(code, "ptr", "memset", result, 0xFF, program["result_bytes"].word(index, "i64"))
         lock, interrupt = call(code, "i32", "PyGILState_Ensure"), external(code, "PyExc_KeyboardInterrupt").load("ptr")
         call(code, "i32", "PyErr_CheckSignals")  # takes the signal, unless a callback has: it must raise exactly once
         call(code, "void", "PyErr_Clear")
@@ -218,7 +214,7 @@ def _on_interrupt(code: Function) -> None:
 
 
 def _call_host(code: Function) -> None:
-    code.finish(call(code, "i32", "call_python", _item(code.arguments[0], _CALLBACKS), *code.arguments))
+    code.finish(call(code, "i32", "call_python", code.arguments[0].word(_CALLBACKS), *code.arguments))
 
 
 def _call_python(code: Function) -> None:

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Sequence
 
+from befit.compiler.abi.wrappers import wrappers_of
+from befit.compiler.outlining import Outline
 from befit.dialects import func
 from befit.dialects.iree_input import ABI, BUFFER_VIEW, EXPORTED_NAMES, INDEX_PATH
 from befit.ir import (
@@ -60,10 +62,8 @@ def cut_into_stages(module: Module, functions: Sequence[Operation]) -> None:
 def call_stages(module: Module) -> None:
     """In each wrapper of a function that has been cut, call the host function instead."""
     symbols = Symbols(module)
-    calls = [op for wrapper in func.functions(module) if ABI in wrapper.attributes for op in wrapper.body]
-    staged = {
-        op: symbols.callee(op) for op in calls if op.name == "func.call" and STAGED in symbols.callee(op).attributes
-    }
+    calls = [op for wrapper in wrappers_of(module) for op in wrapper.body if op.name == "func.call"]
+    staged = {op: symbols.callee(op) for op in calls if STAGED in symbols.callee(op).attributes}
     for call, function in staged.items():
         call.name, call.attributes = "befit.call", {"name": function.attributes[STAGED]}
     for function in set(staged.values()):
@@ -140,21 +140,13 @@ class _Cutter:
 
     def _stage(self, ops: list[Operation], results: list[Value], cut: Operation, host: Builder, scope: _Scope) -> None:
         name = claim_name(f"{self._name}.stage", self._taken)
-        stage, copies, given = func.create(name, location=cut.location), dict[Value, Value](), list[Value]()
-        for op in [*ops, None]:
-            for value in (x for x in (op.inputs() if op else results) if x not in copies):
-                if _is_copied(value) and value.producer:
-                    stage.body.append(value.producer.clone(copies))
-                else:
-                    copies[value] = stage.body.add_argument(value.type)
-                    given.append(scope[value])
-            if op:
-                stage.body.append(op.clone(copies))
-        func.return_(Builder(stage.body, location=cut.location), [copies[value] for value in results])
-        for size in (key for key in scope if isinstance(key, str)):
-            stage.body.add_argument(TensorType((symbol(size), 0), I8))
-            given.append(scope[size])
-        func.retype(stage)
+        outline = Outline(name, cut.location, _is_copied, private=False)
+        for op in ops:
+            outline.copy(op)
+        returned, sizes = list(map(outline.take, results)), [key for key in scope if isinstance(key, str)]
+        for size in sizes:
+            outline.function.body.add_argument(TensorType((symbol(size), 0), I8))
+        stage, given = outline.finish(returned), [scope[x] for x in outline.arguments] + [scope[x] for x in sizes]
         stage.attributes[EXPORTED_NAMES] = ArrayAttr((StringAttr(name),))
         func.set_argument_attributes(stage, _paths(len(given)))
         func.set_result_attributes(stage, _paths(len(results)))

@@ -1,6 +1,6 @@
 """What the import phase and the abi phase must leave."""
 
-from befit.compiler.abi.wrappers import entries_of, exported_functions
+from befit.compiler.abi.wrappers import entries_of, exported_functions, wrappers_of
 from befit.dialects import func, graph
 from befit.dialects.common import is_static
 from befit.dialects.iree_input import ABI
@@ -13,7 +13,7 @@ from befit.sizes import is_open
 def verify_exports(module: Module) -> None:
     """Some function is exported, and none has a size that is an expression."""
     if not (exported := exported_functions(module)):
-        if any(ABI in function.attributes for function in func.functions(module)):
+        if wrappers_of(module):
             raise Error("the module is past import, and lacks the resources that --stop-after writes to a file")
         raise Error("the model has no public function to compile")
     for function in exported.values():

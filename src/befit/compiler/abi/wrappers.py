@@ -51,11 +51,14 @@ def exported_functions(module: Module) -> dict[str, Operation]:
     return exported
 
 
+def wrappers_of(module: Operation) -> list[Operation]:
+    return [function for function in func.functions(module) if ABI in function.attributes]
+
+
 def entries_of(module: Module) -> list[Operation]:
     """The functions that the wrappers call."""
-    wrappers, symbols = [op for op in func.functions(module) if ABI in op.attributes], Symbols(module)
-    calls = (op for wrapper in wrappers for op in wrapper.body if op.name == "func.call")
-    return list(dict.fromkeys(map(symbols.callee, calls)))
+    calls = (op for wrapper in wrappers_of(module) for op in wrapper.body if op.name == "func.call")
+    return list(dict.fromkeys(map(Symbols(module).callee, calls)))
 
 
 def wrapped_functions(module: Module) -> list[Operation]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from befit.dialects.flow import product_depth
+from befit.dialects.packing import packing_of
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Operation, Type
 from befit.ir.dtypes import element_bytes
@@ -20,9 +21,11 @@ MOST_TASKS = 256
 _SLOW = {
     "divide": 4, "sqrt": 5, "rsqrt": 8, "remainder": 30, "exponential": 8, "exponential_minus_one": 12, "log": 12,
     "log_plus_one": 16, "tanh": 12, "logistic": 12, "erf": 14, "erfc": 20, "sine": 14, "cosine": 14, "tan": 24,
-    "atan2": 30, "power": 50, "cbrt": 30,
+    "atan2": 30, "power": 50, "cbrt": 30, "lookup": 12,
 }  # fmt: skip
 _GATHERED_ROW = 3
+_PACKED_WORD = 2
+"""A word of narrow terms takes about as long as so many floats."""
 _WINOGRAD_VECTOR = 5
 """For each vector of a transformed tile, if it stays in cache. Otherwise it is twice that."""
 
@@ -72,9 +75,10 @@ class Costs:
             return typical_size(op.operands[1]) * _GATHERED_ROW
         if op.name == "flow.product":
             weights, is_far = typical_size(op.operands[1]), typical_bytes(op.operands[1]) > self.machine.reread_bytes
-            return self.product(
-                typical_size(op.result) * typical(product_depth(op)) / weights, weights, op.result.element, is_far
-            )
+            rows = typical_size(op.result) * typical(product_depth(op)) / weights
+            if packing_of(op):  # weights are narrowed where all of them together fit no cache
+                rows, is_far = rows * _PACKED_WORD, True
+            return self.product(rows, weights, op.result.element, is_far)
         if op.name.startswith("flow.winograd"):
             return self.winograd_transform(
                 max(typical_size(op.result), typical_size(op.operands[0])), op.result.element

@@ -16,13 +16,15 @@ from befit.compiler.ensembles import tiles as tiling
 from befit.compiler.ensembles.axes import Axes, Axis
 from befit.compiler.ensembles.lanes import put_in_lanes
 from befit.compiler.ensembles.maps import outline_map, rows_written
-from befit.compiler.ensembles.outlining import Outline, outline_region
+from befit.compiler.ensembles.outlining import TileOutline, outline_region
 from befit.compiler.ensembles.proofs import Independence, decide_wishes, prove
 from befit.compiler.ensembles.regions import Region
+from befit.compiler.narrowing.uses import source_of
 from befit.dialects import flow
+from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.host_calls import is_host_call
-from befit.ir import Module, Operation, StringAttr
+from befit.ir import Module, Operation, StringAttr, Value
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 from befit.passes.simplify import CORE_RULES, to_fixed_point
 from befit.passes.simplify.matching import wide_dims
@@ -51,18 +53,19 @@ class Ensembles:
                     for wish in decide_wishes(inner):
                         wish.replace_uses(Hlo.ahead_of(inner).full(wish.shape, True, wish.element))
                 to_fixed_point(tile, CORE_RULES)
-                self.cut(tile, max(cores // outline.tiles.count, 1))
+                if not self._costs.machine.is_gpu:  # whose threads start no others
+                    self.cut(tile, max(cores // outline.tiles.count, 1))
 
     def _name(self) -> str:
         return claim_name("tile", self._names)
 
-    def _as_map(self, loop: Operation, cores: int) -> Outline | None:
+    def _as_map(self, loop: Operation, cores: int) -> TileOutline | None:
         if not (updates := rows_written(loop)) or any(map(is_host_call, Axes(loop, self._symbols).ops)):
             return None
         is_worth = tiling.is_worth_mapping(loop, self._costs, self._symbols, cores)
         return outline_map(loop, updates, self._name()) if is_worth else None
 
-    def _by_axis(self, loop: Operation, cores: int) -> Outline | None:
+    def _by_axis(self, loop: Operation, cores: int) -> TileOutline | None:
         if not any(wide_dims(x.shape) for x in loop.results):
             return None
         axes, choices, obstacle = Axes(loop, self._symbols), [], None
@@ -70,6 +73,8 @@ class Ensembles:
             if not isinstance(found, Independence):
                 if not obstacle and any(x.shape[:1] == (members,) for x in loop.results):  # `vmap` puts them first
                     obstacle = members, found
+            elif _cuts_narrow_weights(found):
+                continue
             elif choice := tiling.choose_tiles(loop, axes.ops, found, members, self._costs, self._symbols, cores):
                 choices.append((*choice, found))
         if not choices:
@@ -91,11 +96,17 @@ class Ensembles:
             is_plain = not any(op.name == "func.call" or is_host_call(op) for op in axes.ops)
             return (
                 is_plain
+                and not _cuts_narrow_weights(found)
                 and room > 0
                 and tiling.loses_little(axes.root, found, tiles, cycles, self._costs, self._symbols)
             )
 
         return outline_region(Region(loop, found, self._symbols, is_cheap), tiles, self._name())
+
+
+def _cuts_narrow_weights(found: Independence) -> bool:
+    """A product reads those whole, or they would have to be widened first."""
+    return any(isinstance(x, Value) and is_widening(source_of(x).producer) for x in found.dims)
 
 
 def _is_inside(op: Operation | None, function: Operation) -> bool:

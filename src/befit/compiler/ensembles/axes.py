@@ -10,12 +10,14 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
-from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, GatherDimensions, ScatterDimensions
+from befit.dialects.packing import is_widening
+from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.dialects.stablehlo.windows import group_counts, window_of
 from befit.ir import Operation, Value
 from befit.ir.symbols import Symbols
+from befit.kernels.lookups import as_gather, part_dims
 from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, untouched_dims
 from befit.passes.simplify.matching import splat_of, wide_dims
 
@@ -138,7 +140,7 @@ def _passed_dims(op: Operation) -> Iterator[dict[int, int]]:
         yield from in_all(dim for dim in range(len(shape)) if dim != op.integer("dimension", -1) % len(shape))
     elif name in ("top_k", "fft"):
         yield from in_all(range(len(shape) - len(op.integers("fft_length", [0]))))
-    elif name in ("cholesky", "triangular_solve", "custom_call") and not is_host_call(op):
+    elif name in ("cholesky", "triangular_solve", "custom_call") and not is_host_call(op) and not is_widening(op):
         yield from in_all(range(max(len(x.shape) for x in op.operands) - 2))
     elif name in ("dynamic_slice", "dynamic_update_slice"):
         part = values[last if name == "dynamic_slice" else 1].shape
@@ -160,38 +162,18 @@ def _of_dot(op: Operation) -> Iterator[dict[int, int]]:
 
 
 def _of_gather(op: Operation) -> Iterator[dict[int, int]]:
-    numbers = op.get("dimension_numbers", GatherDimensions)
-    for source, indices, result in indexed_dims(op.operands[0], op.operands[1], op.result, numbers):
-        if indices is not None or op.operands[0].shape[source or 0] == op.result.shape[result]:
-            yield {at: dim for at, dim in enumerate((source, indices, result)) if dim is not None}
+    for at, (size, source, indices) in enumerate(part_dims(op)):
+        if indices is not None or op.operands[0].shape[source or 0] == size:
+            yield {slot: dim for slot, dim in enumerate((source, indices, at)) if dim is not None}
 
 
 def _of_scatter(op: Operation) -> Iterator[dict[int, int]]:
-    count, numbers = len(op.results), as_gather(op)
-    target, updates = op.operands[0], op.operands[-1]
-    for dim, indices, update in indexed_dims(target, op.operands[count], updates, numbers):
-        if dim is not None and dim not in numbers.start_index_map and target.shape[dim] == updates.shape[update]:
+    count = len(op.results)
+    for at, (size, dim, indices) in enumerate(part_dims(op)):
+        if dim is not None and dim not in as_gather(op).start_index_map and op.operands[0].shape[dim] == size:
             group = dict.fromkeys((*range(count), *range(2 * count + 1, 3 * count + 1)), dim)
-            group |= dict.fromkeys(range(count + 1, 2 * count + 1), update)
+            group |= dict.fromkeys(range(count + 1, 2 * count + 1), at)
             yield group if indices is None else group | {count: indices}
-
-
-def as_gather(scatter: Operation) -> GatherDimensions:
-    """Those of the gather that would read what the scatter writes. The two have the same fields under other names."""
-    return GatherDimensions(*scatter.get("scatter_dimension_numbers", ScatterDimensions).fields().values())
-
-
-def indexed_dims(
-    source: Value, indices: Value, result: Value, numbers: GatherDimensions
-) -> Iterator[tuple[int | None, int | None, int]]:
-    """For each dimension of a gather's result: that of the source and that of the indices, if any, and its own."""
-    dropped = numbers.collapsed_slice_dims + numbers.operand_batching_dims
-    windows = (dim for dim in range(len(source.shape)) if dim not in dropped)
-    batches = (dim for dim in range(len(indices.shape)) if dim != numbers.index_vector_dim)
-    paired = dict(zip(numbers.start_indices_batching_dims, numbers.operand_batching_dims))
-    for dim in range(len(result.shape)):
-        batch = None if dim in numbers.offset_dims else next(batches)
-        yield next(windows) if batch is None else paired.get(batch), batch, dim
 
 
 _OTHERS = {"dot_general": _of_dot, "gather": _of_gather, "scatter": _of_scatter}

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from befit.compiler.ensembles.axes import MemberDims, as_gather, indexed_dims
-from befit.dialects.stablehlo.attributes import DotDimensions, GatherDimensions
+from befit.compiler.ensembles.axes import MemberDims
+from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.formula import Term, where
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import F32, F64, I32, I64, Block, IntegerType, Operation, TensorType, Value
 from befit.ir.dtypes import Array
-from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, element_numbers
-from befit.passes.simplify.matching import splat_of
+from befit.kernels.lookups import as_gather, part_dims
+from befit.kernels.views import AFFINE_VIEWS, OVERLAYS, element_numbers, grouped
+from befit.passes.simplify.matching import splat_of, terms_of
 
 _VIEWS = AFFINE_VIEWS | OVERLAYS | {"stablehlo.reshape"}
 
@@ -34,14 +34,8 @@ def op_count(op: Operation, sizes: Sequence[int]) -> int | None:
     if op.name in _VIEWS:
         return 0
     if name == "dot_general":
-        is_plain = len({x.element for x in (*op.operands, op.result)}) == 1 and op.result.element in (
-            F32,
-            F64,
-            I32,
-            I64,
-        )
-        depth = op.get("dot_dimension_numbers", DotDimensions).lhs_contracting_dimensions
-        return sizes[-1] * math.prod(op.operands[0].shape[dim] for dim in depth) if is_plain else None
+        is_plain = {x.element for x in (*op.operands, op.result)} in ({F32}, {F64}, {I32}, {I64})
+        return sizes[-1] * terms_of(op) if is_plain else None
     if op.regions and not _is_elementwise(op):
         return None
     if name == "reduce":
@@ -87,12 +81,11 @@ def unroll(op: Operation, operands: list[Array], dims: MemberDims) -> Sequence[A
                 result[window] = chosen(tests, update, result[window])
             return [result]
         case "gather":
-            sizes, numbers = op.integers("slice_sizes"), op.get("dimension_numbers", GatherDimensions)
-            places = _indexed([*op.operands, op.result], numbers, operands[1], shape)
+            sizes, places = op.integers("slice_sizes"), _indexed(op, operands[1], shape)
             return [np.array([_take(first, place, starts, sizes) for _, place, starts in places], object)]
         case "scatter":
             result, updates = first.copy(), operands[2]
-            for at, place, starts in _indexed(op.operands, as_gather(op), operands[1], updates.shape):
+            for at, place, starts in _indexed(op, operands[1], updates.shape):
                 _put(result, place, starts, updates[at], op.body)
             return [result]
     hlo, rows = first.flat[0].hlo, zip(*(np.broadcast_to(x, shape).flat for x in operands))
@@ -119,16 +112,9 @@ def _tabulated(shape: tuple[int, ...], element: Callable[[tuple[int, ...]], Term
     return np.array([element(place) for place in np.ndindex(shape)], object)
 
 
-def _grouped(terms: Array, *groups: Sequence[int]) -> Array:
-    """With one dimension for each group, and a last one for all other dimensions."""
-    listed = [dim for group in groups for dim in group]
-    order = [*listed, *(dim for dim in range(terms.ndim) if dim not in listed)]
-    return terms.transpose(order).reshape([*(math.prod(terms.shape[dim] for dim in group) for group in groups), -1])
-
-
 def _reduce(op: Operation, operands: list[Array]) -> list[Array]:
     count, identity, initial = len(op.results), identity_of(op.body), splat_of(op.operands[-1])
-    inputs = np.stack([_grouped(x, sorted(op.integers("dimensions"))).T for x in operands[:count]], -1)
+    inputs = np.stack([grouped(x, sorted(op.integers("dimensions"))).T for x in operands[:count]], -1)
     starts = [] if identity is not None and identity == initial else [[x.item() for x in operands[count:]]]
     totals = [functools.reduce(lambda a, b: _run(op.body, [*a, *b]), [*starts, *map(list, row)]) for row in inputs]
     return list(np.array(totals, object).T)
@@ -136,8 +122,8 @@ def _reduce(op: Operation, operands: list[Array]) -> list[Array]:
 
 def _dot(op: Operation, left: Array, right: Array) -> Array:
     numbers = op.get("dot_dimension_numbers", DotDimensions)
-    left = _grouped(left, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
-    right = _grouped(right, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
+    left = grouped(left, numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions)
+    right = grouped(right, numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions)
     pairs = (pair for a, b in zip(left, right) for pair in itertools.product(a.T, b.T))
     return np.array([functools.reduce(operator.add, row * column) for row, column in pairs], object)
 
@@ -164,16 +150,15 @@ def _is_clamped_to(start: Term, at: int, greatest: int) -> Term:
 
 
 def _indexed(
-    values: Sequence[Value], numbers: GatherDimensions, vectors: Array, shape: tuple[int, ...]
+    op: Operation, vectors: Array, shape: tuple[int, ...]
 ) -> Iterator[tuple[tuple[int, ...], list[int], Starts]]:
     """Each place of a gather's result or a scatter's updates, with where it lies in the source, but for its starts."""
-    source, indices, part = values
-    dims, vector_dim = list(indexed_dims(source, indices, part, numbers)), numbers.index_vector_dim
+    dims, numbers, rank = part_dims(op), as_gather(op), len(op.operands[0].shape)
     for at in np.ndindex(shape):
-        place = {dim: at[own] for dim, _, own in dims}
-        batch = [at[own] for _, dim, own in dims if dim is not None]
-        vector = np.moveaxis(vectors[..., None], vector_dim, -1)[tuple(batch)].ravel()
-        yield at, [place.get(dim, 0) for dim in range(len(source.shape))], dict(zip(numbers.start_index_map, vector))
+        place = {dim.source: step for dim, step in zip(dims, at)}
+        batch = [step for dim, step in zip(dims, at) if dim.indices is not None]
+        vector = np.moveaxis(vectors[..., None], numbers.index_vector_dim, -1)[tuple(batch)].ravel()
+        yield at, [place.get(dim, 0) for dim in range(rank)], dict(zip(numbers.start_index_map, vector))
 
 
 def _take(source: Array, place: list[int], starts: Starts, sizes: Sequence[int]) -> Term:
@@ -198,10 +183,8 @@ def _put(target: Array, place: Sequence[int], starts: Starts, new: Term, combine
         *(range(size) if dim in starts else [place[dim]] for dim, size in enumerate(target.shape))
     ):
         if all(_can_hold(start, hit[dim] - place[dim]) for dim, start in starts.items()):
-            tests, value = (
-                [start.equals(hit[dim] - place[dim]) for dim, start in starts.items()],
-                _run(combine, [target[hit], new])[0],
-            )
+            tests = [start.equals(hit[dim] - place[dim]) for dim, start in starts.items()]
+            (value,) = _run(combine, [target[hit], new])
             target[hit] = chosen(tests, np.array(value), np.array(target[hit])).item()
 
 

@@ -16,6 +16,7 @@ import numpy as np
 
 from befit.compiler.ensembles import elements, matrices
 from befit.compiler.ensembles.axes import MemberDims, slots_of, value_in
+from befit.dialects import flow
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.formula import Term
@@ -117,7 +118,7 @@ class _Unroller:
             return [hlo.broadcast_to(hlo.slice_along(flat, 0, at, at + 1), [self.lanes]) for at in range(count)]
         rows = hlo.transpose(whole, self._order(value))
         if not in_registers(rows.type) and squeezed(value.shape[self.dims[value] + 1 :]):
-            rows = hlo.create("flow.stage", [rows], [rows.type]).result  # or each slice would be a kernel of its own
+            rows = flow.stage(hlo, rows)  # or each slice would be a kernel of its own
         flat = hlo.reshape(rows, [-1])
         return [hlo.slice_along(flat, 0, at * self.lanes, (at + 1) * self.lanes) for at in range(count)]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from befit.compiler.ensembles.outlining import Outline
+from befit.compiler.ensembles.outlining import TileOutline
 from befit.compiler.ensembles.tiles import Tiles
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I32, I64, Operation, Value
@@ -43,17 +43,17 @@ def _counts(argument: Value, initial: Value, following: Value) -> bool:
     return is_step and not argument.shape and splat_of(initial) == 0
 
 
-def outline_map(loop: Operation, updates: dict[int, Operation], name: str) -> Outline:
+def outline_map(loop: Operation, updates: dict[int, Operation], name: str) -> TileOutline:
     body, count, hlo = loop.regions[1].blocks[0], next(iter(updates.values())).result.shape[0], Hlo.ahead_of(loop)
-    outline = Outline(name, Tiles(count, 1), loop)
+    outline = TileOutline(name, Tiles(count, 1), loop)
     for counter in (x for x in body.arguments if x.index not in updates):
         outline.copies[counter] = outline.hlo.reshape(outline.take_own(hlo.iota([count], 0, counter.element), 0), [])
     for op in body:
         if op is not body.last and op not in updates.values():
-            outline.copy(op, {})
-    rows = [outline.take_shared(op.operands[1]) for op in updates.values()]
+            outline.copy(op)
+    rows = [outline.take(op.operands[1]) for op in updates.values()]
     outline.dims |= dict.fromkeys(rows, 0)
-    outline.finish(rows)
+    outline.give(rows)
     for at, result in zip(updates, outline.call(hlo)):
         loop.results[at].replace_uses(result)
     loop.erase()

@@ -9,8 +9,9 @@ import numpy as np
 from befit.compiler.ensembles.axes import MemberDims
 from befit.compiler.ensembles.elements import chosen
 from befit.dialects.stablehlo.formula import Term, sqrt, where
-from befit.ir import F32, F64, I32, DictionaryAttr, IntegerAttr, Operation
+from befit.ir import F32, F64, I32, Operation
 from befit.ir.dtypes import Array
+from befit.kernels.library import lapack_options
 
 _ROUTINES = {"potrf": (1, 2, {"uplo"}), "getrf": (1, 3, set()), "trsm": (2, 1, {"side", "uplo", "trans_x", "diag"})}
 """The operands, the results and the options of each."""
@@ -21,9 +22,7 @@ def _routine(op: Operation) -> str:
 
 
 def _options(op: Operation) -> dict[str, str]:
-    settings = op.attributes.get("mhlo.backend_config", op.attributes.get("backend_config"))
-    entries = settings.entries if isinstance(settings, DictionaryAttr) else ()
-    return {name: chr(x.value) for name, x in entries if isinstance(x, IntegerAttr) and 0 < x.value < 128}
+    return {name: chr(code) for name, code in lapack_options(op).items() if 0 < code < 128}
 
 
 def op_count(op: Operation, sizes: Sequence[int]) -> int | None:

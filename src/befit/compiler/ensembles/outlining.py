@@ -9,7 +9,9 @@ import numpy as np
 from befit.compiler.ensembles.axes import MemberDims
 from befit.compiler.ensembles.regions import Region
 from befit.compiler.ensembles.tiles import Tiles
+from befit.compiler.outlining import Outline
 from befit.dialects import flow, func
+from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Value
@@ -22,17 +24,18 @@ _FREE = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "constant", "conve
 _SCOUTING, _FOR_EVER = -1, 2**62
 
 
-class Outline:
-    """Its function takes the members' tensors, with the members first, and then the shared ones."""
+class TileOutline(Outline):
+    """Its function takes the members' tensors, with the members first, and then the shared ones.
+
+    Constants are copied, so that weights can still be laid out while compiling.
+    """
 
     def __init__(self, name: str, tiles: Tiles, place: Operation) -> None:
-        self.function, self.tiles = func.create(name, private=True, location=place.location), tiles
-        self.hlo = Hlo(self.function.body, location=place.location)
+        super().__init__(name, place.location, _is_known)
+        self.tiles = tiles
         self.dims: MemberDims = {}
         """Of the function's own values."""
-        self.copies: dict[Value, Value] = {}
         self._own: list[tuple[Value, int]] = []
-        self._shared: list[Value] = []
 
     def take_own(self, value: Value, dim: int) -> Value:
         order = _members_first(value, dim)
@@ -43,25 +46,12 @@ class Outline:
         self.dims[taken := self.hlo.transpose(argument, inverse(order))] = dim
         return taken
 
-    def take_shared(self, value: Value) -> Value:
-        """Constants are copied, so that weights can still be laid out while compiling."""
-        if value not in self.copies and _is_known(value) and value.producer:
-            for operand in value.producer.operands:
-                self.take_shared(operand)
-            self.hlo.insert(value.producer.clone(self.copies))
-        elif value not in self.copies:
-            self._shared.append(value)
-            self.copies[value] = self.function.body.add_argument(value.type)
-        return self.copies[value]
-
-    def copy(self, op: Operation, dims: MemberDims) -> None:
+    def copy_resized(self, op: Operation, dims: MemberDims) -> None:
         """With a tile's size wherever the op has the number of members."""
         for value in op.inputs():
             if value in dims and value not in self.copies:
                 self.copies[value] = self.take_own(value, dims[value])
-            elif value not in dims:
-                self.take_shared(value)
-        for old, new in list(zip(op.walk(), self.hlo.insert(op.clone(self.copies)).walk())):
+        for old, new in list(zip(op.walk(), self.copy(op).walk())):
             arguments = (x for region in old.regions for x in region.blocks[0].arguments)
             for value in (x for x in (*old.results, *arguments) if x in dims):
                 self._resize(self.copies[value], dims[value])
@@ -83,7 +73,7 @@ class Outline:
     def _resize(self, value: Value, dim: int) -> None:
         value.type, self.dims[value] = TensorType(self._shape(value, dim), value.element), dim
 
-    def finish(self, values: Sequence[Value]) -> None:
+    def give(self, values: Sequence[Value]) -> None:
         """A shared result is the same in every tile, and is given once for each member."""
         results = []
         for value in values:
@@ -92,8 +82,7 @@ class Outline:
             else:
                 results.append(self.hlo.broadcast_to(value, (self.tiles.size, *value.shape)))
             self.dims[results[-1]] = 0
-        func.return_(self.hlo, results)
-        func.retype(self.function)
+        self.finish(results)
 
     def call(self, hlo: Hlo, *more: Value) -> Sequence[Value]:
         """An open number of members may be less than one tile. The last member then fills it up."""
@@ -108,7 +97,7 @@ class Outline:
             flow.SOURCE: StringAttr(str(self.function.location)),
             **{k: IntegerAttr(n) for k, n in numbers.items()},
         }
-        results = hlo.create("flow.ensemble", [*own, *self._shared, *more], types, attributes).results
+        results = hlo.create("flow.ensemble", [*own, *self.arguments, *more], types, attributes).results
         return [hlo.slice_along(result, 0, 0, members) for result in results]
 
 
@@ -125,21 +114,21 @@ def _members_first(value: Value, dim: int) -> list[int]:
 
 def _is_known(value: Value) -> bool:
     op = value.producer
-    return op is not None and op.name in _FREE | {"flow.size"} and all(map(_is_known, op.operands))
+    return op is not None and (op.name in _FREE | {"flow.size"} or is_widening(op)) and all(map(_is_known, op.operands))
 
 
-def outline_region(region: Region, tiles: Tiles, name: str) -> Outline:
-    outline, results, hlo = Outline(name, tiles, region.loop), region.results(), Hlo.behind(region.last)
+def outline_region(region: Region, tiles: Tiles, name: str) -> TileOutline:
+    outline, results, hlo = TileOutline(name, tiles, region.loop), region.results(), Hlo.behind(region.last)
     hlo.location = region.loop.location
     for op in region.ops:
-        outline.copy(op, region.dims)
+        outline.copy_resized(op, region.dims)
     if flag := region.found.flag:
         standing = _tell_flag(outline, outline.copies[flag.result])
-        outline.finish([*map(outline.copies.__getitem__, results), standing])
+        outline.give([*map(outline.copies.__getitem__, results), standing])
         scouted = outline.call(hlo, hlo.constant(_SCOUTING, I64))[-1]
         given = outline.call(hlo, hlo.reduce([scouted], [0], [0], Hlo.maximum)[0])
     else:
-        outline.finish([outline.copies[x] for x in results])
+        outline.give([outline.copies[x] for x in results])
         given = outline.call(hlo)
     for old, new in zip(results, given):
         if old in region.dims:
@@ -153,7 +142,7 @@ def outline_region(region: Region, tiles: Tiles, name: str) -> Outline:
     return outline
 
 
-def _tell_flag(outline: Outline, is_up: Value) -> Value:
+def _tell_flag(outline: TileOutline, is_up: Value) -> Value:
     """Replace the `any` of a flag that only falls: the function is told for how many iterations that stays true.
 
     Told `_SCOUTING` instead, a tile stops as soon as its own flags are down. This gives the iterations that it took.

@@ -7,12 +7,12 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from befit import reference
-from befit.compiler.ensembles.axes import as_gather, indexed_dims
-from befit.dialects.stablehlo.attributes import EnumAttr, GatherDimensions
+from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.ir import I1, Block, Operation, TensorType, Value
 from befit.ir.dtypes import Array
+from befit.kernels.lookups import as_gather, part_dims
 from befit.kernels.views import AFFINE_VIEWS
 from befit.passes.simplify.indexing import FAR_OUTSIDE
 from befit.passes.simplify.matching import splat_of
@@ -138,22 +138,14 @@ def _puts_back(scatter: Operation, gather: Operation) -> bool:
 
     A window that is wide along an indexed dimension would not do: near the end, only the gather shifts it.
     """
-    reading, writing = gather.get("dimension_numbers", GatherDimensions), as_gather(scatter)
-    (target, indices, updates), body = scatter.operands, scatter.body
-    read, written = (
-        [
-            (dim, batch, part.shape[at])
-            for dim, batch, at in indexed_dims(target, indices, part, numbers)
-            if part.shape[at] != 1
-        ]
-        for part, numbers in ((gather.result, reading), (updates, writing))
-    )
+    reading, writing, body = as_gather(gather), as_gather(scatter), scatter.body
+    read, written = ([dim for dim in part_dims(op) if dim.size != 1] for op in (gather, scatter))
     return (
         body.terminator.operands == (body.arguments[1],)
-        and gather.operands[1].type is indices.type
+        and gather.operands[1].type is scatter.operands[1].type
         and (reading.start_index_map, reading.index_vector_dim) == (writing.start_index_map, writing.index_vector_dim)
         and read == written
-        and not any(dim in reading.start_index_map for dim, _, _ in read)
+        and not any(dim.source in reading.start_index_map for dim in read)
     )
 
 

@@ -12,13 +12,13 @@ from befit.compiler.ensembles.axes import slots_of, value_in
 from befit.compiler.ensembles.lanes import MOST_ELEMENTS, unrolled_ops
 from befit.compiler.ensembles.proofs import Independence
 from befit.dialects.flow import REGISTER_ELEMENTS
-from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, EnumAttr
+from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import Block, FloatType, Operation
 from befit.ir.dtypes import element_bytes
 from befit.ir.symbols import Symbols
 from befit.kernels.library import is_library_op
-from befit.passes.simplify.matching import is_generated, splat_of, typical_bytes, typical_size
+from befit.passes.simplify.matching import is_generated, splat_of, terms_of, typical_bytes, typical_size
 from befit.sizes import is_open, typical
 
 CORES = 16
@@ -109,7 +109,7 @@ class Estimate:
         sizes = [typical_size(value_in(slot)) * (share if slot in self.found.dims else 1) for slot in slots]
         size, is_small = sizes[_PARTIAL[name]] if name in _PARTIAL else max(sizes), max(sizes) <= REGISTER_ELEMENTS
         if name in ("dot_general", "convolution") and not is_small:
-            terms, smaller = sizes[-1] * typical(_depth(op)), min(sizes[:2])
+            terms, smaller = sizes[-1] * typical(terms_of(op)), min(sizes[:2])
             shared = [value_in(slot) for slot in slots[:2] if slot not in self.found.dims]
             weights = int(typical_size(shared[0]) if shared else smaller)
             is_far = bool(shared) and typical_bytes(shared[0]) > self.costs.machine.working_set_bytes
@@ -144,17 +144,6 @@ def _bounds(loop: Operation) -> Iterator[int]:
                 yield int(bound)
 
 
-def _depth(product: Operation) -> int:
-    right = product.operands[1].shape
-    if product.name == "stablehlo.convolution":
-        return (
-            math.prod(right) // right[product.get("dimension_numbers", ConvDimensions).kernel_output_feature_dimension]
-        )
-    return math.prod(
-        right[dim] for dim in product.get("dot_dimension_numbers", DotDimensions).rhs_contracting_dimensions
-    )
-
-
 def estimate(op: Operation, found: Independence, tiles: Tiles, costs: Costs, symbols: Symbols) -> Estimate:
     state = sum(typical_bytes(x) for x in op.results if x in found.dims) * tiles.size / tiles.usual_members
     slowdown = (2 * state > costs.machine.first_cache_bytes) + 2 * (2 * state > costs.machine.cache_bytes)
@@ -173,6 +162,8 @@ def choose_tiles(
         alone, shared = (guess.total(loop, count) + moving / count for count in (1, cores))
         return math.sqrt(alone * shared), alone
 
+    if costs.machine.is_gpu:  # a thread for each, and the axis with the most
+        return (1 / typical(members), Tiles(members, 1)) if members != 1 else None
     # Fewer members than a tile are padded. Products that every member waits for share their weights well as they are.
     if is_open(members) and loop not in found.uneven and any(_is_large_product(op, found) for op in ops):
         return None
@@ -212,6 +203,8 @@ def loses_little(
     op: Operation, found: Independence, tiles: Tiles, beside: float, costs: Costs, symbols: Symbols
 ) -> bool:
     """If it runs in these tiles, beside a loop that takes so many cycles."""
+    if costs.machine.is_gpu:  # a member's own loops are serial, but it saves a launch and a pass through memory
+        return True
     cut, whole = (Estimate(found, each, costs, symbols) for each in (tiles, Tiles(tiles.members, tiles.usual_members)))
     cycles = whole.total(op, 1)
     return cut.total(op, 1) - cycles <= min(2 * cycles, beside) + _SLIGHT_SHARE * beside + tiles.count * _TILE_CYCLES
@@ -219,6 +212,8 @@ def loses_little(
 
 def is_worth_mapping(loop: Operation, costs: Costs, symbols: Symbols, cores: int) -> bool:
     """Whether threads do better with an iteration each than with a share of each iteration."""
+    if costs.machine.is_gpu:
+        return True
     trips = typical_trips(loop) or 1
     dealt = math.ceil(trips / cores) * (plain_cycles(loop, costs, symbols) / trips + _TILE_CYCLES)
     return max(dealt * _LEAST_GAIN, _LEAST_CYCLES) < plain_cycles(loop, costs, symbols, cores)

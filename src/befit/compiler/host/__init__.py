@@ -1,9 +1,9 @@
 """The host phase: wrappers become tfrt functions, and what they launch goes into `tfrt.compiled` modules."""
 
+from befit.compiler.abi.wrappers import wrappers_of
 from befit.compiler.host.compiled_modules import compiled_module
 from befit.compiler.host.functions import CONTROL, host_function
 from befit.dialects import func, host, tfrt
-from befit.dialects.iree_input import ABI
 from befit.ir import Module, Operation
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 
@@ -15,7 +15,7 @@ def lower_to_host(module: Module) -> None:
     symbols, taken = Symbols(module), set(symbols_of(module))
     compiled: dict[Operation, Operation] = {}
     functions = []
-    for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
+    for wrapper in wrappers_of(module):
         for launch in wrapper.body:
             if launch.name == "stream.launch" and (entry := symbols.callee(launch)) not in compiled:
                 name = claim_name(f"{func.name_of(wrapper)}_code", taken)

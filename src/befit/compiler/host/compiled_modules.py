@@ -1,24 +1,17 @@
 """Gathering the IR of one entry point. BEF embeds a whole module at each reference, so each entry has its own."""
 
 from befit.dialects import flow, func, tfrt
-from befit.ir import UNIT, Attribute, Block, Module, Operation, Region, StringAttr, SymbolRefAttr
+from befit.ir import UNIT, Attribute, Block, Module, Operation, Region, StringAttr
 from befit.ir.symbols import Symbols
 
 
 def compiled_module(name: str, entry: Operation, symbols: Symbols) -> Operation:
     """A copy of the entry, with the functions and kernels that it reaches."""
     outer, kernels = _module(name, {tfrt.COMPILED: UNIT}), _module(flow.KERNELS, {})
-    pending, seen = [entry], {entry}
-    for function in pending:
+    for function in symbols.reached([entry]):
         outer.body.append(function.clone())
-        for op in function.walk():
-            for attribute, reference in op.attributes.items():
-                if isinstance(reference, SymbolRefAttr) and (callee := symbols.callee(op, attribute)) not in seen:
-                    seen.add(callee)
-                    if reference.nested:
-                        kernels.body.append(callee.clone())
-                    else:
-                        pending.append(callee)
+    for kernel in dict.fromkeys(symbols.callee(op, "kernel") for op in outer.walk() if op.name == "stream.dispatch"):
+        kernels.body.append(kernel.clone())
     outer.body.append(kernels)
     return outer
 

@@ -117,8 +117,8 @@ def draft_of_depth(layout: Layout) -> Draft:
 
     def survey(depth: list[Index]) -> Probe:
         probe = Probe()
-        probe.at(layout.left, [*row, *depth])
-        probe.at(layout.right, [*layout.in_right(origin), *depth, column])
+        probe.at(layout.left, [*row, *depth, *layout.step_start])
+        probe.at(layout.right, [*layout.in_right(origin), *depth, *layout.step_start, column])
         return probe
 
     return Draft.plan(Box.whole(layout.depth_shape), survey)

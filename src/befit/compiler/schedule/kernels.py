@@ -13,10 +13,10 @@ from befit.ir.symbols import Symbols
 from befit.kernels.indices import Index
 from befit.kernels.library import library_op_of
 from befit.kernels.products import Layout
-from befit.kernels.stages import TILE_ROWS, UNTILED, Stage, Tile, stages_of, tile_height, workspace_bytes
+from befit.kernels.stages import TILE_ROWS, UNTILED, Stage, Tile, stages_of, tile_height, working_on, workspace_bytes
 from befit.machine import CACHE_LINE, Machine
 from befit.passes.simplify.matching import typical_bytes, typical_size
-from befit.sizes import NeedsNumber, current_facts, divides, is_open
+from befit.sizes import current_facts, divides, is_open, largest
 
 _INLINED_CYCLES = 48
 """A call costs about as much as this."""
@@ -26,11 +26,10 @@ _ROWS_A_READ = 2
 
 def schedule_kernels(module: Operation, machine: Machine, exact: bool = False) -> None:
     """`exact` leaves eigenvectors and singular vectors to LAPACK, so that they have its signs."""
+    in_members = _kernels_of_members(module) if machine.is_gpu else set()
     for kernel, dispatches in dispatches_by_kernel(module).items():
-        try:
-            workspace = schedule_kernel(kernel, machine, exact)
-        except NeedsNumber as error:
-            raise error.at(func.name_of(kernel).rpartition("_")[0], kernel.location) from None
+        with working_on(kernel):
+            workspace = schedule_kernel(kernel, machine, exact, kernel in in_members)
         if workspace:
             for dispatch in dispatches:
                 dispatch.set_results([*dispatch.results, Value(workspace, dispatch, 0)])
@@ -44,16 +43,25 @@ def dispatches_by_kernel(module: Operation) -> dict[Operation, list[Operation]]:
     return found
 
 
-def schedule_kernel(kernel: Operation, machine: Machine, exact: bool = False) -> TensorType | None:
+def _kernels_of_members(module: Operation) -> set[Operation]:
+    """Those that an ensemble's tile dispatches, in its own function or in one that it calls."""
+    symbols = Symbols(module)
+    functions = symbols.reached(symbols.callee(op) for op in module.walk() if op.name == "flow.ensemble")
+    return {symbols.callee(op, "kernel") for each in functions for op in each.walk() if op.name == "flow.dispatch"}
+
+
+def schedule_kernel(
+    kernel: Operation, machine: Machine, exact: bool = False, is_serial: bool = False
+) -> TensorType | None:
     """A kernel that needs a workspace gains a last result for it, of the type that this returns."""
     workspace = None
     if stages := stages_of(kernel):
-        cycles = _schedule_stages(kernel, stages, Costs(machine))
+        cycles = _schedule_stages(kernel, stages, Costs(machine), is_serial)
         is_inlined = cycles <= _INLINED_CYCLES and not is_open(*map(_work_of, stages))
         size = workspace_bytes(kernel, kernel.get(SCHEDULE, Tiling, UNTILED))
     else:
         op = library_op_of(kernel)
-        schedule, cycles = schedule_library_op(op, machine, exact)
+        schedule, cycles = schedule_library_op(op, machine, exact, is_serial)
         op.attributes[SCHEDULE], is_inlined = schedule, is_worth_inlining(op)
         size = schedule.shared + schedule.tasks * schedule.scratch
     if size != 0:
@@ -89,10 +97,12 @@ def _work_of(stage: Stage) -> int:
     return stage.domain.tensor.size
 
 
-def _schedule_stages(kernel: Operation, stages: list[Stage], costs: Costs) -> float:
+def _schedule_stages(kernel: Operation, stages: list[Stage], costs: Costs, is_serial: bool) -> float:
     # An update in place costs its own size, not its target's.
     cycles = [costs.of_all((x.op, *x.fused)) * typical_size(x.domain) / typical_size(x.op.results[0]) for x in stages]
     tasks = tasks_for(sum(cycles), _work_of(stages[cycles.index(max(cycles))]))
+    if costs.machine.is_gpu:
+        tasks = 1 if is_serial else largest(stages[0].domain.tensor.size, 1)
     tiling = _tiling(kernel, stages, sum(cycles), tasks, costs) if len(stages) > 1 else UNTILED
     if tiling is not UNTILED:
         kernel.attributes[SCHEDULE] = tiling

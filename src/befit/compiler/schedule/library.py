@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from befit.compiler.costs import TASK_CYCLES, tasks_for
 from befit.dialects.schedules import LibrarySchedule
-from befit.dialects.stablehlo.attributes import EnumAttr, ScatterDimensions
+from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.elements import real_part
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import ComplexType, Operation
 from befit.ir.dtypes import element_bytes, tensor_bytes
-from befit.kernels.library import direction_of, has_list_of_rows, lapack_names
+from befit.kernels.library import direction_of, has_list_of_rows, lapack_names, matrix_count
+from befit.kernels.lookups import window_sizes
 from befit.machine import CACHE_LINE, Machine
 from befit.passes.simplify.matching import typical_size
 from befit.runtime.convention import ALIGNMENT, SCRATCH_ON_STACK_BYTES
@@ -24,6 +26,8 @@ _ALWAYS_OWN = 48 * 48
 _ALSO_COMPLEX = ("potrf", "trsm")
 _SPECTRA = ("syevd", "gesdd", "gesvd")
 _LARGEST_INLINED = 4
+_LONGEST_IN_LANES = 128
+"""Of the columns of a sort, whose time then grows with the square of that."""
 _TURNS = 4
 """Among so many runs of sorted indices, an update to one element is done before the next comes."""
 _WORK_MATRICES = {"syevd": 3, "gesdd": 8, "gesvd": 4, "geev": 2}
@@ -44,7 +48,9 @@ class _Work(NamedTuple):
     shared: int = 0
 
 
-def schedule_library_op(op: Operation, machine: Machine, exact: bool) -> tuple[LibrarySchedule, float]:
+def schedule_library_op(
+    op: Operation, machine: Machine, exact: bool, is_serial: bool = False
+) -> tuple[LibrarySchedule, float]:
     """The schedule, and the cycles."""
     if is_host_call(op):
         return LibrarySchedule(), 0
@@ -53,6 +59,10 @@ def schedule_library_op(op: Operation, machine: Machine, exact: bool) -> tuple[L
     work = max((*op.operands, *op.results), key=typical_size).tensor.size
     tasks = largest(smallest(items, tasks_for(cycles, work), _MOST_TASKS), 1)
     scratch = scratch if is_open(scratch) or scratch > SCRATCH_ON_STACK_BYTES else 0
+    if machine.is_gpu and calls_lapack:
+        raise op.error(f"needs LAPACK's {lapack_names(op)[0]}, which a GPU lacks: use smaller matrices, or a CPU")
+    if machine.is_gpu and (is_serial or (scratch == 0 and "scatter" not in op.name)):
+        tasks = 1 if is_serial else largest(items, 1)
     return LibrarySchedule(tasks, scratch, shared + -shared % ALIGNMENT, calls_lapack, lanes), cycles
 
 
@@ -61,7 +71,7 @@ def is_worth_inlining(op: Operation) -> bool:
     if op.name not in ("stablehlo.cholesky", "stablehlo.triangular_solve", "stablehlo.custom_call") or is_host_call(op):
         return False
     is_small = all(surely(size <= _LARGEST_INLINED) for value in op.operands for size in value.shape)
-    return is_small and _routine(op) in _LARGEST_OWN and _batch(op) == 1 and not _is_complex(op)
+    return is_small and _routine(op) in _LARGEST_OWN and matrix_count(op) == 1 and not _is_complex(op)
 
 
 def _is_complex(op: Operation) -> bool:
@@ -70,10 +80,6 @@ def _is_complex(op: Operation) -> bool:
 
 def _routine(op: Operation) -> str:
     return {"stablehlo.cholesky": "potrf", "stablehlo.triangular_solve": "trsm"}.get(op.name) or lapack_names(op)[1]
-
-
-def _batch(op: Operation) -> int:
-    return math.prod(max((value.shape for value in op.operands), key=len)[:-2])
 
 
 def has_own_code(op: Operation) -> bool:
@@ -86,10 +92,15 @@ def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
     shape, size, usual = op.operands[0].shape, op.operands[0].tensor.size, typical_size(op.operands[0])
     match op.name.partition(".")[2]:
         case "sort":  # two lists of positions and two of keys
-            length = shape[op.integer("dimension", -1)]
+            length, *columns = shape[op.integer("dimension", -1) :]
+            lanes = min(2 * machine.lanes(8), 16)
+            if surely(length <= _LONGEST_IN_LANES) and surely(math.prod(columns) >= lanes) and not machine.is_gpu:
+                return _Work(size // length // lanes, usual * (4 + typical(length) / 4), 28 * length * lanes, lanes)
             return _Work(size // length, 20 * usual, 24 * length)
         case "top_k":
             return _Work(size // shape[-1], usual + 20 * min(usual, 8 * typical_size(op.results[0])), 24 * shape[-1])
+        case "quantize":
+            return _Work(size // shape[-1], usual)
         case "fft":
             return _transforms(op, machine)
         case "reduce_window":
@@ -100,9 +111,8 @@ def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
                 size, typical(op.operands[1].tensor.size * math.prod(op.integers("window_dimensions", ()))) / 2
             )
         case "scatter":
-            updates, numbers = op.operands[-1], op.get("scatter_dimension_numbers", ScatterDimensions)
-            window = typical(math.prod(updates.shape[dim] for dim in numbers.update_window_dims))
-            cycles = typical_size(updates) * (3 / window + 1 / 4)
+            window = typical(math.prod(window_sizes(op)))
+            cycles = typical_size(op.operands[-1]) * (3 / window + 1 / 4)
             if has_list_of_rows(op) and cycles > TASK_CYCLES:  # the tasks share whether the list is sorted
                 return _Work(size, cycles, lanes=_TURNS if window <= _TURNS else 1, shared=8)
             return _Work(size, cycles)
@@ -112,10 +122,7 @@ def _work(op: Operation, machine: Machine, exact: bool) -> _Work:
 def _transforms(op: Operation, machine: Machine) -> _Work:
     """Two planes each for the input and the spare. An awkward length is padded to under three times itself."""
     lengths, widest = op.integers("fft_length"), max((*op.operands, op.result), key=typical_size)
-    size, part = (
-        widest.tensor.size,
-        element_bytes(op.result.element) // (1 + isinstance(op.result.element, ComplexType)),
-    )
+    size, part = widest.tensor.size, element_bytes(real_part(op.result.element))
     lanes, last = machine.lanes(part), lengths[-1]
     # Alone, a row stays in the nearest cache. But it fills the vectors only if it is long and a multiple of them.
 
@@ -132,11 +139,10 @@ def _transforms(op: Operation, machine: Machine) -> _Work:
 
 
 def _matrices(op: Operation, machine: Machine, exact: bool) -> _Work:
-    routine, count, element = _routine(op), _batch(op), element_bytes(op.operands[0].element)
+    routine, count, element = _routine(op), matrix_count(op), element_bytes(op.operands[0].element)
     shape = (1, 1, *op.operands[0].shape)[-2:]
-    if is_open(
-        *(sides := [size for x in op.operands for size in x.shape[-2:] if len(x.shape) >= len(op.operands[0].shape)])
-    ):
+    sides = [size for x in op.operands for size in x.shape[-2:] if len(x.shape) >= len(op.operands[0].shape)]
+    if is_open(*sides):
         raise NeedsNumber(*sides, reason=f"it is a side of the matrices of '{routine}' at {op.location}")
     (short, long), size, usual = sorted(shape), math.prod(shape), typical(count)
     copies = sum(tensor_bytes(value.tensor) for value in (*op.operands, *op.results)) // count
@@ -148,7 +154,8 @@ def _matrices(op: Operation, machine: Machine, exact: bool) -> _Work:
     if routine in _SPECTRA and has_own_code(op) and not exact:
         # Jacobi's method takes several times LAPACK's arithmetic, and makes up for it by filling the lanes.
         lanes = min(machine.lanes(element), machine.lanes(element) if is_open(count) else 1 << (count - 1).bit_length())
-        if short <= min(3 + 3 * lanes // 2, 24) and long <= min(16 * lanes, 64):
+        reach = 16 if machine.is_gpu else lanes
+        if short <= min(3 + 3 * reach // 2, 24) and long <= min(16 * reach, 64):
             groups = ceil_div(count, lanes)
             return _Work(groups, typical(groups) * 30 * short**2 * (8 + long), lanes * (2 * copies + ALIGNMENT), lanes)
     elif op.name != "stablehlo.custom_call" or (has_own_code(op) and routine in _LARGEST_OWN and is_own_size):

@@ -43,6 +43,9 @@ def schedule_map(stage: Stage, tile: Tile, tasks: int, costs: Costs) -> Nest:
     else:  # a filter: half of the registers hold rows of the input, which the next taps need again
         _tile(draft, registers // 8, 2 * native)
     loops, wanted = draft.loops, _OPEN_TASKS if is_open(tasks) else tasks
+    if costs.machine.is_gpu and loops and tasks != 1:  # a thread for each step
+        parallel = next((at for at, loop in enumerate(loops) if loop.lanes > 1 or loop.cuts), len(loops) - 1)
+        return Nest(tuple(loops), parallel, largest(loops[parallel].steps, 1), grain=1)
     parallel, outer = 0, 1
     for loop in loops[:-1]:
         if loop.lanes > 1 or loop.cuts or typical(outer * loop.size) >= wanted:

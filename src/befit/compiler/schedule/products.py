@@ -7,6 +7,7 @@ from typing import NamedTuple
 from befit.compiler.costs import Costs, grain_of, is_streamed
 from befit.compiler.schedule.drafts import Draft, at_most, draft_of_depth
 from befit.compiler.schedule.nests import vectorise
+from befit.dialects.packing import BYTES, PANEL
 from befit.dialects.schedules import Loop, ProductSchedule
 from befit.ir.dtypes import element_bytes
 from befit.kernels.indices import Index
@@ -48,14 +49,20 @@ class _Usual(NamedTuple):
 
 def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) -> ProductSchedule:
     """`epilogue` is its cycles for one vector, and `tasks` what its work is worth."""
-    usual = _Usual(*map(typical, (layout.batches, layout.rows, layout.depth, layout.columns)))
+    packing, words = layout.packing, layout.packing.words if layout.packing else 1
+    usual = _Usual(*map(typical, (layout.batches, layout.rows, layout.depth * words, layout.columns)))
     rows, columns = _tile(layout, costs)
     tiles, panels = math.ceil(usual.rows / rows), math.ceil(usual.columns / columns)
     depth, size, budget = tuple(draft_of_depth(layout).loops), layout.element_bytes, costs.machine.working_set_bytes
     lanes, has_open_rows = costs.lanes(layout.result.element), is_open(layout.rows)
     pitch, is_converted = direct_pitch(layout, depth, columns, lanes)
-    is_staged = pitch is None or (tiles > 2 and (pitch > 2 * CACHE_LINE or is_converted))
-    if not is_staged and depth[1:] and typical(depth[-1].size) < min(typical(depth[-2].size), _SHORTEST_INNER_LOOP):
+    is_staged = not packing and (pitch is None or (tiles > 2 and (pitch > 2 * CACHE_LINE or is_converted)))
+    if (
+        not is_staged
+        and words == 1
+        and depth[1:]
+        and typical(depth[-1].size) < min(typical(depth[-2].size), _SHORTEST_INNER_LOOP)
+    ):
         depth = *depth[:-2], depth[-1], depth[-2]  # such as three channels that lie apart in an image
     is_one_kept = tiles <= 2 or min(usual.rows, usual.columns) * usual.depth * size <= 2 * budget
     if tiles <= 2 and not is_staged and is_streamed(usual.batches * usual.depth, pitch or 0):
@@ -77,7 +84,7 @@ def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) ->
         side = math.isqrt(budget // size)
         height, block_panels = min(usual.rows, side), min(max(side // columns, 1), panels)
         longest = max(_STAGED_DEPTH if is_staged else _LONGEST_SUM, math.isqrt(usual.depth))
-        part = _part_of(depth, min(budget // size // max(height, columns), longest))
+        part = _part_of(depth, max(min(budget // size // max(height, columns), longest) // words, 1))
     block_tiles = at_most(math.ceil(height / rows), ceil_div(layout.rows, rows))
     panels_first, pieces, batch_inside, grain = _units(layout, rows, columns, is_staged, tasks)
 
@@ -87,7 +94,7 @@ def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) ->
     prefetch_results = is_far(layout.result.tensor.size) and usual.depth >= _SHORTEST_TO_HIDE_A_MISS
     is_short = usual.depth < _SHORTEST_FOR_A_CALL and epilogue <= _CHEAP_EPILOGUE and not prefetch_results
     chains = _chains(rows * math.ceil(min(columns, usual.columns) / lanes), depth, costs)
-    inline = (is_short or rows == 1 or chains > 1) and not part[1] and not is_open(layout.columns)
+    inline = (is_short or rows == 1 or chains > 1) and not part[1] and not is_open(layout.columns) and not packing
     inline &= surely(layout.rows >= rows) or usual.rows >= _FEWEST_BLOCK_ROWS
     return ProductSchedule(
         rows,
@@ -102,8 +109,9 @@ def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) ->
         pieces,
         batch_inside,
         grain,
-        prefetch_left=not inline and is_far(layout.rows * layout.depth),
+        prefetch_left=not inline and not packing and is_far(layout.rows * layout.depth),
         prefetch_right=not inline
+        and words == 1
         and tiles > 1
         and typical(layout.right.tensor.size) * size >= budget,  # one leaves no time
         prefetch_results=not inline and prefetch_results,
@@ -137,6 +145,10 @@ def _units(layout: Layout, rows: int, columns: int, is_staged: bool, tasks: int)
 def _tile(layout: Layout, costs: Costs) -> tuple[int, int]:
     """Its sums, the vectors of the right operand and one element of the left must all fit the registers."""
     element, registers = layout.result.element, min(costs.machine.vector_registers, _MOST_REGISTERS)
+    choices = range(1, _MOST_VECTORS + 1)
+    if packing := layout.packing:  # it takes whole panels, and registers for a product and a mask
+        registers -= 1 if packing is BYTES else 2
+        choices = range(PANEL // costs.lanes(element), 5, PANEL // costs.lanes(element))
 
     height, width = (_MANY if is_open(size) else size for size in (layout.rows, layout.columns))
 
@@ -150,7 +162,7 @@ def _tile(layout: Layout, costs: Costs) -> tuple[int, int]:
         row = whole * costs.tile_step(rows, columns, element) + bool(tail) * costs.tile_step(rows, tail, element)
         return math.ceil(height / rows) * row
 
-    return min(map(tile, range(1, _MOST_VECTORS + 1)), key=cycles)
+    return min(map(tile, choices), key=cycles)
 
 
 def _chains(sums: int, depth: Sequence[Loop], costs: Costs) -> int:
@@ -166,7 +178,7 @@ def direct_pitch(layout: Layout, depth: Sequence[Loop], columns: int, lanes: int
         return None, False
     steps = [Index.symbol(loop.size) for loop in depth]
     batch = layout.in_right(layout.origin_of(Index.symbol(layout.batches)))
-    at = [*batch, *placed([Index()] * len(layout.depth_shape), depth, steps)]
+    at = [*batch, *placed([Index()] * len(layout.depth_shape), depth, steps), *layout.step_start]
     for first, count, width in layout.panels(columns):
         for start in range(0, width, lanes):
             vector, panel = tuple(range(min(lanes, width - start))), Index.symbol(count) + first
@@ -177,6 +189,24 @@ def direct_pitch(layout: Layout, depth: Sequence[Loop], columns: int, lanes: int
                 return None, False
     pitch = abs(typical(offset.factor(steps[-1]))) * element_bytes(source.element) if steps else 0
     return pitch, source.element is not layout.result.element
+
+
+def has_whole_steps(layout: Layout) -> bool:
+    """Whether packed operands lie as their microkernel reads them: a step's left side in one run, and its words on the
+    right a cache line apart."""
+    outer = layout.origin_of(Index.symbol(layout.batches))
+    depth = [Index.symbol(size) for size in layout.depth_shape]
+    rows = [Index.symbol(size) for size in layout.result.shape[:-1]]
+    none: list[Index] = []
+    sides = (layout.left, rows, none, 1), (layout.right, layout.in_right(outer), [Index.symbol(layout.columns)], PANEL)
+    for value, before, after, pitch in sides:
+        inner = Index.symbol(value.shape[len(before) + len(depth)])
+        found = locate(value, [*before, *depth, inner, *after])
+        if not found or found[0].element is not value.element or not found[1].is_linear_in(inner):
+            return False
+        if inner.terms and found[1].factor(inner) != pitch:
+            return False
+    return True
 
 
 def _staging(layout: Layout, depth: Sequence[Loop], columns: int, costs: Costs) -> tuple[int, ...]:

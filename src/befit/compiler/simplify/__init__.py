@@ -1,6 +1,7 @@
 """The simplify phase: from StableHLO as it was exported to few, plain ops. It knows no machine."""
 
 from befit.compiler.abi import entries_of, wrapped_functions
+from befit.compiler.narrowing import narrow_weights
 from befit.compiler.simplify import accumulation, sparse_sums, unrolling
 from befit.compiler.simplify.calls import inline_calls
 from befit.compiler.simplify.recognition import recognise_functions
@@ -23,6 +24,7 @@ def simplify_program(module: Module, exact: bool = False) -> None:
     rules = simplify.CORE_RULES | accumulation.RULES | unrolling.RULES.optional()
     for function in wrapped_functions(module):
         simplify.to_fixed_point(function, rules if exact else rules | sparse_sums.RULES.optional())
+    narrow_weights(module)
 
 
 def verify_simplified(module: Module) -> None:

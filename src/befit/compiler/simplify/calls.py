@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+from befit.compiler.narrowing.uses import source_of
 from befit.dialects import func
 from befit.dialects.iree_input import ABI
-from befit.ir import Module, Operation
+from befit.dialects.packing import is_widening
+from befit.ir import Module, Operation, Value
 from befit.ir.symbols import Symbols
 from befit.passes.inline import inline
 from befit.passes.simplify.folding import FEW_ELEMENTS
@@ -30,10 +32,15 @@ def inline_calls(module: Module) -> None:
         if call.parent_op and ABI in call.parent_op.attributes:
             return False
         is_repeated = sizes[callee] >= _LARGE_FUNCTION and sizes[callee] * (counts[callee] - 1) >= _REPEATED_OPS
-        passes_weights = any(constant_of(x) and typical_size(x) > FEW_ELEMENTS for x in call.operands)
+        passes_weights = any(map(_is_weight, call.operands))
         return not is_repeated or passes_weights or call in in_bodies
 
     inline(module, should_inline=should_inline)
+
+
+def _is_weight(value: Value) -> bool:
+    source = source_of(value)
+    return is_widening(source.producer) or (bool(constant_of(source)) and typical_size(source) > FEW_ELEMENTS)
 
 
 def _has_scalar_body(op: Operation) -> bool:

@@ -17,6 +17,7 @@ from befit.dialects import flow, func, stream
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import DenseArrayAttr, Operation, SymbolRefAttr, Value
 from befit.ir.symbols import Symbols, is_public, symbols_of, unused_name
+from befit.machine import Machine
 from befit.passes.iree.block_arguments import simplify_block_arguments
 from befit.passes.iree.fold_subviews import fold_subviews
 from befit.passes.iree.ipo import optimize_signatures
@@ -28,11 +29,12 @@ __all__ = ["Pool", "derived_pool", "lower_to_stream"]
 
 
 _BRIEF_CYCLES = 2e9
+_ANY_CPU = Machine("", "", frozenset())
 
 
-def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True) -> None:
+def lower_to_stream(module: Operation, weights: Pool, optimize: bool = True, machine: Machine = _ANY_CPU) -> None:
     """Without `optimize`, every copy is made and subviews stay as they are. The results are the same."""
-    plan_memory(module, weights, optimize)
+    plan_memory(module, weights, optimize, machine)
     if optimize:
         simplify_addresses(module)
 
@@ -48,7 +50,7 @@ def simplify_addresses(module: Operation) -> None:
     simplify_block_arguments(module)
 
 
-def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
+def plan_memory(module: Operation, weights: Pool, optimize: bool, machine: Machine = _ANY_CPU) -> None:
     """Replace each entry, and each function that it calls, by one that works on the buffers it is given."""
     symbols, derived = symbols_of(module), Pool()
     calls = {name: _callees(op) for name, op in symbols.items() if op.name == "func.func"}
@@ -68,7 +70,7 @@ def plan_memory(module: Operation, weights: Pool, optimize: bool) -> None:
         if optimize:
             read_before_updating(source)
             reshape_late(source.body)
-        function = bufferize(source, name, is_entry, callees, weights, derived)
+        function = bufferize(source, name, is_entry, callees, weights, derived, machine)
         assignment = Assignment(Timeline(function))
         if optimize:
             reached = [symbols[each] for each in _called_from([name], calls)] if name in entries else []

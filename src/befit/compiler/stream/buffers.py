@@ -34,16 +34,13 @@ from befit.ir import (
     Value,
 )
 from befit.ir.dtypes import tensor_bytes
+from befit.machine import Machine
 from befit.passes.simplify.matching import integer_of
 from befit.runtime.convention import Buffer
 from befit.sizes import is_open, smallest, typical
 
 _POOLED_SPLAT_BYTES = 4096
 """A larger splat is filled in at run time, so that it does not swell the file."""
-_STACKED = 128 << 10
-"""A tile's arena lies on its thread's stack, up to this size."""
-_MOST_ARENAS, _ARENAS_BYTES = 64, 32 << 20
-"""Larger ones lie in the caller's arena. Each tile that runs needs one, so these bound the threads of an ensemble."""
 
 
 @dataclass
@@ -69,9 +66,15 @@ class Function:
 
 
 def bufferize(
-    source: Operation, name: str, is_entry: bool, callees: Mapping[str, Function], weights: Pool, derived: Pool
+    source: Operation,
+    name: str,
+    is_entry: bool,
+    callees: Mapping[str, Function],
+    weights: Pool,
+    derived: Pool,
+    machine: Machine,
 ) -> Function:
-    return _Bufferizer(source, name, callees, weights, derived).convert(is_entry)
+    return _Bufferizer(source, name, callees, weights, derived, machine).convert(is_entry)
 
 
 def _notes(op: Operation) -> dict[str, Attribute]:
@@ -100,8 +103,15 @@ def _bytes(value: Value) -> int:
 
 class _Bufferizer:
     def __init__(
-        self, source: Operation, name: str, callees: Mapping[str, Function], weights: Pool, derived: Pool
+        self,
+        source: Operation,
+        name: str,
+        callees: Mapping[str, Function],
+        weights: Pool,
+        derived: Pool,
+        machine: Machine,
     ) -> None:
+        self.machine = machine
         self.source, self.callees, self.weights, self.derived = source, callees, weights, derived
         op = func.create(name, [RESOURCE] * len(Buffer), location=source.location)
         self.function = Function(op, Indices(op.body))
@@ -252,15 +262,13 @@ class _Bufferizer:
         self._run("stream.invoke", op, ranges, callee=SymbolRefAttr(func.name_of(callee.op)))
 
     def _ensemble(self, op: Operation) -> None:
-        callee, members, own = (
-            self.callees[op.get("callee", SymbolRefAttr).root],
-            op.integer("members"),
-            op.integer("own"),
-        )
-        size = callee.arena_size
+        callee = self.callees[op.get("callee", SymbolRefAttr).root]
+        members = op.integer("members")
+        own = op.integer("own")
+        size, (stacked, most_arenas, arenas_bytes) = callee.arena_size, self.machine.member_limits
         slots = 0
-        if is_open(size) or size > _STACKED:
-            slots = smallest(members // op.integer("tile"), min(max(_ARENAS_BYTES // typical(size), 1), _MOST_ARENAS))
+        if is_open(size) or size > stacked:
+            slots = smallest(members // op.integer("tile"), min(max(arenas_bytes // typical(size), 1), most_arenas))
         inputs = [self._allocate(0) if _is_empty(x.type) else self._buffer(x) for x in op.operands]
         outputs = [self._allocate(_bytes(x)) for x in op.results]
         ranges = [

@@ -6,14 +6,15 @@ The last part gives all the results.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import accumulate
 
+from befit.compiler.abi.wrappers import wrappers_of
 from befit.compiler.costs import Costs
 from befit.compiler.costs.loops import LoopCosts
+from befit.compiler.outlining import Outline
 from befit.dialects import flow, func, stream, tfrt
-from befit.dialects.iree_input import ABI
-from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, StringAttr, Value
+from befit.ir import UNIT, Block, Builder, IntegerAttr, Operation, Value
 from befit.ir.symbols import Symbols, claim_name, symbols_of
 from befit.machine import Machine
 from befit.passes.simplify.matching import typical_bytes
@@ -34,7 +35,7 @@ def split_into_waves(module: Operation, machine: Machine) -> None:
     """Expects scheduled kernels. Where it pays, a wrapper calls several entries in place of one."""
     symbols, taken = Symbols(module), set(symbols_of(module))
     costs, unsplit = LoopCosts(symbols), set[Operation]()
-    for wrapper in [function for function in func.functions(module) if ABI in function.attributes]:
+    for wrapper in wrappers_of(module):
         if (call := next((op for op in wrapper.body if op.name == "func.call"), None)) is None:
             continue  # it runs stages
         entry = symbols.callee(call)
@@ -96,46 +97,23 @@ def _waves(body: Block, groups: list[list[Operation]]) -> list[list[_Part]]:
 
 
 def _call_parts(call: Operation, entry: Operation, waves: list[list[_Part]], costs: LoopCosts, taken: set[str]) -> None:
-    parts = [(number, part) for number, wave in enumerate(waves) for part in wave]
-    outlines = [_Outline(part, entry) for _, part in parts]
+    """The old entry stays whole, since other functions may call it."""
+    parts, end = [(number, part) for number, wave in enumerate(waves) for part in wave], entry.body.terminator
+    names = [claim_name(f"{func.name_of(entry)}_part{index}", taken) for index in range(len(parts))]
+    outlines = [Outline(name, entry.location, _is_free) for name in names]
+    for (_, part), outline in zip(parts, outlines):
+        for op in (op for op in part if op is not end):
+            outline.copy(op)
+    for value in end.operands:
+        outlines[-1].take(value)
     passed = {value for outline in outlines for value in outline.arguments}
     values: dict[Value, Value] = dict(zip(entry.body.arguments, call.operands))
-    for index, ((number, part), outline) in enumerate(zip(parts, outlines)):
-        results = [value for op in part for value in op.results if value in passed]
-        name = claim_name(f"{func.name_of(entry)}_part{index}", taken)
-        function = Builder.ahead_of(entry).insert(outline.finish(name, results))
+    for (number, part), outline in zip(parts, outlines):
+        results = end.operands if end in part else [value for op in part for value in op.results if value in passed]
+        function = Builder.ahead_of(entry).insert(outline.finish(map(outline.take, results)))
+        function.attributes[flow.ENTRY] = UNIT
         new = func.call(Builder.ahead_of(call), function, [values[value] for value in outline.arguments])
         new.attributes[stream.WAVE] = IntegerAttr(number)
         new.attributes[tfrt.COST] = IntegerAttr(int(costs.of_all(function.body).serial) + 1)
         values.update(zip(results, new.results))
     call.replace(new.results)
-
-
-class _Outline:
-    """A new entry with copies of some ops. The old one stays whole, since other functions may call it."""
-
-    def __init__(self, ops: _Part, entry: Operation) -> None:
-        self.arguments: list[Value] = []
-        """The values of the old entry that it takes."""
-        self._function = func.create("", private=True, location=entry.location)
-        self._copies: dict[Value, Value] = {}
-        for op in ops:
-            self._copy(op)
-
-    def _copy(self, op: Operation) -> None:
-        for value in op.inputs():
-            if value in self._copies:
-                continue
-            if value.producer and _is_free(value):
-                self._copy(value.producer)
-            else:
-                self.arguments.append(value)
-                self._copies[value] = self._function.body.add_argument(value.type)
-        self._function.body.append(op.clone(self._copies))
-
-    def finish(self, name: str, results: Sequence[Value]) -> Operation:
-        if self._function.body.terminator.name != "func.return":  # the last part has the old entry's
-            func.return_(Builder(self._function.body), [self._copies[value] for value in results])
-        self._function.attributes |= {"sym_name": StringAttr(name), flow.ENTRY: UNIT}
-        func.retype(self._function)
-        return self._function

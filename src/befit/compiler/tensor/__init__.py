@@ -3,11 +3,26 @@
 from befit.compiler.abi import wrapped_functions
 from befit.compiler.costs import Costs
 from befit.compiler.ensembles import Ensembles
-from befit.compiler.tensor import contraction, convolutions, layouts, products, reductions, shuffles, spectra, winograd
+from befit.compiler.tensor import (
+    contraction,
+    convolutions,
+    gpu,
+    integers,
+    layouts,
+    narrow_weights,
+    products,
+    reductions,
+    reshapes,
+    shuffles,
+    spectra,
+    tables,
+    winograd,
+)
 from befit.compiler.tensor.folding import weight_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
 from befit.compiler.tensor.sinking import sink_free_values
 from befit.compiler.tensor.weights import Origins, pack_right_operands
+from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Module, Operation
 from befit.ir.rewriting import Rules
@@ -19,17 +34,26 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     """`exact` leaves out the rewrites that trade rounding for speed."""
     origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES | spectra.EXACT_RULES
-    faster = shuffles.RULES | layouts.RULES
-    lowering = (faster if exact else faster | winograd.rules(costs) | spectra.RULES).optional() | direct
+    faster = shuffles.RULES | layouts.RULES | reshapes.RULES
+    narrow = narrow_weights.RULES | integers.rules(machine, origins, exact)
+    lowering = (narrow | (faster if exact else faster | winograd.rules(costs) | spectra.RULES)).optional() | direct
+    if machine.is_gpu:
+        lowering = (faster if exact else faster | spectra.RULES).optional() | direct | gpu.RULES
+    rules = CORE_RULES | weight_rules(origins).optional() | lowering
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
         ensembles.cut(function)
     for function in wrapped_functions(module):
-        to_fixed_point(function, CORE_RULES | weight_rules(origins).optional() | lowering)
+        to_fixed_point(function, rules)
+        if any(map(is_widening, function.walk())):
+            to_fixed_point(function, narrow_weights.LEFTOVERS | rules)
+        layouts.store_transposed_images(function)
         pack_right_operands(function, origins)
         _erase_dead_ops(function)
         if not exact:
             contraction.RULES.apply(function, Hlo, has_no_effect)
+        if not exact and not machine.is_gpu:
+            tables.use_tables(function, costs)
         sink_free_values(function)
         fuse(function.body, kernels, costs)
         _erase_dead_ops(function)

@@ -27,22 +27,18 @@ _MOST_RUNS = 64
 def channels_last(hlo: Hlo, op: Operation) -> tuple[Value, Value, int]:
     """A convolution's input as [batch, space..., channel], its kernel as [space..., in, out], and its groups."""
     numbers, (feature_groups, batch_groups) = op.get("dimension_numbers", ConvDimensions), group_counts(op)
-    order = [numbers.input_batch_dimension, *numbers.input_spatial_dimensions, numbers.input_feature_dimension]
-    source = hlo.transpose(op.operands[0], order)
+    source, kernel = map(hlo.transpose, op.operands, (numbers.input_order, numbers.kernel_order))
     if batch_groups > 1:  # the groups move from the batch to the channels
         batch, *space, channels = source.shape
         split = hlo.reshape(source, (batch_groups, batch // batch_groups, *space, channels))
         moved = hlo.transpose(split, [*range(1, len(space) + 2), 0, len(space) + 2])
         source = hlo.reshape(moved, (batch // batch_groups, *space, batch_groups * channels))
-    features = [numbers.kernel_input_feature_dimension, numbers.kernel_output_feature_dimension]
-    kernel = hlo.transpose(op.operands[1], [*numbers.kernel_spatial_dimensions, *features])
     kernel = hlo.reverse(kernel, [dim for dim, is_reversed in enumerate(window_of(op).reversal) if is_reversed])
     return source, kernel, feature_groups * batch_groups
 
 
 def in_result_layout(hlo: Hlo, op: Operation, sums: Value) -> Value:
-    numbers = op.get("dimension_numbers", ConvDimensions)
-    order = [numbers.output_batch_dimension, *numbers.output_spatial_dimensions, numbers.output_feature_dimension]
+    order = op.get("dimension_numbers", ConvDimensions).output_order
     last = hlo.reshape(hlo.convert(sums, op.result.element), [op.result.shape[dim] for dim in order])
     return hlo.transpose(last, inverse(order))
 
@@ -53,12 +49,11 @@ def lower_convolution(hlo: Hlo, op: Operation) -> Value:
     source, window = hlo.convert(source, summing_type(op)), window_of(op)
     kernel = hlo.convert(hlo.reshape(kernel, (*kernel.shape[:-1], groups, -1)), source.element)
     space = window.positions(source.shape[1:-1])
-    is_spread = max(window.base_dilations, default=1) > 1 and not is_open(
-        *window.dimensions, *(low for low, _ in window.padding)
-    )
-    axes = [split_axis(window, at, results, kernel.shape[-1]) for at, results in enumerate(space) if is_spread]
+    lows = [low for low, _ in window.padding]
+    is_dilated = max(window.base_dilations, default=1) > 1 and not is_open(*window.dimensions, *lows)
+    axes = [split_axis(window, at, results, kernel.shape[-1]) for at, results in enumerate(space) if is_dilated]
     runs = math.prod(sum(run.taps > 0 for run in axis.runs) for axis in axes)
-    if not is_spread or not 0 < runs <= _MOST_RUNS:
+    if not is_dilated or not 0 < runs <= _MOST_RUNS:
         return in_result_layout(hlo, op, _convolve(hlo, op, source, kernel, window))
     woven = hlo.reshape(
         _in_phases(hlo, op, source, kernel, axes), (-1, *map(_woven_length, axes), groups, kernel.shape[-1])
@@ -129,7 +124,7 @@ def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Win
         return _along_groups(hlo, source, kernel, window)
     order = [rank - 1, *range(1, rank - 1), 0] if is_gradient else range(rank)
     is_stored = is_narrow and (groups < _FEWEST_CHANNELS or not is_gradient)
-    patches = windows_of(hlo, source, 0, _with_channels(window, inputs), order if is_stored else ())
+    patches = windows_of(hlo, source, 0, with_channels(window, inputs), order if is_stored else ())
     by_group = hlo.transpose(kernel, [rank - 1, *range(rank - 1), rank])
     right = hlo.reshape(by_group, (*[1] * (rank - 1), groups, 1, *taps, inputs, outputs))
     if not is_gradient:
@@ -140,7 +135,7 @@ def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Win
     return hlo.transpose((multiply_and_sum if is_narrow else product)(hlo, *operands, rank), [*inverse(outer), rank])
 
 
-def _with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
+def with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
     """A window over the batch too, and over the channels at `dim`, a group at a time."""
 
     def widened(entries: tuple[T, ...], in_batch: T, in_channels: T) -> tuple[T, ...]:
@@ -158,9 +153,8 @@ def _with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
 
 def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
     rank = len(source.shape)
-    patches = windows_of(hlo, source, 0, _with_channels(window, kernel.shape[-3]))
-    weights = hlo.transpose(kernel, [*range(rank - 1), rank, rank - 1])
-    weights = stored(hlo, weights) if kernel.shape[-1] > 1 else weights
+    patches = windows_of(hlo, source, 0, with_channels(window, kernel.shape[-3]))
+    weights = stored(hlo, hlo.transpose(kernel, [*range(rank - 1), rank, rank - 1]))
     sums = _weighted_sums(
         hlo, patches, rank - 1, weights, kernel.shape[-1], [*range(rank + 2, 2 * rank + 1), rank - 1, rank]
     )
@@ -169,7 +163,7 @@ def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Val
 
 def _along_rows(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
     """Each channel is a plane of its own. It is stored with its padding, since a vector may lie partly in that."""
-    rank, window = len(source.shape), _with_channels(window, kernel.shape[-3], 1)
+    rank, window = len(source.shape), with_channels(window, kernel.shape[-3], 1)
     (batch, *space, channels), order = source.shape, [0, rank - 1, *range(1, rank - 1)]
     planes = hlo.transpose(source, order) if channels != 1 else hlo.reshape(source, (batch, 1, *space))
     patches = windows_of(hlo, planes, 0, window, range(rank))

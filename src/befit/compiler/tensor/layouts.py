@@ -4,30 +4,46 @@ Convolutions run with channels last. A model written with channels first so has 
 one. Once they have sunk through the activations, pools and sums in between, only the outermost two are left.
 """
 
+import math
 from collections.abc import Sequence
 
+from befit.dialects import flow
 from befit.dialects.flow import in_registers
+from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import DenseArrayAttr, Operation, Value
+from befit.ir import DenseArrayAttr, IntegerAttr, Operation, Value
 from befit.ir.rewriting import Rules
-from befit.kernels.indices import strides_of
+from befit.kernels.lookups import as_gather, part_dims
 from befit.kernels.views import before_transposing
-from befit.passes.simplify.matching import constant_of, inverse, is_generated, made_by
-from befit.sizes import divides
+from befit.passes.simplify.matching import (
+    changes_innermost,
+    constant_of,
+    inverse,
+    is_generated,
+    made_by,
+    typical_size,
+    wide_dims,
+)
+from befit.sizes import typical
 
 RULES: Rules[Hlo] = Rules()
 
-_SHORT_ROW = 8
+_SHORT_ROW, _SHORT_SORT = 8, 32
+_MANY_CHANNELS, _MANY_USES = 16, 64
+"""From so many channels, and so many products with each element, it pays to give a convolution its channels last."""
 
 
 def _common_order(operands: Sequence[Value]) -> tuple[int, ...] | None:
     """The permutation that all operands have been through, but for those that take any layout for free."""
     bound = [x for x in operands if x.shape and not is_generated(x) and not constant_of(x)]
-    transposes = [made_by(operand, "stablehlo.transpose") for operand in bound]
-    orders = {op.integers("permutation") if op else None for op in transposes}
-    return orders.pop() if len(orders) == 1 and not in_registers(bound[0].type) else None
+    transposes = [op for x in bound if (op := made_by(x, "stablehlo.transpose"))]
+    if not bound or len(transposes) < len(bound) or in_registers(bound[0].type):
+        return None
+    # It makes no difference where dimensions of size 1 go.
+    orders, wide = [op.integers("permutation") for op in transposes], wide_dims(bound[0].shape)
+    return orders[0] if len({tuple(inverse([order[dim] for dim in wide])) for order in orders}) == 1 else None
 
 
 @RULES.on(*ELEMENTWISE, "stablehlo.slice", "stablehlo.pad", "stablehlo.concatenate", "stablehlo.reduce_window")
@@ -51,29 +67,49 @@ def reduce_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
     return hlo.transpose(result, map(sorted(kept).index, kept))
 
 
-@RULES.on("stablehlo.reshape")
-def reshape_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
-    """Possible when the reshape merges only dimensions that the transposition keeps together."""
-    order = _common_order(op.operands)
-    if order is None:
+@RULES.on("stablehlo.gather")
+def gather_before_transposing(hlo: Hlo, op: Operation) -> Value | None:
+    """For a list of places along one dimension, as in a resize. They must not become single elements of a row."""
+    (source, indices), numbers, dims = op.operands, as_gather(op), part_dims(op)
+    listed = [at for at, dim in enumerate(dims) if dim.indices is not None]
+    is_take = tuple(listed) == numbers.start_index_map == numbers.collapsed_slice_dims and len(listed) == 1
+    if not is_take or numbers.operand_batching_dims or (order := _common_order([source])) is None:
         return None
-    before, shape = op.operands[0].producer, op.result.shape
-    assert before
-    strides = strides_of(before.operands[0].shape)
-    wide = [(size, strides[dim]) for size, dim in zip(op.operands[0].shape, order) if size != 1]
-    steps: list[int] = []  # in the transposition's source, of each dimension of the result, from the last
-    left, stride = 1, 1
-    for size in reversed(shape):
-        if left == 1 and size != 1:
-            left, stride = wide.pop()
-        while not divides(size, left):
-            if not wide or wide[-1][1] != stride * left:
-                return None
-            left *= wide.pop()[0]
-        steps.insert(0, stride)
-        left, stride = left // size, stride * size
-    stored = sorted(range(len(shape)), key=lambda dim: (-sum(divides(x, steps[dim]) for x in steps), shape[dim] == 1))
-    return hlo.transpose(hlo.reshape(before.operands[0], [shape[dim] for dim in stored]), inverse(stored))
+    axis = order[listed[0]]
+    if not any(order[dim] > axis for dim in wide_dims(source.shape)):
+        return None
+    source = hlo.transpose(source, inverse(order))
+    others, sizes = tuple(dim for dim in range(len(dims)) if dim != axis), op.integers("slice_sizes")
+    moved = GatherDimensions(others, (axis,), (), (), (axis,), numbers.index_vector_dim)
+    return hlo.transpose(hlo.gather(source, indices, moved, [sizes[dim] for dim in inverse(order)]), order)
+
+
+@RULES.on("stablehlo.sort")
+def sort_short_rows_as_columns(hlo: Hlo, op: Operation) -> list[Value] | None:
+    """Then each takes one lane, where alone it would hardly fill a vector."""
+    shape = op.operands[0].shape
+    axis = op.integer("dimension", -1) % len(shape)
+    count, inner = op.operands[0].tensor.size // shape[axis], math.prod(shape[axis + 1 :])
+    if axis == 0 or shape[axis] > _SHORT_SORT or inner >= _SHORT_SORT // 2 or count < 2 * _SHORT_SORT:
+        return None
+    order = [axis, *(dim for dim in range(len(shape)) if dim != axis)]
+    results = hlo.like(op, [hlo.transpose(x, order) for x in op.operands], dimension=IntegerAttr(0))
+    return [hlo.transpose(result, inverse(order)) for result in results]
+
+
+def store_transposed_images(function: Operation) -> None:
+    """For those that are left ahead of a convolution. Channels that lie a plane apart often share one set of the
+    cache."""
+    for op in list(function.walk()):
+        windows = made_by(op.operands[0], "flow.windows") if op.name == "flow.product" else None
+        if not windows and op.name != "flow.winograd_input":
+            continue
+        if not changes_innermost(image := (windows or op).operands[0]):
+            continue
+        uses = typical(op.result.tensor.size * flow.product_depth(op)) / typical_size(image) if windows else _MANY_USES
+        if image.producer and typical(image.shape[-1]) >= _MANY_CHANNELS and uses >= _MANY_USES:
+            staged = flow.stage(Hlo.behind(image.producer), image)
+            image.replace_uses(staged, but=staged.producer)
 
 
 @RULES.on("stablehlo.pad")

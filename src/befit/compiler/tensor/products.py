@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from befit.compiler.costs import is_streamed
 from befit.compiler.tensor.reductions import stored
 from befit.dialects.flow import in_registers
+from befit.dialects.packing import PACKING, Packing
 from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, TensorType, Type, Value
+from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, StringAttr, TensorType, Type, Value
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by, wide_dims
@@ -40,25 +41,29 @@ def summing_type(op: Operation) -> Type:
     return I64 if any(isinstance(element, IntegerType) and element.width > 32 for element in elements) else I32
 
 
-def product(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
-    shape = (*left.shape[:outer_rank], right.shape[-1])
-    return hlo.create("flow.product", [left, right], [TensorType(shape, left.element)]).result
+def product(hlo: Hlo, left: Value, right: Value, outer_rank: int, packing: Packing | None = None) -> Value:
+    element = left.element if not packing else F32 if packing.is_scaled else I32
+    type = TensorType((*left.shape[:outer_rank], right.shape[-1]), element)
+    return hlo.create(
+        "flow.product", [left, right], [type], {PACKING: StringAttr(packing.name)} if packing else {}
+    ).result
 
 
-def multiply_and_sum(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
-    """What `product` gives, as a plain reduction, whose vectors can run along any dimension."""
-    rank = len(left.shape)
-    shape = (*left.shape[:outer_rank], right.shape[-1], *left.shape[outer_rank:])
-    lefts = hlo.broadcast_in_dim(left, shape, [dim + (dim >= outer_rank) for dim in range(rank)])
-    rights = hlo.broadcast_in_dim(right, shape, [*(dim + (dim >= outer_rank) for dim in range(rank)), outer_rank])
-    return hlo.sum(hlo.multiply(lefts, rights), range(outer_rank + 1, rank + 1))
+def multiply_and_sum(hlo: Hlo, left: Value, right: Value, outer_rank: int, along_depth: bool = False) -> Value:
+    """What `product` gives, as a plain reduction, whose vectors can run along any dimension.
+
+    With `along_depth`, the right operand is small, and is laid out for vectors along that.
+    """
+    rank, dims = len(left.shape), [dim + (dim >= outer_rank) for dim in range(len(left.shape))]
+    shape, right_dims = (*left.shape[:outer_rank], right.shape[-1], *left.shape[outer_rank:]), [*dims, outer_rank]
+    if along_depth:
+        right, right_dims = stored(hlo, hlo.transpose(right, inverse(right_dims))), sorted(right_dims)
+    terms = hlo.multiply(hlo.broadcast_in_dim(left, shape, dims), hlo.broadcast_in_dim(right, shape, right_dims))
+    return hlo.sum(terms, range(outer_rank + 1, rank + 1))
 
 
 def dots(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
-    """What `product` gives, with vectors along the depth. The right operand is small, and is laid out to suit."""
-    last = len(right.shape) - 1
-    columns = stored(hlo, right, [*range(outer_rank), last, *range(outer_rank, last)])
-    return multiply_and_sum(hlo, left, columns, outer_rank)
+    return multiply_and_sum(hlo, left, right, outer_rank, along_depth=True)
 
 
 def _product_in_bands(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> Value:
@@ -73,7 +78,7 @@ def _product_in_bands(hlo: Hlo, left: Value, right: Value, outer_rank: int) -> V
     return hlo.sum(sums, [outer_rank]) if bands > 1 else sums
 
 
-def _arranged(hlo: Hlo, value: Value, labels: Labels, wanted: Labels) -> Value:
+def arranged(hlo: Hlo, value: Value, labels: Labels, wanted: Labels) -> Value:
     """The dimensions in the wanted order, with size 1 for those that the value lacks."""
     ordered = hlo.transpose(value, [labels.index(label) for label in wanted if label in labels])
     return hlo.reshape(ordered, [value.shape[labels.index(label)] if label in labels else 1 for label in wanted])
@@ -90,15 +95,10 @@ def _is_stationary(value: Value, user: Operation) -> bool:
 def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     if all(in_registers(value.type) for value in (*op.operands, op.result)):
         return None
-    numbers = op.get("dot_dimension_numbers", DotDimensions)
-    labels = [
-        _labels("left", op.operands[0], numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions),
-        _labels("right", op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
-    ]
-    size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
+    labels, natural, size = dot_labels(op)
     usual = {label: max(typical(n), 1 + is_open(n)) for label, n in size.items()}
     free = [[label for label in names if label[0] in ("left", "right")] for names in labels]
-    natural = [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free[0], *free[1]]
+
     few = _narrow_side(op, labels, [math.prod(usual[label] for label in side) for side in free], usual)
     if few is not None and is_open(*(size[label] for label in free[few])):
         few = None
@@ -111,17 +111,18 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
     depth = [label for label in labels[1 - right_side] if label[0] == "sum"]
 
     element = summing_type(op)
-    left = _arranged(hlo, op.operands[1 - right_side], labels[1 - right_side], [*outer, *depth])
+    left = arranged(hlo, op.operands[1 - right_side], labels[1 - right_side], [*outer, *depth])
     passes = math.prod(usual[label] for label in outer if label in free[right_side])
     if passes >= _MANY_PASSES and _as_stored(op.operands[1 - right_side], labels[1 - right_side])[1] not in depth:
         left = stored(hlo, left)
     left = hlo.broadcast_to(hlo.convert(left, element), [size[label] for label in (*outer, *depth)])
-    right = _arranged(hlo, op.operands[right_side], labels[right_side], [*outer, *depth, *columns])
+    right = arranged(hlo, op.operands[right_side], labels[right_side], [*outer, *depth, *columns])
     right = hlo.convert(hlo.reshape(right, (*right.shape[: len(outer) + len(depth)], -1)), element)
 
     rows, terms, width = (math.prod(usual[label] for label in part) for part in (free[1 - right_side], depth, columns))
     matrix = op.operands[right_side]
-    is_stationary, lower = _is_stationary(matrix, op), multiply_and_sum
+    is_stationary = _is_stationary(matrix, op)
+    lower: Callable[[Hlo, Value, Value, int], Value] = multiply_and_sum
     if few is not None and width <= _MOST_DOTS:
         lower = dots
     elif rows <= _FEW_ROWS and not is_stationary and _is_read_by_rows(matrix, labels[right_side], columns, terms):
@@ -130,10 +131,22 @@ def lower_dot(hlo: Hlo, op: Operation) -> Value | None:
         lower = product
     sums = lower(hlo, left, right, len(outer))
     sums = hlo.reshape(hlo.convert(sums, op.result.element), [size[label] for label in (*outer, *columns)])
-    return _arranged(hlo, sums, [*outer, *columns], natural)
+    return arranged(hlo, sums, [*outer, *columns], natural)
 
 
 Label = tuple[str, int]
+
+
+def dot_labels(op: Operation) -> tuple[list[list[Label]], list[Label], dict[Label, int]]:
+    """Those of the two operands, those of the result, and the size of each."""
+    numbers = op.get("dot_dimension_numbers", DotDimensions)
+    labels = [
+        _labels("left", op.operands[0], numbers.lhs_batching_dimensions, numbers.lhs_contracting_dimensions),
+        _labels("right", op.operands[1], numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions),
+    ]
+    free = [label for names in labels for label in names if label[0] in ("left", "right")]
+    size = {label: n for value, names in zip(op.operands, labels) for label, n in zip(names, value.shape)}
+    return labels, [*(("batch", at) for at in range(len(numbers.lhs_batching_dimensions))), *free], size
 
 
 def _labels(side: str, operand: Value, batch: Sequence[int], summed: Sequence[int]) -> list[Label]:

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from befit.dialects import flow
 from befit.dialects.flow import in_registers
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.reducers import identity_of
 from befit.dialects.stablehlo.windows import Window, window_of
-from befit.ir import F32, F64, I32, I64, UNIT, DenseArrayAttr, FloatType, Operation, TensorType, Value
+from befit.ir import F32, F64, I32, I64, UNIT, Attribute, DenseArrayAttr, FloatType, Operation, TensorType, Value
 from befit.ir.dtypes import Array, dtype_of
 from befit.ir.rewriting import Rules
 from befit.kernels.library import is_library_op
@@ -34,9 +35,7 @@ def stored(hlo: Hlo, value: Value, order: Sequence[int] = ()) -> Value:
     """The same value, but kept in memory, with its dimensions in this order there."""
     order = order or range(len(value.shape))
     laid_out = hlo.transpose(value, order)
-    if not in_registers(value.type):
-        laid_out = hlo.create("flow.stage", [laid_out], [laid_out.type]).result
-    return hlo.transpose(laid_out, inverse(order))
+    return hlo.transpose(laid_out if in_registers(value.type) else flow.stage(hlo, laid_out), inverse(order))
 
 
 def _padded(hlo: Hlo, source: Value, filler: Value | float, window: Window) -> Value:
@@ -130,7 +129,7 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
     identity, dims = identity_of(op.body), op.integers("dimensions")
     if identity is None or in_registers(op.operands[0].type) or not dims:
         return None
-    source, initial = op.operands
+    source = op.operands[0]
     innermost = itertools.takewhile(dims.__contains__, reversed(wide_dims(source.shape)))
     fills_vectors = typical(math.prod(source.shape[dim] for dim in innermost)) >= _SHORTEST_ROW
     run = _RUN_ALONG_MEMORY if fills_vectors else _RUN_ACROSS_MEMORY
@@ -149,42 +148,34 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
     dim, size = within[0], source.shape[within[0]]
     wanted = max(1, run // inner)
     length = next((n for n in range(min(size, 2 * wanted), wanted // 2, -1) if size % n == 0), wanted)
-    body, tail = (
-        hlo.slice_along(source, dim, 0, size - size % length),
-        hlo.slice_along(source, dim, size - size % length, None),
-    )
-    runs = hlo.reshape(body, (*source.shape[:dim], size // length, length, *source.shape[dim + 1 :]))
-    (partial,) = hlo.like(op, [runs, hlo.constant(identity)], dimensions=DenseArrayAttr.of(d + 1 for d in within))
-    (total,) = hlo.like(op, [partial, initial], dimensions=DenseArrayAttr.of(sorted(d for d in dims if d <= dim)))
-    if not size % length:
-        return total
-    assert op.body.first
-    return hlo.apply(op.body.first.name, total, hlo.like(op, [tail, hlo.constant(identity)])[0])
+    return _reduce_in_runs(hlo, op, identity, dim, length, within)
 
 
 def _split_open_reduction(hlo: Hlo, op: Operation, identity: Array, run: int) -> Value | None:
     """Only where the results are too few for threads to share. The kernel itself keeps an open sum accurate."""
-    (source, initial), dims = op.operands, op.integers("dimensions")
-    if (
-        _IS_PARTIAL in op.attributes
-        or not surely(op.result.tensor.size <= _FEW_RESULTS)
-        or is_open(op.result.tensor.size)
-    ):
+    shape, dims, results = op.operands[0].shape, op.integers("dimensions"), op.result.tensor.size
+    if _IS_PARTIAL in op.attributes or is_open(results) or results > _FEW_RESULTS:
         return None
-    dim = max(dims, key=lambda dim: (is_open(source.shape[dim]), typical(source.shape[dim])))
-    size, others = source.shape[dim], math.prod(source.shape[each] for each in dims if each != dim)
-    length = max(run // typical(others), 1)
-    whole, neutral = size // length * length, hlo.constant(identity)
-    runs = hlo.reshape(
-        hlo.slice_along(source, dim, 0, whole), (*source.shape[:dim], size // length, length, *source.shape[dim + 1 :])
-    )
-    within = DenseArrayAttr.of(each + (each >= dim) for each in dims)
-    (partial,) = hlo.like(op, [runs, neutral], dimensions=within, **{_IS_PARTIAL: UNIT})
-    across = DenseArrayAttr.of([dim - sum(each < dim for each in dims)])
-    (total,) = hlo.like(op, [partial, initial], dimensions=across, **{_IS_PARTIAL: UNIT})
-    (rest,) = hlo.like(op, [hlo.slice_along(source, dim, whole, size), neutral], **{_IS_PARTIAL: UNIT})
+    dim = max(dims, key=lambda dim: (is_open(shape[dim]), typical(shape[dim])))
+    length = max(run // typical(math.prod(shape[each] for each in dims if each != dim)), 1)
+    return _reduce_in_runs(hlo, op, identity, dim, length, dims, **{_IS_PARTIAL: UNIT})
+
+
+def _reduce_in_runs(
+    hlo: Hlo, op: Operation, identity: Array, dim: int, length: int, within: Sequence[int], **marks: Attribute
+) -> Value:
+    """Cuts `dim` into runs. The first step reduces each run over the dimensions `within`, and the second all else."""
+    (source, initial), size, neutral = op.operands, op.operands[0].shape[dim], hlo.constant(identity)
+    whole, shape = size // length * length, (*source.shape[:dim], size // length, length, *source.shape[dim + 1 :])
+    runs, first = hlo.reshape(hlo.slice_along(source, dim, 0, whole), shape), [each + (each >= dim) for each in within]
+    second = [*sorted(set(op.integers("dimensions")).difference(within)), dim - sum(each < dim for each in within)]
+    (partial,) = hlo.like(op, [runs, neutral], dimensions=DenseArrayAttr.of(first), **marks)
+    (total,) = hlo.like(op, [partial, initial], dimensions=DenseArrayAttr.of(second), **marks)
+    if whole == size:
+        return total
     assert op.body.first
-    return total if length == 1 else hlo.apply(op.body.first.name, total, rest)
+    (rest,) = hlo.like(op, [hlo.slice_along(source, dim, whole, size), neutral], **marks)
+    return hlo.apply(op.body.first.name, total, rest)
 
 
 def _spelled(value: Value) -> str:

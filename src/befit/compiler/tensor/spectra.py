@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from befit.dialects.common import types_of
+from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import Attribute, DictionaryAttr, IntegerAttr, Operation, TensorType, Value
@@ -19,7 +20,7 @@ _OPTIONS = "mhlo.backend_config"
 
 
 def _options_if_vectors_are_unused(op: Operation) -> dict[str, Attribute]:
-    vectors = None if is_host_call(op) else _VECTORS.get(lapack_names(op)[1])
+    vectors = None if is_host_call(op) or is_widening(op) else _VECTORS.get(lapack_names(op)[1])
     given = op.attributes.get(_OPTIONS)
     if not vectors or any(x.users for x in op.results[vectors]) or not isinstance(given, DictionaryAttr):
         return {}

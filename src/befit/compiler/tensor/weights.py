@@ -12,11 +12,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from befit.compiler.narrowing.uses import is_lookup
+from befit.dialects import flow
 from befit.dialects.flow import product_depth
+from befit.dialects.packing import PANEL, packing_of
+from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.storage import release_pages
 from befit.ir import DenseElementsAttr, Module, Operation, Value
 from befit.ir.dtypes import element_bytes
+from befit.kernels.views import AFFINE_VIEWS
 from befit.machine import CACHE_LINE
 from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by
 from befit.sizes import is_open, surely
@@ -45,14 +50,21 @@ class Origins:
     def of(self, constant: DenseElementsAttr) -> Origin:
         return self._of.get(constant) or Origin(constant)
 
-    def note(self, folded: Operation, result: Value) -> None:
-        """`folded` has been replaced by the constant `result`."""
+    def note(self, folded: Operation, source: Value, result: Value) -> None:
+        """`folded` has made the constant `result` of the constant `source`."""
         if folded.name == "stablehlo.reshape":
             shape = folded.operands[0].shape
-            self.derive(folded.operands[0], result, lambda hlo, value: hlo.reshape(value, shape))
+            self.derive(source, result, lambda hlo, value: hlo.reshape(value, shape))
         elif folded.name == "stablehlo.transpose":
             order = inverse(folded.integers("permutation"))
-            self.derive(folded.operands[0], result, lambda hlo, value: hlo.transpose(value, order))
+            self.derive(source, result, lambda hlo, value: hlo.transpose(value, order))
+
+    def restored(self, hlo: Hlo, stored: DenseElementsAttr) -> Value:
+        """The weight as the model has it, from another layout of it."""
+        value = hlo.create("stablehlo.constant", (), [stored.type], {"value": stored}).result
+        for undo in self.of(stored).undo:
+            value = undo(hlo, value)
+        return value
 
     def derive(self, source: Value, result: Value, undo: Undo) -> None:
         old, new = constant_of(source), constant_of(result)
@@ -69,11 +81,7 @@ def in_stored_layouts(model: Module, lowered: Module) -> None:
     layouts = {origins.of(constant).weight: constant for constant in used}
     for op, weight in _constants(model):
         if weight in layouts and weight not in used:
-            hlo, stored = Hlo.ahead_of(op), layouts[weight]
-            value = hlo.create(op.name, (), [stored.type], {"value": stored}).result
-            for undo in origins.of(stored).undo:
-                value = undo(hlo, value)
-            op.replace([value])
+            op.replace([origins.restored(Hlo.ahead_of(op), layouts[weight])])
 
 
 def _constants(module: Module) -> list[tuple[Operation, DenseElementsAttr]]:
@@ -85,17 +93,46 @@ def pack_right_operands(function: Operation, origins: Origins) -> None:
     """Constants are packed now, and loop invariants before their loop. A task lays out the rest as it goes."""
     packed: dict[tuple[Value, int], Value] = {}
     for op in [op for op in function.walk() if op.name == "flow.product"]:
+        hlo, outer_rank = Hlo.ahead_of(op), len(op.result.shape) - 1
+        if packing_of(op):
+            _keep_steps_whole(op)
+        if ready := made_by(op.operands[1], "flow.panels"):
+            (panels,), shape = ready.operands, ready.result.shape
+            panels = hlo.reshape(panels, (*shape[:outer_rank], -1, *shape[outer_rank:-1], PANEL))
+            op.set_operands([op.operands[0], _unpacked(hlo, panels, shape, outer_rank)])
+            continue
         widening = made_by(op.operands[1], "stablehlo.convert")
         right = widening.operands[0] if widening else op.operands[1]
-        outer_rank, columns = len(op.result.shape) - 1, right.shape[-1]
-        rows = op.result.tensor.size * product_depth(op) // right.tensor.size
+        rows, columns = op.result.tensor.size * product_depth(op) // right.tensor.size, right.shape[-1]
         is_reused = constant_of(right) or is_outside_loop(right, op) or surely(rows >= _ROWS_TO_PACK)
-        if not is_open(columns) and columns * element_bytes(right.element) > CACHE_LINE and is_reused:
+        is_wide = not is_open(columns) and columns * element_bytes(right.element) > CACHE_LINE
+        if (is_wide and is_reused) or packing_of(op):
             if (right, outer_rank) not in packed:
                 packed[right, outer_rank] = _packed(right, outer_rank, origins)
-            hlo = Hlo.ahead_of(op)
             view = _unpacked(hlo, packed[right, outer_rank], right.shape, outer_rank)
-            op.set_operands([op.operands[0], hlo.convert(view, op.result.element)])
+            op.set_operands([op.operands[0], hlo.convert(view, op.operands[1].element)])
+    _look_up_in_panels(function, origins, list(packed.values()))
+
+
+def _keep_steps_whole(reader: Operation) -> None:
+    """A step of a packed left operand must lie in one piece, so a view that might scatter it is stored."""
+    while view := made_by(reader.operands[0], "stablehlo.reshape", "flow.windows"):
+        reader = view
+    if made_by(source := reader.operands[0], *AFFINE_VIEWS, "stablehlo.dynamic_slice"):
+        reader.set_operands([flow.stage(Hlo.ahead_of(reader), source), *reader.operands[1:]])
+
+
+def _look_up_in_panels(function: Operation, origins: Origins, packed: list[Value]) -> None:
+    """A table of embeddings that a product has packed too is read there, and so is stored once."""
+    layouts = {origins.of(panels).weight: panels for value in packed if (panels := constant_of(value))}
+    for op in [op for op in function.walk() if is_lookup(op)] if layouts else ():
+        widening = made_by(op.operands[0], "stablehlo.convert")
+        if (table := constant_of((widening or op).operands[0])) and table in layouts:
+            hlo, panels = Hlo.ahead_of(op), layouts[table]
+            view = hlo.convert(origins.restored(hlo, panels), op.result.element)
+            rows, rank = hlo.reshape(op.operands[1], op.result.shape[:-1]), len(op.result.shape)
+            numbers = GatherDimensions((rank - 1,), (0,), (), (), (0,), rank - 1)
+            op.replace([hlo.gather(view, rows, numbers, (1, view.shape[1]))])
 
 
 def _packed(right: Value, outer_rank: int, origins: Origins) -> Value:
@@ -113,8 +150,7 @@ def _packed(right: Value, outer_rank: int, origins: Origins) -> Value:
         origins.derive(right, panels, lambda hlo, value: _unpacked(hlo, value, shape, outer_rank))
         return panels
     padded = hlo.pad(right, 0, [0] * rank, [0] * (rank - 1) + [padding])
-    panels = hlo.transpose(hlo.reshape(padded, split), order)
-    return hlo.create("flow.stage", [panels], [panels.type]).result
+    return flow.stage(hlo, hlo.transpose(hlo.reshape(padded, split), order))
 
 
 def _unpacked(hlo: Hlo, panels: Value, shape: tuple[int, ...], outer_rank: int) -> Value:

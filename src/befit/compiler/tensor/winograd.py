@@ -16,7 +16,7 @@ from befit.compiler.tensor.products import product
 from befit.dialects.stablehlo.attributes import ConvDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.windows import group_counts, window_of
-from befit.dialects.winograd import POINTS, TAPS, matrices
+from befit.dialects.winograd import POINTS, TAPS, both_ways
 from befit.ir import F32, I64, UNIT, Attribute, DenseArrayAttr, Operation, TensorType, Value
 from befit.ir.dtypes import Array
 from befit.ir.rewriting import Rules
@@ -101,10 +101,8 @@ def _transformed(hlo: Hlo, op: Operation, costs: Costs) -> Value | None:
     if any(value.element is not F32 for value in (*op.operands, op.result)):
         return None
     numbers = op.get("dimension_numbers", ConvDimensions)
-    order = [*numbers.kernel_spatial_dimensions, numbers.kernel_input_feature_dimension]
-    taps = weights.array.transpose([*order, numbers.kernel_output_feature_dimension])
-    batch, (inputs, outputs) = op.result.shape[numbers.output_batch_dimension], taps.shape[2:]
-    space = [op.result.shape[dim] for dim in numbers.output_spatial_dimensions]
+    taps = weights.array.transpose(numbers.kernel_order)
+    (batch, *space, _), (inputs, outputs) = (op.result.shape[dim] for dim in numbers.output_order), taps.shape[2:]
     plans = (_Plan(costs, side, batch, space, inputs, outputs) for side in (1, *POINTS))
     plan = min(plans, key=lambda plan: plan.cycles)
     if plan.side == 1 or _DIRECT in op.attributes or not np.isfinite(taps).all():
@@ -124,9 +122,9 @@ def _in_tiles(hlo: Hlo, op: Operation, plan: _Plan, taps: Array) -> Value:
     tiling: dict[str, Attribute] = {"grid": DenseArrayAttr.of(plan.grid), "low": DenseArrayAttr.of(low)}
     tiled = TensorType((plan.blocks, plan.height, *square, inputs), F32)
     transformed = hlo.create("flow.winograd_input", [source], [tiled], dict(tiling)).result
-    both_ways = np.kron(matrices(plan.side).kernel, matrices(plan.side).kernel)
+
     with np.errstate(over="ignore"):
-        spectrum = (both_ways @ taps.reshape(TAPS * TAPS, -1)).astype(np.float32)
+        spectrum = (both_ways(plan.side) @ taps.reshape(TAPS * TAPS, -1)).astype(np.float32)
     sums = product(hlo, transformed, hlo.constant(spectrum.reshape(1, 1, *square, inputs, outputs)), 4)
     type = TensorType((plan.batch, *plan.space, outputs), F32)
     return in_result_layout(hlo, op, hlo.create("flow.winograd_output", [sums, source, kernel], [type], tiling).result)

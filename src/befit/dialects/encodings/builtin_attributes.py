@@ -110,11 +110,9 @@ def _read_dense_strings(reader: Reader) -> DenseStringsAttr:
 
 
 def _read_sparse(reader: Reader) -> SparseElementsAttr:
-    type, indices, values = (
-        elements.read_static_type(reader),
-        reader.attribute_of(DenseElementsAttr),
-        reader.attribute(),
-    )
+    type = elements.read_static_type(reader)
+    indices = reader.attribute_of(DenseElementsAttr)
+    values = reader.attribute()
     if not isinstance(values, DenseElementsAttr | DenseStringsAttr):
         raise reader.error("the values of a sparse constant must be dense")
     return SparseElementsAttr(type, indices, values)

@@ -75,6 +75,21 @@ class ConvDimensions(Attribute):
     output_feature_dimension: int
     output_spatial_dimensions: tuple[int, ...]
 
+    @property
+    def input_order(self) -> list[int]:
+        """The dimensions as [batch, space..., channel]."""
+        return [self.input_batch_dimension, *self.input_spatial_dimensions, self.input_feature_dimension]
+
+    @property
+    def kernel_order(self) -> list[int]:
+        """The dimensions as [space..., in, out]."""
+        features = self.kernel_input_feature_dimension, self.kernel_output_feature_dimension
+        return [*self.kernel_spatial_dimensions, *features]
+
+    @property
+    def output_order(self) -> list[int]:
+        return [self.output_batch_dimension, *self.output_spatial_dimensions, self.output_feature_dimension]
+
 
 class ChannelHandle(Attribute):
     handle: int

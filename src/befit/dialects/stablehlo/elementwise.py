@@ -7,7 +7,7 @@ _STABLEHLO = """
     shift_right_logical sign sine sqrt subtract tan tanh xor
 """
 
-_OTHERS = "chlo.erf", "chlo.erfc", "flow.multiply_add"
+_OTHERS = "chlo.erf", "chlo.erfc", "flow.lookup", "flow.multiply_add"
 
 ELEMENTWISE = frozenset({*(f"stablehlo.{name}" for name in _STABLEHLO.split()), *_OTHERS})
 """Those that native code runs on vectors of real numbers. The ops that make or split complex numbers are left out."""

@@ -67,6 +67,18 @@ class Key(NamedTuple):
     features: tuple[str, ...]
 
 
+class Recipe(NamedTuple):
+    """For derived constants that are made at load: `matrix` times each input's and output's taps in a float32
+    kernel."""
+
+    offset: int
+    source: int
+    """In the weights, which hold the kernel by tap, input and output."""
+    inputs: int
+    outputs: int
+    matrix: Sequence[Sequence[float]]
+
+
 class Build(NamedTuple):
     scope: Scope
     key: Key
@@ -77,7 +89,7 @@ class Build(NamedTuple):
     statistics: Mapping[str, Any]
     host: Sequence[Chunk]
     """A BEF file."""
-    support: Chunk
+    support: Sequence[Chunk]
     objects: Sequence[Chunk]
     constants: Sequence[Chunk]
     """Here and in `host`, a file that has been read has exactly one chunk."""
@@ -85,6 +97,10 @@ class Build(NamedTuple):
     """The names of the open sizes, in the order in which the code finds their values."""
     conditions: Mapping[str, Sequence[str]] = {}
     """For each function, the expressions that a call must not make negative."""
+    recipes: Sequence[Recipe] = ()
+    """In rising order. `constants` lacks their bytes."""
+    ptx: Chunk = b""
+    """The kernels of a build for a GPU."""
 
 
 class Variable(NamedTuple):
@@ -101,3 +117,5 @@ class Description(NamedTuple):
     exact: bool
     specialised: Mapping[str, Mapping[str, str]] = {}
     """For each function that can have a general build: the sizes that stay out of it, and why."""
+    devices: Sequence[str] = ("cpu",)
+    """Where the model may run, the first choice first."""

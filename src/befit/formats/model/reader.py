@@ -19,6 +19,7 @@ from befit.formats.model.layout import (
     Description,
     Key,
     Part,
+    Recipe,
     Scope,
     Variable,
     checksum,
@@ -58,11 +59,14 @@ class ModelFile:
         if self._version == 1:  # it has no general builds, and each shape is compiled by itself
             manifest["specialised"] = {}
             manifest["builds"] = [entry | {"sizes": [], "conditions": {}} for entry in manifest["builds"]]
+        manifest.setdefault("devices", ["cpu"])
         self.description = Description(*(manifest[field] for field in Description._fields))
         self.weight_checksums: list[int] = manifest["weight_checksums"]
         self.variables = {
-            name: Variable(element, tuple(shape), _extent(sections[Part.VARIABLES], *extent))
-            for name, (element, shape, extent) in manifest["variables"].items()
+            name: Variable(
+                element, tuple(shape), bytes(size) if at is None else _extent(sections[Part.VARIABLES], at, size)
+            )
+            for name, (element, shape, (at, size)) in manifest["variables"].items()
         }
         self.builds = [self._build(entry, is_first=index == 0) for index, entry in enumerate(manifest["builds"])]
 
@@ -75,11 +79,13 @@ class ModelFile:
             entry["symbols"],
             entry["statistics"],
             [_extent(self.storage.view if is_first else blobs, *entry["host"])],
-            _extent(blobs, *entry["support"]),
+            [_extent(blobs, *extent) for extent in zip(entry["support"][::2], entry["support"][1::2], strict=True)],
             [_extent(blobs, *extent) for extent in entry["objects"]],
             [_extent(blobs, *entry["constants"])],
             entry["sizes"],
             entry["conditions"],
+            [Recipe(*fields) for fields in entry.get("recipes", ())],
+            _extent(blobs, *entry.get("ptx", (0, 0))),
         )
 
     def _damaged(self, cause: str) -> Error:

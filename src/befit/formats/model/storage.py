@@ -54,7 +54,7 @@ class Storage:
                     return Storage.of([file.read()], name)
                 if status.st_size > _PRIVATE_COPY_BYTES:
                     return Storage._mapped(file.fileno(), name)
-                view = _allocate(status.st_size)
+                view = allocate(status.st_size)
                 return Storage(view[: file.readinto(view)], name)
         except OSError as error:
             raise Error(f"cannot read {name}: {error.strerror}") from None
@@ -72,7 +72,7 @@ class Storage:
                 file.writelines(views)
                 file.flush()
                 return Storage._mapped(file.fileno(), name)
-        whole, start = _allocate(size), 0
+        whole, start = allocate(size), 0
         for view in views:
             whole[start : start + len(view)] = view
             start += len(view)
@@ -100,7 +100,7 @@ class Storage:
                     self._mapping.madvise(mmap.MADV_DONTNEED, page, stop - page)
 
 
-def _allocate(size: int) -> memoryview:
+def allocate(size: int) -> memoryview:
     is_large = size >= _HUGE_PAGE // 2
     try:
         memory = mmap.mmap(-1, size + (-size % _HUGE_PAGE if is_large else 1), flags=mmap.MAP_PRIVATE)

@@ -5,6 +5,8 @@ import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from befit.files import Chunk
 from befit.formats.bef.layout import Section, frame
 from befit.formats.model.contents import Contents
@@ -39,7 +41,9 @@ def model_chunks(
     manifest = {
         **description._asdict(),
         "builds": [_build_entry(build, derived, is_first=index == 0) for index, build in enumerate(builds)],
-        "variables": {name: [element, shape, values.add([data])] for name, (element, shape, data) in variables.items()},
+        "variables": {
+            name: [element, shape, _extent_of(data, values)] for name, (element, shape, data) in variables.items()
+        },
         "weight_checksums": list(_block_checksums(weights) if weight_checksums is None else weight_checksums),
     }
     sections = [
@@ -95,6 +99,11 @@ class _Blobs:
         return offset, size
 
 
+def _extent_of(variable: Chunk, values: _Blobs) -> tuple[int | None, int]:
+    """Zeros, as in an empty cache, take no room."""
+    return values.add([variable]) if np.frombuffer(variable, np.uint8).any() else (None, _size([variable]))
+
+
 def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:
     return {
         **build.scope._asdict(),
@@ -102,10 +111,12 @@ def _build_entry(build: Build, blobs: _Blobs, is_first: bool) -> dict[str, Any]:
         "signatures": build.signatures,
         "sizes": build.sizes,
         "conditions": build.conditions,
+        **({"recipes": build.recipes} if build.recipes else {}),
+        **({"ptx": blobs.add([build.ptx])} if build.ptx else {}),
         "symbols": build.symbols,
         "statistics": build.statistics,
         "host": [0, _size(build.host)] if is_first else blobs.add(build.host),
-        "support": blobs.add([build.support]),
+        "support": [number for data in build.support for number in blobs.add([data])],
         "objects": [blobs.add([data]) for data in build.objects],
         "constants": blobs.add(build.constants),
     }

@@ -107,7 +107,12 @@ def loop(b: Lowering, *operands: Symbolic, cond: Subgraph, body: Subgraph) -> li
     finally:
         b.interpreter.may_find_sizes = may_find_sizes
     b.require_finding()
-    return state.leave(b, _rolled(b, state, cond, body))
+    try:
+        return state.leave(b, _rolled(b, state, cond, body))
+    except DataDependent:  # as when a sequence grows: the last resort is a build for each number of iterations
+        with contextlib.suppress(DataDependent):
+            return state.leave(b, _unrolled(b, state, cond, body, specialises=True))
+        raise
 
 
 def _rolled(b: Lowering, state: _State, condition: Subgraph, body: Subgraph) -> list[Symbolic]:
@@ -167,11 +172,13 @@ def discard(block: Block) -> None:
         op.erase()
 
 
-def _unrolled(b: Lowering, state: _State, condition: Subgraph, body: Subgraph) -> list[Symbolic]:
+def _unrolled(
+    b: Lowering, state: _State, condition: Subgraph, body: Subgraph, specialises: bool = False
+) -> list[Symbolic]:
     values = state.initial
     for _ in range(limits.UNROLLED_ITERATIONS + 1):
         goes_on = truth(b, state.run(b, condition, values)[0])
-        if not b.is_known(goes_on):
+        if not (b.is_known(goes_on) or (specialises and goes_on in b.interpreter.known)):
             break
         if not b.array(goes_on):
             return values

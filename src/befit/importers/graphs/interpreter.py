@@ -208,6 +208,8 @@ class Lowering(Hlo):
     # Values
 
     def tensor(self, value: Symbolic) -> Value:
+        if value is None:
+            raise self.error("lacks an input that it needs")
         if not isinstance(value, Value):
             raise self.error("needs a numeric tensor where it has text, a handle or a list")
         return value

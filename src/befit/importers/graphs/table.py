@@ -9,7 +9,8 @@ operand that is no tensor, such as None for one that is left out, arrives as it 
 results.
 
 Keyword-only parameters are attributes, named in snake case. A model may leave out those that have their default, so
-the rule states the framework's. One annotated with a dataclass gathers the attributes that its fields name.
+the rule states the framework's. One annotated with a dataclass gathers the attributes that its fields name. ONNX's
+reader holds each attribute to its annotation, such as `Sequence[int]` or `Literal["linear", "cubic"]`.
 """
 
 from __future__ import annotations
@@ -57,7 +58,7 @@ class Rule:
     def operand_kinds(self, count: int) -> list[Any]:
         """The annotation that each of `count` operands goes by."""
         operands = [p for p in self.signature.parameters.values() if p.kind is not p.KEYWORD_ONLY][1:]
-        kinds = [_without_none(operand.annotation) for operand in operands]
+        kinds = [without_none(operand.annotation) for operand in operands]
         is_variadic = bool(operands) and operands[-1].kind is operands[-1].VAR_POSITIONAL
         return (kinds + (kinds[-1:] if is_variadic else [None]) * count)[:count]
 
@@ -67,7 +68,7 @@ def snake_case(name: str) -> str:
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def _without_none(kind: Any) -> Any:
+def without_none(kind: Any) -> Any:
     choices = get_args(kind) if get_origin(kind) in (Union, UnionType) else ()
     return choices[0] if choices[1:] == (type(None),) else kind
 

@@ -23,6 +23,7 @@ from befit.importers.graphs.table import snake_case
 from befit.importers.graphs.writing import RANDOM_STATE, GraphBuilder, add_graph, add_random_state
 from befit.importers.onnx import functions
 from befit.importers.onnx.rules import DRAWING, RULES
+from befit.importers.onnx.signatures import faults, wrong_kind
 from befit.importers.onnx.tensors import Tensors, declared_type
 from befit.ir import (
     F32,
@@ -48,6 +49,8 @@ _ONCE_ATTRIBUTES = {
     **dict.fromkeys((name for name in RULES if name.startswith("Reduce")), "axes"),
 }  # fmt: skip
 """The inputs after the first."""
+_ONCE_KINDS = {**dict.fromkeys(("min", "max", "ratio", "value"), float), "k": int, "scales": Sequence[float]}
+"""The others were lists of integers."""
 _HINTS = {"consumed_inputs", "hidden_size", "kernel_shape", "seed", "sorted", "accuracy_level", "mask_index_type"}
 """A rule may pass over these. Any other attribute that it does not know makes the node unsupported."""
 
@@ -140,6 +143,8 @@ class _Reader:
     def _node(self, node: NodeProto, scope: _Scope) -> Sequence[Value]:
         name, builder = _name_of(node), scope.builder
         if name == "Constant":
+            if len(node.attribute) != 1:
+                raise error_at(builder.location, f"is a Constant with {len(node.attribute)} values")
             return [self._constant(node.attribute[0], builder)]
         local = self._local.get((functions.domain_of(node), node.op_type, node.overload))
         if function := local or (name not in RULES and functions.standard_function(node, scope.opsets, scope.types)):
@@ -151,20 +156,27 @@ class _Reader:
             scope.types.update({b: types[a] for a, b in zip(function.output, node.output) if a in types})
             return [inner[formal if actual else ""] for formal, actual in zip(function.output, node.output)]
         operands, attributes = [scope[each] for each in node.input], {each.name: each for each in node.attribute}
+        present = list(map(bool, node.input))
         if any(each in attributes for each in _ONCE_ATTRIBUTES.get(name, "").split()):
             moved = [attributes.pop(each, None) for each in _ONCE_ATTRIBUTES[name].split()]
+            kinds = ((each, _ONCE_KINDS.get(each.name, Sequence[int])) for each in moved if each is not None)
+            if fault := next((fault for each, kind in kinds for fault in wrong_kind(each, kind)), None):
+                raise error_at(builder.location, f"{name} {fault}")
+            present[1:] = [each is not None for each in moved]
             operands[1:] = [scope[""] if each is None else self._constant(each, builder) for each in moved]
         if name in RULES and (
             unknown := {x for x in attributes if snake_case(x) not in RULES[name].attributes} - _HINTS
         ):
             name += f" with {min(unknown)}"
+        if name in RULES and (fault := next(faults(RULES[name], present, attributes), None)):
+            raise error_at(builder.location, f"{name} {fault}")
         if name in DRAWING:
             operands.insert(0, scope.values.get(_STATE) or scope[""])
         captured = list(dict.fromkeys([*self._captures(node, scope)]))
         converted = {key: self._attribute(each, scope, captured) for key, each in attributes.items()}
-        converted |= {"opset": IntegerAttr(scope.opsets.get("", NEWEST_OPSET)), "captures": IntegerAttr(len(captured))}
+        converted.setdefault("opset", IntegerAttr(scope.opsets.get("", NEWEST_OPSET)))  # QLinearSoftmax has its own
         count = max((at for at, output in enumerate(node.output, 1) if output), default=0)
-        converted["outputs"] = IntegerAttr(len(node.output))
+        converted |= {"outputs": IntegerAttr(len(node.output)), "captures": IntegerAttr(len(captured))}
         wanted = {key: x for key, x in converted.items() if name in RULES and snake_case(key) in RULES[name].attributes}
         return builder.create(
             f"onnx.{name}", [*operands, *map(scope.__getitem__, captured)], [graph.VALUE] * count, wanted

@@ -7,6 +7,7 @@ has been cleared of all that, with tensors that were read as plain bytes.
 
 import ast
 import collections
+import importlib
 import io
 import json
 import re
@@ -21,6 +22,8 @@ HOW_TO_EXPORT = """\
     program = torch.export.export(model.eval(), example_arguments)
     torch.export.save(program, "model.pt2")  # or: befit.compile(program)"""
 
+_LIBRARIES = {"torchvision": "torchvision", "quantized_decomposed": "torch.ao.quantization.fx._decomposed"}
+"""PyTorch knows their ops only once these packages are imported."""
 _OPERATOR = re.compile(
     r"torch\.ops\.\w+\.\w+(\.\w+)?|torch\._?sym_\w+|math\.\w+"
     r"|_operator\.(add|sub|mul|truediv|floordiv|mod|pow|neg|pos|abs|eq|ne|lt|le|gt|ge|and_|or_|xor|[lr]shift|getitem)"
@@ -76,7 +79,14 @@ def _load(files: _Files) -> tuple[Any, Call]:
     models = [found[1] for name in files.names if (found := re.fullmatch(r"models/(.*)\.json", name))]
     if len(models) != 1:
         raise Error(f"holds {len(models)} exported programs; expected the one that torch.export.save writes")
-    record = json.loads(files[f"models/{models[0]}.json"], object_hook=_checked)
+    text = files[f"models/{models[0]}.json"]
+    record = json.loads(text, object_hook=_checked)
+    for library, package in _LIBRARIES.items():
+        if f'"torch.ops.{library}.'.encode() in text:
+            try:
+                importlib.import_module(package)
+            except ImportError:
+                raise Error(f"has ops of {library}, which need the package {package}") from None
     root = record["graph_module"]
     del root["module_call_graph"][1:]
     signature, fields = root["module_call_graph"][0]["signature"], root.get("treespec_namedtuple_fields", {})

@@ -11,10 +11,12 @@ import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import guard_or_false, is_concrete_int, optimization_hint
 
 from befit.dialects import graph
@@ -33,9 +35,15 @@ from befit.ir import (
     TypeAttr,
     Value,
 )
+from befit.ir.dtypes import Array
 from befit.ir.locations import FileLocation, NameLocation
 
 _STORAGE = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "generator"}
+_TABLES = {
+    "bartlett_window", "blackman_window", "hamming_window", "kaiser_window", "fft_fftfreq", "fft_rfftfreq", "range",
+    "tril_indices", "triu_indices",
+}  # fmt: skip
+"""These take only Python numbers, so PyTorch computes them while the graph is read."""
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH_FILE = f"{os.sep}torch{os.sep}"
 
@@ -59,13 +67,18 @@ def _is_random(node: Any) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     given = _arguments(node)
-    return given.get("dropout_p", given.get("dropout")) != 0 and given.get("train") is not False
+    return given.get("dropout_p", given.get("dropout")) != 0 and given.get("train", given.get("training")) is not False
 
 
 def _arguments(node: Any) -> dict[str, Any]:
     parameters = node.target._schema.arguments
     given = dict(zip((parameter.name for parameter in parameters), node.args)) | node.kwargs
     return {each.name: given.get(each.name, each.default_value) for each in parameters if each.name not in _STORAGE}
+
+
+def _computed(node: Any) -> Array:
+    with unset_fake_temporarily():
+        return array_of(node.target(*node.args, **node.kwargs | {"device": "cpu"}), node.name)
 
 
 def _location(node: Any) -> Location:
@@ -130,6 +143,8 @@ class Reader:
                 self.values[node] = self.builder.constant(array_of(found, node.target)) if is_tensor else found
             elif node.target is operator.getitem:
                 self.values[node] = self.values[node.args[0]][node.args[1]]
+            elif node.target is torch.ops.higher_order.with_effects:
+                self.values[node] = self._call_with_token(node)
             elif node.op == "call_function":
                 self.values[node] = self._call(node)
         self.builder.location = UNKNOWN
@@ -150,8 +165,17 @@ class Reader:
             self._literals[text] = self.builder.literal(plain)
         return self._literals[text]
 
+    def _call_with_token(self, node: Any) -> list[Any]:
+        """A token orders the ops that have effects. Only checks among those have rules, so it is just passed on."""
+        (token, target, *arguments), (_, *examples) = node.args, node.meta["val"]
+        meta = {"val": [example for example in examples if example is not None]}
+        results = self._call(SimpleNamespace(target=target, args=arguments, kwargs=node.kwargs, meta=meta, users=()))
+        return [self.operand(token), *results, None]
+
     def _call(self, node: Any) -> Any:
         name, example = op_name(node.target), node.meta.get("val")
+        if name.partition(".")[0] in _TABLES and not node.all_input_nodes:
+            return self.builder.constant(_computed(node))
         attributes: dict[str, Attribute] = {}
         if isinstance(node.target, torch._ops.OpOverload):
             arguments = list(_arguments(node).values())
@@ -168,6 +192,8 @@ class Reader:
             arguments[1] = _squeezed(node.args[0].meta["val"].shape, arguments[1])
         if name == "slice.Tensor" and is_concrete_int(length := example.shape[arguments[1]]):
             attributes["length"] = IntegerAttr(int(length))
+        if name == "_linalg_solve_ex":
+            attributes["rank"] = IntegerAttr(example[0].dim())
         if name in ("as_strided", "as_strided_scatter"):
             if (order := _memory_order(node.args[0].meta["val"])) is None:
                 name += " of a part of a tensor"

@@ -13,9 +13,9 @@ from befit.errors import Error
 from befit.importers.graphs.writing import add_graph, add_variable
 from befit.importers.pytorch import structure
 from befit.importers.pytorch.archive import HOW_TO_EXPORT
+from befit.importers.pytorch.decompositions import chosen_from
 from befit.importers.pytorch.guards import add_guards
-from befit.importers.pytorch.nodes import Reader, op_name
-from befit.importers.pytorch.rules import RULES
+from befit.importers.pytorch.nodes import Reader
 from befit.importers.pytorch.tensors import array_of, identity_of
 from befit.ir import UNKNOWN, DenseElementsAttr, Module, Value
 
@@ -51,7 +51,9 @@ def read_program(program: Any, call: structure.Call | None = None) -> Module:
         variables.append(add_variable(module, name, initial))
         weights[key] = builder.block.add_argument(initial.type)
     for spec, node in inputs:
-        if spec.kind is not InputKind.USER_INPUT and node.users:
+        if spec.kind is InputKind.TOKEN:
+            reader.values[node] = reader.operand(None)
+        elif spec.kind is not InputKind.USER_INPUT and node.users:
             if not isinstance(tensor := state.get(spec.target), torch.Tensor):
                 raise Error(f"'{spec.target or node.name}' is not a tensor, which is not supported")
             if (key := identity_of(tensor)) not in weights:
@@ -65,6 +67,8 @@ def read_program(program: Any, call: structure.Call | None = None) -> Module:
             updates[identity_of(state[spec.target])] = reader.result(output)
         elif spec.kind is OutputKind.USER_INPUT_MUTATION:
             warnings.warn(f"the module changes '{spec.target}' in place; the program leaves it as it is", stacklevel=2)
+        elif spec.kind is OutputKind.TOKEN:
+            continue
         elif isinstance(output, torch.fx.Node):
             result_leaves.append(["leaf", len(results)])
             results.append(reader.result(output))
@@ -105,8 +109,7 @@ def _size_names(program: Any) -> dict[str, str]:
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    """Into core ATen, except that an op with a rule of its own stays whole."""
-    return {op: how for op, how in torch.export.default_decompositions().items() if op_name(op) not in RULES}
+    return chosen_from(dict(torch.export.default_decompositions().items()))
 
 
 def _decomposed(program: Any) -> Any:

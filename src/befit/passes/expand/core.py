@@ -3,6 +3,7 @@
 import re
 
 from befit.dialects import flow
+from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import (
@@ -60,7 +61,7 @@ def require_core(function: Operation, called_at: Location = UNKNOWN) -> None:
             op.location = CallSiteLocation(op.location, called_at)  # library code knows no line of the user's
         is_custom = op.name == "stablehlo.custom_call"
         name = op.string("call_target_name") if is_custom else op.name
-        is_core = (_LAPACK.fullmatch(name) or is_host_call(op)) if is_custom else name in CORE
+        is_core = (_LAPACK.fullmatch(name) or is_host_call(op) or is_widening(op)) if is_custom else name in CORE
         if not is_core and (advice := _advice(name)):
             raise error_at(op.location, f"'{name}' {advice}")
         if not is_core and is_custom:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from befit import reference
-from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.dialects.stablehlo.host_calls import is_host_call
@@ -17,7 +16,7 @@ from befit.dialects.stablehlo.windows import window_of
 from befit.ir import Attribute, Block, DenseElementsAttr, FloatType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import Array, dtype_of, tensor_bytes
 from befit.ir.rewriting import ANY_OP, Rules
-from befit.passes.simplify.matching import constant_of, is_ordinary
+from befit.passes.simplify.matching import constant_of, is_ordinary, terms_of
 from befit.reference import lapack
 from befit.sizes import surely
 
@@ -111,17 +110,12 @@ def _is_quick(op: Operation) -> bool:
             return False
     elif op.regions and (not reference.can_evaluate(op) or op.results[1:]):
         return False
-    size, shape = op.results[0].tensor.size, op.operands[0].shape if op.operands else ()
+    size = op.results[0].tensor.size
     match name:
         case "reduce":
             return identity_of(op.body) is not None
         case "dot_general":
-            summed = op.get("dot_dimension_numbers", DotDimensions).lhs_contracting_dimensions
-            steps = (
-                size
-                * math.prod(shape[dim] for dim in summed)
-                // (32 if isinstance(op.result.element, FloatType) else 1)
-            )
+            steps = size * terms_of(op) // (32 if isinstance(op.result.element, FloatType) else 1)
         case "convolution" | "reduce_window":
             channels = op.operands[1].tensor.size // (taps := math.prod(window_of(op).dimensions))
             steps = taps * (_STEPS_A_TURN + size * (1 + math.isqrt(channels)))

@@ -9,6 +9,7 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import I1, I64, UI64, Operation, Value
 from befit.ir.rewriting import Rules
+from befit.kernels.lookups import window_sizes
 from befit.passes.simplify.matching import constant_of, made_by
 from befit.sizes import surely
 
@@ -90,9 +91,7 @@ def scatter_one_window(hlo: Hlo, op: Operation) -> Value | None:
         return None
     if any(value.element is not target.element for value in (op.result, *arguments)):
         return None
-    window = (update.shape[dim] for dim in numbers.update_window_dims)
-    absent = numbers.inserted_window_dims + numbers.input_batching_dims
-    sizes = [1 if dim in absent else next(window) for dim in range(len(target.shape))]
+    sizes = window_sizes(op)
     if not all(surely(size <= whole) for size, whole in zip(sizes, target.shape)):
         return None
     if any(sizes[dim] != 1 for dim in dims) and not _is_surely_inside(

@@ -1,9 +1,10 @@
 """Small questions that rewrite rules ask about values."""
 
 import functools
+import math
 from collections.abc import Sequence
 
-from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.attributes import ConvDimensions, DotDimensions, EnumAttr
 from befit.errors import Error
 from befit.ir import I1, I32, DenseElementsAttr, IntegerType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import Array, dtype_of, element_of, tensor_bytes
@@ -63,6 +64,15 @@ def typical_bytes(value: Value) -> int:
     return typical(tensor_bytes(value.tensor))
 
 
+def terms_of(product: Operation) -> int:
+    """How many each sum of a dot or a convolution has."""
+    if product.name == "stablehlo.convolution":
+        summed = product.get("dimension_numbers", ConvDimensions).kernel_order[:-1]
+    else:
+        summed = list(product.get("dot_dimension_numbers", DotDimensions).rhs_contracting_dimensions)
+    return math.prod(product.operands[1].shape[dim] for dim in summed)
+
+
 def is_generated(value: Value) -> bool:
     """Whether a value is a splat, a broadcast or an iota, which are cheaper to compute again than to store."""
     return splat_of(value) is not None or made_by(value, "stablehlo.broadcast_in_dim", "stablehlo.iota") is not None
@@ -71,6 +81,12 @@ def is_generated(value: Value) -> bool:
 def wide_dims(shape: Sequence[int]) -> list[int]:
     """The dimensions whose size is not 1."""
     return [dim for dim, size in enumerate(shape) if size != 1]
+
+
+def changes_innermost(value: Value) -> bool:
+    """Whether it is a transposition after which memory runs along another dimension."""
+    op, wide = made_by(value, "stablehlo.transpose"), wide_dims(value.shape)
+    return bool(op and wide and op.integers("permutation")[wide[-1]] != wide_dims(op.operands[0].shape)[-1])
 
 
 def squeezed(shape: Sequence[int]) -> list[int]:

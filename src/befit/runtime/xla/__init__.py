@@ -30,7 +30,7 @@ _POINTER = ctypes.c_void_p
 class Handler:
     """The process's one copy of `codegen/support/xla.py`, which lasts until the process ends."""
 
-    def __init__(self, code: Chunk, support: Chunk) -> None:
+    def __init__(self, code: Chunk, support: Sequence[Chunk]) -> None:
         self._library = Library([code], {name: process_support(support).library.address(name) for name in _SUPPORT})
         self.address = self._library.address("befit_xla_handler")
         self.identity = int.from_bytes(os.urandom(7))
@@ -72,7 +72,7 @@ class XlaProgram:
 
     def __init__(self, handler: Handler, build: Build, name: str, callbacks: Sequence[Callable[..., Any]]) -> None:
         library, signature = Library(build.objects), Signature("main", build.signatures["main"])
-        code = Code(build, library, lapack.table() if library.defines(lapack.MARKER) else 0)
+        code = Code(build, library, lapack.table() if library.defines(lapack.MARKER) else 0, build.constants[0])
         plan = plan_of(BefFile(build.host[0], name), signature, {})
         leaves = [*signature.arguments.values(), *signature.results.values()]
         nodes, served = Nodes(plan, leaves), Callbacks(callbacks)

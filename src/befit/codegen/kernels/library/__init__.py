@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from befit.codegen.kernels.frame import Frame
-from befit.codegen.kernels.library import cumulative, fft, linear_algebra, scatter, select_and_scatter, sort
+from befit.codegen.kernels.library import cumulative, fft, linear_algebra, quantize, scatter, select_and_scatter, sort
 from befit.codegen.kernels.library.job import Job
 from befit.ir import Operation
 
 _EMITTERS: dict[str, Callable[[Job], None]] = {
     "chlo.top_k": sort.emit_top_k,
+    "flow.quantize": quantize.emit_quantize,
     "stablehlo.cholesky": linear_algebra.emit_cholesky,
     "stablehlo.custom_call": linear_algebra.emit_lapack_call,
     "stablehlo.fft": fft.emit_fft,
@@ -21,4 +22,5 @@ _EMITTERS: dict[str, Callable[[Job], None]] = {
 
 
 def emit_library_op(frame: Frame, op: Operation) -> None:
-    _EMITTERS[op.name](Job(frame, op))
+    with frame.unless_empty(op.operands[-1] if op.name == "stablehlo.scatter" else op.results[0], op.results[0]):
+        _EMITTERS[op.name](Job(frame, op))

@@ -173,10 +173,8 @@ def _looped_butterfly(
     """For a large prime: the same sums as in `_butterfly`, for a few pairs of outputs at a time."""
     pairs = radix // 2 + 1
     groups = math.ceil(pairs / most_pairs)
-    size, roots = (
-        math.ceil(pairs / groups),
-        Planes.table(code, element, unit_roots(np.outer(range(pairs), range(pairs)), radix)),
-    )
+    size = math.ceil(pairs / groups)
+    roots = Planes.table(code, element, unit_roots(np.outer(range(pairs), range(pairs)), radix))
     for group in counting(code, 0, groups):
         first, head = code.index(overlapping(group, size, pairs)), load(0)
         sums = [(Sum(head), Sum(head.each(lambda part: part.like(0)))) for _ in range(size)]

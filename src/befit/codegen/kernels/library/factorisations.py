@@ -64,11 +64,9 @@ def lu(worker: Worker, a: Matrix, result: Matrix, pivots: Buffer) -> Register:
             work.swap(k, place)
             is_singular = pivot.compare("eq", 0)
             _note_failure(status, is_singular, k)
-            divisor, numbers, above = (
-                is_singular.select(1, pivot),
-                work.column_numbers(first, work.lanes),
-                work.block(k, first),
-            )
+            divisor = is_singular.select(1, pivot)
+            numbers = work.column_numbers(first, work.lanes)
+            above = work.block(k, first)
             for row in work.span(k + 1, a.rows):
                 factor, old = Number.of(work.get(row, k).real / divisor), work.block(row, first)
                 work.set(
@@ -134,10 +132,8 @@ def _reflection(work: Rows, k: Offset, tiny: float) -> tuple[Register, Register,
 
 def householder_product(worker: Worker, reflections: Matrix, taus: Buffer, count: int, result: Matrix) -> None:
     """The first columns of Q, from what `householder_qr` gives."""
-    work, vector = (
-        Rows(worker, result.element, result.rows, result.columns),
-        worker.scratch(result.element, result.rows),
-    )
+    work = Rows(worker, result.element, result.rows, result.columns)
+    vector = worker.scratch(result.element, result.rows)
     one = worker.code.constant(register_scalar(result.element), 1)
     for row in work.span(0, work.rows):
         for column in work.blocks():

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from befit.codegen.arithmetic.floats import is_finite
 from befit.codegen.kernels.frame import Frame
@@ -17,9 +17,9 @@ from befit.codegen.kernels.library.matrices import Matrix, part_count
 from befit.codegen.llvm import Register
 from befit.codegen.support.tools import acquire, atomic_store
 from befit.dialects.stablehlo.elements import real_part
-from befit.ir import F32, F64, I32, ComplexType, DictionaryAttr, IntegerAttr, Operation, Type, Value
+from befit.ir import F32, F64, I32, ComplexType, Type, Value
 from befit.ir.dtypes import element_bytes
-from befit.kernels.library import lapack_names
+from befit.kernels.library import lapack_names, lapack_options
 from befit.runtime import lapack
 from befit.runtime.convention import Context
 
@@ -28,22 +28,8 @@ _ELEMENTS = {"s": F32, "d": F64, "c": ComplexType(F32), "z": ComplexType(F64)}
 Argument = Matrix | Buffer | int | str
 
 
-@dataclass(frozen=True)
-class Signature:
-    name: str
-    """LAPACK's, such as `zheevd`."""
-    routine: str
-    """That of the real routine without its first letter, such as `syevd`."""
-    element: Type
-
-    @staticmethod
-    def of(op: Operation) -> Signature:
-        name, routine = lapack_names(op)
-        return Signature(name, routine, _ELEMENTS[name[0]])
-
-
 def _slot(frame: Frame, number: int) -> Register:
-    return frame.context_field(Context.LAPACK).offset(number, "ptr").load("ptr")
+    return frame.context_field(Context.LAPACK).word(number)
 
 
 @contextmanager
@@ -82,8 +68,8 @@ def _holding(lock: Register) -> Iterator[None]:
 class Call:
     def __init__(self, worker: Worker, item: Register, batch: int) -> None:
         self.worker, self.op, self.code, self._item, self._batch = worker, worker.op, worker.code, item, batch
-        self._signature = Signature.of(self.op)
-        self.element = self._signature.element
+        self._name, _ = lapack_names(self.op)
+        self.element = _ELEMENTS[self._name[0]]
         self.real = real_part(self.element)
         self.is_complex = self.real is not self.element
         self._pending: list[tuple[Matrix, Matrix]] = []
@@ -91,16 +77,14 @@ class Call:
         self._status.store(0, self.code.constant("i32", 0))
 
     def malformed(self, reason: str) -> Exception:
-        return self.op.error(f"is a malformed call of {self._signature.name}: {reason}")
+        return self.op.error(f"is a malformed call of {self._name}: {reason}")
 
     # Options and shapes
 
     def number(self, name: str) -> int:
-        settings = self.op.attributes.get("mhlo.backend_config", self.op.attributes.get("backend_config"))
-        value = dict(settings.entries).get(name) if isinstance(settings, DictionaryAttr) else None
-        if not isinstance(value, IntegerAttr):
+        if (value := lapack_options(self.op).get(name)) is None:
             raise self.malformed(f"it lacks the option '{name}'")
-        return value.value
+        return value
 
     def option(self, name: str, letters: str) -> str:
         if self.number(name) not in map(ord, letters):
@@ -212,7 +196,7 @@ class Call:
                 pointers[-1].store(self.code.constant("i32", argument if isinstance(argument, int) else ord(argument)))
             else:
                 pointers.append(argument.pointer)
-        self.code.call(_slot(self.worker.frame, lapack.SLOTS[self._signature.name]), pointers, "void")
+        self.code.call(_slot(self.worker.frame, lapack.SLOTS[self._name]), pointers, "void")
 
     def run_if_finite(self, matrix: Matrix, *arguments: Argument) -> None:
         """Some iterations never end on NaN or infinity, so such a matrix is reported as a bad argument."""

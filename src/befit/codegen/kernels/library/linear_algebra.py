@@ -1,23 +1,19 @@
 """Which code runs a factorisation or a solve: our own for StableHLO's ops and small matrices, or else LAPACK's."""
 
-import math
 from collections.abc import Iterator
 
 from befit.codegen.kernels.library import factorisations, spectra
 from befit.codegen.kernels.library.job import Job, Offset, Worker
 from befit.codegen.kernels.library.lapack import ROUTINES
-from befit.codegen.kernels.library.lapack_call import Call, Signature, single_threaded
+from befit.codegen.kernels.library.lapack_call import Call, single_threaded
 from befit.codegen.kernels.library.matrices import Matrix
 from befit.codegen.kernels.library.substitution import Triangle, solve_triangular
 from befit.codegen.llvm import Register
 from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.dialects.stablehlo.elements import real_part
-from befit.ir import F32, F64, I32, Operation
+from befit.ir import F32, F64, I32
+from befit.kernels.library import lapack_names, matrix_count
 from befit.sizes import ceil_div, is_open
-
-
-def _batch(op: Operation) -> int:
-    return math.prod(max((value.shape for value in op.operands), key=len)[:-2])
 
 
 def _matrices(worker: Worker, item: Register) -> list[Matrix]:
@@ -30,13 +26,13 @@ def _matrices(worker: Worker, item: Register) -> list[Matrix]:
 
 def _shares(job: Job) -> Iterator[tuple[Worker, Register, Offset, int]]:
     """With more tasks than matrices, each task takes a part of one matrix's right-hand sides."""
-    parts = 1 if is_open(_batch(job.op)) else max(job.schedule.tasks // _batch(job.op), 1)
-    with job.each(_batch(job.op) * parts) as (worker, item):
+    parts = 1 if is_open(matrix_count(job.op)) else max(job.schedule.tasks // matrix_count(job.op), 1)
+    with job.each(matrix_count(job.op) * parts) as (worker, item):
         yield worker, item.binary("udiv", parts), item.binary("urem", parts), parts
 
 
 def emit_cholesky(job: Job) -> None:
-    with job.each(_batch(job.op)) as (worker, item):
+    with job.each(matrix_count(job.op)) as (worker, item):
         a, result = (matrix.transposed(bool(job.op.integer("lower", 0))) for matrix in _matrices(worker, item))
         factorisations.cholesky(worker, a, result, is_lapack=False)
 
@@ -90,7 +86,7 @@ _SPECTRA = {"syevd": spectra.symmetric_eigenvalues, "gesdd": spectra.singular_va
 
 
 def emit_lapack_call(job: Job) -> None:
-    routine, count = Signature.of(job.op).routine, _batch(job.op)
+    routine, count = lapack_names(job.op)[1], matrix_count(job.op)
     if routine == "trsm":
         for worker, item, part, parts in _shares(job):
             _trsm(Call(worker, item, count), part, parts)

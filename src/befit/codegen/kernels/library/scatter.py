@@ -14,10 +14,10 @@ from befit.codegen.kernels.evaluator import Evaluator
 from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.library.job import Job, Offset, Worker, counting, digits, nested, runs, weighted
 from befit.codegen.llvm import Register
-from befit.dialects.stablehlo.attributes import ScatterDimensions
 from befit.ir import I64, Operation, Type
 from befit.kernels.indices import ZERO, Index, Position, strides_of
 from befit.kernels.library import has_list_of_rows
+from befit.kernels.lookups import as_gather, indices_of, part_dims
 from befit.sizes import is_open
 
 _FAR_OUTSIDE = 1 << 61
@@ -42,28 +42,18 @@ class _Loop:
         return (first + Index.of((), range(lanes))) * self.update_stride
 
 
-def _loops(op: Operation, numbers: ScatterDimensions) -> tuple[list[_Loop], list[_Loop], list[_Loop]]:
+def _loops(op: Operation) -> tuple[list[_Loop], list[_Loop], list[_Loop]]:
     """Those whose steps touch different elements, those through the indices, and those within a window."""
-    shape, indices, updates = op.results[0].shape, op.operands[len(op.results)].shape, op.operands[-1].shape
-    dropped = numbers.inserted_window_dims + numbers.input_batching_dims
-    window_axes = iter(axis for axis in range(len(shape)) if axis not in dropped)
-    index_dims = iter(dim for dim in range(len(indices)) if dim != numbers.index_vector_dim)
-    batch_axes = dict(zip(numbers.scatter_indices_batching_dims, numbers.input_batching_dims))
-    last_outer = max(set(range(len(updates))) - set(numbers.update_window_dims), default=-1)
-    independent: list[_Loop] = []
-    scattered: list[_Loop] = []
-    windows: list[_Loop] = []
-    for dim, (size, stride) in enumerate(zip(updates, strides_of(updates))):
-        if dim in numbers.update_window_dims:
-            axis = next(window_axes)
-            indexed = axis if axis in numbers.scatter_dims_to_operand_dims else None
-            loop = _Loop(size, stride, strides_of(shape)[axis], indexed_axis=indexed)
-            (independent if indexed is None and dim < last_outer else windows).append(loop)
+    dims, independent, scattered, windows = part_dims(op), list[_Loop](), list[_Loop](), list[_Loop]()
+    in_result, in_indices, in_updates = (strides_of(x.shape) for x in (op.results[0], indices_of(op), op.operands[-1]))
+    for at, (size, axis, index_dim) in enumerate(dims):
+        loop = _Loop(size, in_updates[at], 0 if axis is None else in_result[axis])
+        if index_dim is not None:
+            (scattered if axis is None else independent).append(replace(loop, index_stride=in_indices[index_dim]))
+        elif axis in as_gather(op).start_index_map:
+            windows.append(replace(loop, indexed_axis=axis))
         else:
-            index_dim = next(index_dims)
-            result_stride = strides_of(shape)[batch_axes[index_dim]] if index_dim in batch_axes else 0
-            loop = _Loop(size, stride, result_stride, strides_of(indices)[index_dim])
-            (independent if index_dim in batch_axes else scattered).append(loop)
+            (independent if any(dim.indices is not None for dim in dims[at:]) else windows).append(loop)
     windows = [window for window in windows if window.size != 1]
     return independent, scattered, windows if op.operands[-1].producer else _merged(windows)
 
@@ -80,10 +70,8 @@ def _merged(windows: list[_Loop]) -> list[_Loop]:
 
 
 def emit_scatter(job: Job) -> None:
-    op = job.op
-    numbers = op.get("scatter_dimension_numbers", ScatterDimensions)
-    independent, scattered, windows = _loops(op, numbers)
-    shape, indices = op.results[0].shape, op.operands[len(op.results)]
+    op, (independent, scattered, windows) = job.op, _loops(job.op)
+    numbers, shape, indices = as_gather(op), op.results[0].shape, indices_of(op)
     component_stride = math.prod(indices.shape[numbers.index_vector_dim + 1 :])
     outer, sizes = independent + scattered, [loop.size for loop in independent]
 
@@ -91,7 +79,7 @@ def emit_scatter(job: Job) -> None:
         vector = worker.operands[len(op.results)].at(weighted(steps, [loop.index_stride for loop in outer]))
         starts = {
             axis: _widened(vector.load(component * component_stride), indices.element)
-            for component, axis in enumerate(numbers.scatter_dims_to_operand_dims)
+            for component, axis in enumerate(numbers.start_index_map)
         }
         inside = worker.code.constant("i1", 1)
         for axis in sorted(starts.keys() - {window.indexed_axis for window in windows}):

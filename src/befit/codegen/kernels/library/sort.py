@@ -1,24 +1,36 @@
 """Stable sorts, and `top_k`. Each finds the order of a row as a list of positions, and then moves the elements once.
 
 Where the comparator compares keys, a short row counts each element's predecessors in vectors, and a long one is
-sorted by radix. Any other comparator gets a merge sort.
+sorted by radix. Short columns that lie side by side take a lane each. Any other comparator gets a merge sort.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from befit.codegen.arithmetic import emit_block, register_scalar
-from befit.codegen.kernels.library.job import Buffer, Job, Offset, Worker, around, bit_length, counting, runs
+from befit.codegen.kernels.library.job import (
+    Buffer,
+    Job,
+    Offset,
+    Worker,
+    around,
+    bit_length,
+    counting,
+    nested,
+    overlapping,
+    runs,
+)
 from befit.codegen.kernels.library.sort_keys import Key, keys_of, ordinal
 from befit.codegen.llvm import Register, Variable
 from befit.ir import I32, I64, Type
 from befit.ir.dtypes import element_bytes
-from befit.sizes import assume, is_open, possibly
+from befit.sizes import assume, ceil_div, is_open, possibly, surely
 
 _SHORT_ROW = 192
 _RANKED_LANES = 16
 _GROUPED_LANES = 8
 _DIGIT_BITS = 8
+_MOST_COLUMN_KEYS = 2
 
 _Ordinals = Callable[[Offset, int], Register]
 """Gives the ordinals of so many elements from a position on."""
@@ -27,15 +39,13 @@ _Ordinals = Callable[[Offset, int], Register]
 def emit_sort(job: Job) -> None:
     op = job.op
     outer, length, stride = around(op.operands[0].shape, op.integer("dimension", -1))
-    keys = keys_of(op.body)
+    keys, lanes = keys_of(op.body), job.schedule.lanes
+    if keys and len(keys) <= _MOST_COLUMN_KEYS and lanes > 1 and surely(lanes <= stride):
+        _sort_columns(job, keys, outer, length, stride)
+        return
     with job.each(outer * stride) as (worker, item):
         origin = item.binary("udiv", stride) * (length * stride) + item.binary("urem", stride)
         inputs = [operand.at(origin) for operand in worker.operands]
-
-        def ordinals(key: Key, position: Offset, lanes: int) -> Register:
-            twice = [register for buffer in inputs for register in [buffer.load(position * stride, lanes)] * 2]
-            (value,) = emit_block(op.body, twice, worker.target, [key.value])
-            return ordinal(value, key.value.element, key.descending, key.total_order, worker.target)
 
         def precedes(first: Register, second: Register) -> Register:
             pairs = [buffer.load(position * stride) for buffer in inputs for position in (first, second)]
@@ -46,11 +56,55 @@ def emit_sort(job: Job) -> None:
             order.merge_sort(precedes)
         for key in reversed(keys or []):
             with worker.temporarily():
-                order.sort_by(functools.partial(ordinals, key), _ordinal_type(key.value.element), stride == 1)
+                order.sort_by(
+                    functools.partial(_ordinals, worker, inputs, stride, key),
+                    _ordinal_type(key.value.element),
+                    stride == 1,
+                )
         for place in counting(worker.code, 0, length):
             position = order.position(place)
             for buffer, result in zip(inputs, worker.results):
                 result.store(origin + place * stride, buffer.load(position * stride))
+
+
+def _ordinals(worker: Worker, inputs: Sequence[Buffer], stride: int, key: Key, place: Offset, lanes: int) -> Register:
+    twice = [register for buffer in inputs for register in [buffer.load(place * stride, lanes)] * 2]
+    (value,) = emit_block(worker.op.body, twice, worker.target, [key.value])
+    return ordinal(value, key.value.element, key.descending, key.total_order, worker.target).splat(lanes)
+
+
+def _sort_columns(job: Job, keys: Sequence[Key], outer: int, length: int, stride: int) -> None:
+    """An element's place is the number of those that are smaller, or equal and earlier."""
+    lanes, strips = job.schedule.lanes, ceil_div(stride, job.schedule.lanes)
+    with job.each(outer * strips) as (worker, item):
+        code, size = worker.code, length * lanes
+        origin = item.binary("udiv", strips) * (length * stride) + overlapping(
+            item.binary("urem", strips), lanes, stride
+        )
+        inputs = [operand.at(origin) for operand in worker.operands]
+        tables = [worker.scratch(_ordinal_type(key.value.element), size) for key in keys]
+        places, room = worker.scratch(I32, size), worker.scratch(I64, size).pointer
+
+        def precedes(first: Offset, second: Offset) -> Register:
+            *pairs, (a, b) = ((table.load(first * lanes, lanes), table.load(second * lanes, lanes)) for table in tables)
+            return functools.reduce(lambda rest, x: (x[0] < x[1]) | x[0].compare("eq", x[1]) & rest, pairs[::-1], a < b)
+
+        for row in counting(code, 0, length):
+            for key, table in zip(keys, tables):
+                table.store(row * lanes, _ordinals(worker, inputs, stride, key, row, lanes))
+        for row in counting(code, 0, length):
+            rank = code.variable(code.constant("i32", 0, lanes))
+            for other in counting(code, 0, row):
+                _count(rank, ~precedes(row, other))
+            for other in counting(code, row + 1, length):
+                _count(rank, precedes(other, row))
+            places.store(row * lanes, rank.get() * lanes + code.constants("i32", range(lanes)))
+        for source, result in zip(inputs, worker.results):
+            moved = Buffer(room, source.element)
+            for row, lane in nested(code, [(0, length), (0, lanes)]):
+                moved.store(_wide(places.load(row * lanes + lane)), source.load(row * stride + lane))
+            for row in counting(code, 0, length):
+                result.store(origin + row * stride, moved.load(row * lanes, lanes))
 
 
 def emit_top_k(job: Job) -> None:

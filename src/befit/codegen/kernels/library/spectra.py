@@ -118,11 +118,9 @@ class Group:
 
         Gives the factor that undoes it, and that element's magnitude as it is then, which is NaN if any is.
         """
-        largest, bias, shift = (
-            self.code.variable(as_integer(self.zero)),
-            exponent_bias(self.zero),
-            mantissa_bits(self.zero),
-        )
+        largest = self.code.variable(as_integer(self.zero))
+        bias = exponent_bias(self.zero)
+        shift = mantissa_bits(self.zero)
         for place in places():
             largest.set(largest.get().intrinsic("smax", as_integer(magnitude(stack[place]))))
         field = (2 * bias + exponent - (largest.get() >> shift)).intrinsic("smax", 1).intrinsic("smin", 2 * bias - 1)
@@ -262,10 +260,8 @@ def _orthonormal(group: Group, a: _Stack, count: int) -> _Stack:
         norm = flip_sign(squares.intrinsic("sqrt"), sign)
         a[k, k] = a[k, k] + norm
         is_zero = squares < group.epsilon**2
-        weights[0, k], q[k, k] = (
-            is_zero.select(0, 1 / (norm * a[k, k])),
-            is_zero.select(1, flip_sign(norm.like(-1), sign)),
-        )
+        weights[0, k] = is_zero.select(0, 1 / (norm * a[k, k]))
+        q[k, k] = is_zero.select(1, flip_sign(norm.like(-1), sign))
         reflect(a, k, k + 1)
     for step in group.span(0, a.columns):
         reflect(q, a.columns - 1 - step, a.columns - 1 - step)

@@ -80,13 +80,16 @@ class Block:
         # Two dimensions that one counter goes through may merge, and hide a step inside a division such as
         # `(4*batch + step) // 8`. With a counter for each dimension, they stay apart.
         for outer in before, [Index.symbol(size) for size in value.shape[: len(before)]]:
-            if (found := locate(value, [*outer, *depth, *after])) and all(map(found[1].is_linear_in, counters)):
+            if (found := locate(value, [*outer, *depth, *self.layout.step_start, *after])) and all(
+                map(found[1].is_linear_in, counters)
+            ):
                 source, offset = found
                 return Walk(source.element, [offset.factor(each) * element_bytes(source.element) for each in counters])
         return None
 
     def _address(self, value: Value, before: list[Index], depth: list[Index], *after: Index) -> Register:
-        found = locate(value, [*before, *depth[: len(self.layout.depth_shape)], *after], self.evaluator.start_index)
+        at = [*before, *depth[: len(self.layout.depth_shape)], *self.layout.step_start, *after]
+        found = locate(value, at, self.evaluator.start_index)
         assert found, "the operand has a walk"
         memory = self.frame.memories[found[0]]
         return memory.address(found[1] - memory.origin)
@@ -144,7 +147,8 @@ class Block:
                 height = schedule.rows if is_open(layout.rows) else ceil_div(layout.rows, self.tile_count)
                 lanes = tuple(min(schedule.lanes, width - at) for at in starts)
                 left_step, right_step = (None if is_open(x.steps[-1]) else x.steps[-1] for x in (self.left, walk))
-                microkernel = Microkernel(layout.result.element, walk.element, height, lanes, left_step, right_step)
+                elements = layout.result.element, self.left.element, walk.element
+                microkernel = Microkernel(*elements, layout.packing, height, lanes, left_step, right_step)
                 yield Panel(number, column, used, walk, vectors, microkernel)
 
     def _stage(self, part: Part, column: Index, width: int) -> tuple[Register, Walk]:

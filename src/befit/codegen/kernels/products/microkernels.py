@@ -17,22 +17,25 @@ import itertools
 from typing import NamedTuple
 
 from befit.codegen.arithmetic import convert, from_memory, memory_scalar
+from befit.codegen.kernels.products.packed import Sums, add_block, add_bytes, prefetch
 from befit.codegen.llvm import Function, Register, Unit, Variable
 from befit.codegen.target import Target
+from befit.dialects.packing import Packing
 from befit.ir import Type
 from befit.ir.dtypes import element_bytes
 
 UNROLL = 4
 FRACTION_BITS = 16
 Offset = int | Register
-Sums = list[list[Variable]]
-"""By row and vector."""
 
 
 class Microkernel(NamedTuple):
     element: Type
+    """Of the sums."""
+    left_element: Type
     right_element: Type
-    """As it is stored."""
+    """As they are stored."""
+    packing: Packing | None
     rows: int
     vectors: tuple[int, ...]
     """The lanes of each."""
@@ -59,7 +62,9 @@ class Microkernel(NamedTuple):
 
     def symbol(self, unit: Unit, target: Target) -> str:
         """Its name in `unit`, where it is defined on first use."""
-        parts = (*self[:3], *self.vectors, *("open" if field is None else int(field) for field in self[4:]))
+        operands = self[1:3] if not self.packing else (self.left_element, self.packing.name)
+        settings = ("open" if field is None else int(field) for field in self[6:])
+        parts = (self.element, *operands, self.rows, *self.vectors, *settings)
         name = "microkernel_" + "_".join(map(str, parts)).replace("-", "minus")
         if name not in unit.functions:
             self._define(unit, name, target)
@@ -72,19 +77,22 @@ class Microkernel(NamedTuple):
         scalar, sums, progress = memory_scalar(self.element), self.zeros(code), code.variable(ahead.load("i64"))
         # A low tile deals its steps to several sets of sums, so that no step waits for the one before.
         spare = target.multiply_add_latency * target.vector_multiply_adds // (self.rows * len(self.vectors))
-        chains = [sums, *(self.zeros(code) for _ in range(1, min(spare, UNROLL)))]
+        chains = [sums, *(self.zeros(code) for _ in range(1, 1 if self.packing else min(spare, UNROLL)))]
         with code.loop(0, segment_count) as number:
             _prefetch_all(*prefetches)
             fields = 5 if None in (self.left_step, self.right_step) else 3
             left_start, right_start, steps, *given = (
-                segments.offset(number * fields + at, "i64").load("i64") for at in range(fields)
+                segments.word(number * fields + at, "i64") for at in range(fields)
             )
             left_step: Offset = given[0] if self.left_step is None else self.left_step
             right_step: Offset = given[1] if self.right_step is None else self.right_step
-            rows = [lefts.offset(at, "ptr").load("ptr").offset(left_offset + left_start) for at in range(self.rows)]
-            vectors = [rights.offset(at, "ptr").load("ptr").offset(right_start) for at in range(len(self.vectors))]
+            rows = [lefts.word(at).offset(left_offset + left_start) for at in range(self.rows)]
+            vectors = [rights.word(at).offset(right_start) for at in range(len(self.vectors))]
             whole = steps & -UNROLL
-            for first, stop, unroll in [(code.index(0), whole, UNROLL), (whole, steps, 1)][: 1 + self.has_remainders]:
+            loops = [(code.index(0), whole, UNROLL), (whole, steps, 1)][: 1 + self.has_remainders]
+            for first, stop, unroll in (
+                [(code.index(0), steps, 1)] if self.packing and self.packing.is_scaled else loops
+            ):
                 with code.loop(first, stop, unroll) as step:
                     left, right = step * left_step, step * right_step
                     here = [row.offset(left) for row in rows], [vector.offset(right) for vector in vectors]
@@ -115,15 +123,22 @@ class Microkernel(NamedTuple):
         """A slow pace asks for a line several times, which costs less than a branch would."""
         offset = progress.get().lshr(FRACTION_BITS) * self.ahead_step
         for number in range(self.strips_ahead):
-            strip = ahead.offset(2 + number, "ptr").load("ptr").offset(offset)
+            strip = ahead.word(2 + number).offset(offset)
             for line in range(self.lines_ahead):
                 prefetch(strip.offset(line * self.ahead_step))
-        progress.set(progress.get() + ahead.offset(1, "i64").load("i64"))
+        progress.set(progress.get() + ahead.word(1, "i64"))
 
     def step(
         self, sums: Sums, rows: list[Register], vectors: list[Register], down: Offset, along: Offset, target: Target
     ) -> None:
         """One step of the depth, `down` bytes from the rows' addresses and `along` bytes from the vectors'."""
+        if self.packing:
+            addresses = [row.offset(down) for row in rows], [vector.offset(along) for vector in vectors]
+            if self.packing.is_scaled:
+                add_block(target, self.packing, sums, *addresses)
+            else:
+                add_bytes(target, self.packing, self.left_element, sums, *addresses)
+            return
         if self.prefetches_left:  # a transposed operand has a new line at each step: this is that of a tile to come
             prefetch(rows[0].offset(down + 2 * self.rows * element_bytes(self.element)))
         stored, rights = self.right_element, []
@@ -139,21 +154,9 @@ class Microkernel(NamedTuple):
                 )
 
 
-def prefetch(address: Register) -> None:
-    """Bring a line into the second-level cache. Any address will do: a prefetch never faults."""
-    options = [address.code.constant("i32", option) for option in (0, 2, 1)]  # for reading, second level, data
-    address.code.call("llvm.prefetch.p0", [address, *options], "void")
-
-
 def _prefetch_all(table: Register, count: Register) -> None:
     with table.code.loop(0, count) as number:
         entry = table.offset(number * 2, "ptr")
         address = entry.load("ptr")
         prefetch(address)
-        entry.store(address.offset(entry.offset(1, "ptr").load("i64")))
-
-
-def set_prefetch(table: Register, number: Register, address: Register, pitch: int) -> None:
-    entry = table.offset(number * 2, "ptr")
-    entry.store(address)
-    entry.offset(1, "ptr").store(table.code.index(pitch))
+        entry.store(address.offset(entry.word(1, "i64")))

@@ -13,7 +13,7 @@ from befit.codegen.kernels.frame import share
 from befit.codegen.kernels.loops import Loops
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.kernels.products.blocks import Block, Panel, Part, Span
-from befit.codegen.kernels.products.microkernels import FRACTION_BITS, UNROLL, set_prefetch
+from befit.codegen.kernels.products.microkernels import FRACTION_BITS, UNROLL
 from befit.codegen.llvm import Register, concatenate
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir.dtypes import element_bytes
@@ -126,17 +126,13 @@ class _Calls:
     def __init__(self, block: Block, part: Part, panel: Panel, ahead: list[Register]) -> None:
         self.block, self.part, self.panel, self.width = block, part, panel, sum(panel.microkernel.vectors)
         schedule, code = block.schedule, block.code
-        rights = block.frame.scratch("vectors", 8 * len(panel.vectors))
-        for number, vector in enumerate(panel.vectors):
-            rights.offset(number, "ptr").store(vector)
+        rights = block.frame.scratch("vectors", 8 * len(panel.vectors)).store_words(panel.vectors)
 
         step = min(block.right.steps, key=abs) if ahead and block.right else 0
         # The block's tiles share the next panel's lines evenly.
         lines, tiles = math.ceil(UNROLL / schedule.block_tiles), block.tiles.stop - block.tiles.start
         pace = code.index(UNROLL << FRACTION_BITS).binary("udiv", tiles.intrinsic("smax", math.ceil(UNROLL / lines)))
-        following = block.frame.scratch("ahead", 8 * (2 + len(ahead)))
-        for number, field in enumerate([code.index(0), pace, *ahead]):
-            following.offset(number, "ptr").store(field)
+        following = block.frame.scratch("ahead", 8 * (2 + len(ahead))).store_words([0, pace, *ahead])
 
         # The last part asks for the results' lines between its segments. All at once, they would stall the core.
         self.far = self._far_results()
@@ -146,10 +142,8 @@ class _Calls:
         self.prefetches = block.frame.scratch("prefetches", 16 * (self.far_rows * len(self.far) + 1))
 
         here, start = (block.left_address(ZERO, at).cast("ptrtoint", "i64") for at in (part.origin, block.start))
-        table, count = (
-            part.is_short.select(short.table, full.table),
-            part.is_short.select(code.index(short.length), full.length),
-        )
+        table = part.is_short.select(short.table, full.table)
+        count = part.is_short.select(code.index(short.length), full.length)
         self.arguments = [here - start, rights, following, table, count, self.prefetches]
         self.microkernel = panel.microkernel._replace(
             has_remainders=full.has_remainders or short.has_remainders,
@@ -188,8 +182,7 @@ class _Calls:
         with block.evaluator.scope(), code.loop(0, math.prod(outer)) as number:
             counters = [code.index(each) for each in unravel(Index.symbol(math.prod(outer), number), outer)]
             fields = [field for row in rows_at(counters) for field in row]
-            for at, field in enumerate(fields):
-                table.offset(number * len(fields) + at, "i64").store(code.index(field))
+            table.offset(number * len(fields), "i64").store_words(fields)
         return _Segments(table, count, has_remainders)
 
     def _far_results(self) -> list[tuple[Memory, int]]:
@@ -208,13 +201,11 @@ class _Calls:
         corner = Position(layout.result.shape, [*layout.row(block.origin, Index.symbol(layout.rows, first)), column])
         pitch = [0, *(at for at, size in zip(strides_of(layout.result.shape), layout.row_shape) if size != 1)][-1]
         for number, (memory, at) in enumerate(self.far):
-            address, row_bytes = (
-                memory.address(memory.offset_of(corner)).offset(at),
-                pitch * element_bytes(memory.element),
-            )
+            address = memory.address(memory.offset_of(corner)).offset(at)
+            row_bytes = pitch * element_bytes(memory.element)
             with code.loop(0, self.far_rows) as row:
-                entry = row * len(self.far) + number
-                set_prefetch(self.prefetches, entry, address.offset(row * row_bytes), self.far_rows * row_bytes)
+                entry = self.prefetches.offset((row * len(self.far) + number) * 2, "ptr")
+                entry.store_words([address.offset(row * row_bytes), self.far_rows * row_bytes])
         count = part.is_last.select(code.index(self.far_rows * len(self.far)), 0)
 
         tallest, *lower = _heights(block, self.microkernel.rows)

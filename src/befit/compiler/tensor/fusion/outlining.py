@@ -22,6 +22,7 @@ from befit.ir import (
     SymbolRefAttr,
     Value,
 )
+from befit.ir.core import substitute
 from befit.kernels.library import library_ties
 from befit.passes.simplify.matching import made_by
 
@@ -53,8 +54,7 @@ class Kernels:
             replacements.update(zip(results, self._outline(group, results).results))
         for op in (*partition.stages, *partition.fused):
             op.erase()
-        for root, result in replacements.items():
-            root.replace_uses(result)
+        substitute(replacements)
 
     def _outline(self, group: Group, results: list[Value]) -> Operation:
         ordered = {stage: _in_order_of_use(stage) for stage in group.stages}

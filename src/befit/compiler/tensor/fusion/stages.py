@@ -12,18 +12,20 @@ from collections import defaultdict
 from befit.compiler.costs import vector_cycles
 from befit.compiler.tensor.fusion.reads import Read, Stage, keeps_positions, only_splits
 from befit.compiler.tensor.fusion.views import is_byte_range, is_contiguous_slice
+from befit.dialects import flow
 from befit.dialects.flow import ANCHORS, in_registers
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
-from befit.ir import Block, DenseArrayAttr, Operation, Value
+from befit.ir import BF16, F16, F32, Attribute, Block, DenseArrayAttr, Operation, Value
 from befit.kernels.library import is_library_op
 from befit.kernels.views import AFFINE_VIEWS, OVERLAYS
-from befit.passes.simplify.matching import is_contiguous, is_generated, splat_of, typical_size
+from befit.passes.simplify.matching import is_contiguous, is_generated, made_by, splat_of, typical_size
 from befit.passes.simplify.movement import known_starts
 from befit.sizes import is_open, symbols_in
 
 CONTROL_FLOW = ("stablehlo.while", "stablehlo.case", "func.call", "flow.ensemble")
 
+_STORED_ANYWAY = ("stablehlo.constant", "stablehlo.dynamic_update_slice")
 _DEEPEST = 64
 _MOST_INDEX_COST = 6
 _MOST_READS = 16
@@ -35,16 +37,14 @@ def prepare_updates(block: Block) -> None:
     """An update that replaces most of its target is cheaper as a new tensor, which any expression may feed."""
     for op in block:
         if op.name == "stablehlo.dynamic_update_slice" and not in_registers(op.result.type):
-            target, update, *starts = op.operands
+            hlo, (target, update, *starts) = Hlo.ahead_of(op), op.operands
             known = known_starts(starts, target.shape, update.shape)
             if known is not None and 2 * typical_size(update) >= typical_size(target) and _grows_alike(update, target):
-                attributes = {"starts": DenseArrayAttr.of(known)}
-                op.replace(
-                    Hlo.ahead_of(op).create("flow.insert", [target, update], [target.type], dict(attributes)).results
-                )
+                attributes: dict[str, Attribute] = {"starts": DenseArrayAttr.of(known)}
+                op.replace(hlo.create("flow.insert", [target, update], [target.type], attributes).results)
             elif not is_contiguous(update.shape, target.shape):
-                stored = [_staged(op, update) if _may_read(update, target) else update, *starts]
-                op.set_operands([_staged(op, target) if is_generated(target) else target, *stored])
+                stored = [flow.stage(hlo, update) if _may_read(update, target) else update, *starts]
+                op.set_operands([flow.stage(hlo, target) if is_generated(target) else target, *stored])
 
 
 def _grows_alike(update: Value, target: Value) -> bool:
@@ -52,10 +52,6 @@ def _grows_alike(update: Value, target: Value) -> bool:
     return symbols_in(*update.shape) >= symbols_in(*target.shape) and (
         not is_open(*update.shape) or is_open(*target.shape)
     )
-
-
-def _staged(user: Operation, value: Value) -> Value:
-    return Hlo.ahead_of(user).create("flow.stage", [value], [value.type]).result
 
 
 def _may_read(value: Value, target: Value) -> bool:
@@ -160,6 +156,8 @@ class Partition:
         if op.name in OVERLAYS:
             is_stencil = op.name == "stablehlo.pad" and len({read.stage for read in reads}) == 1
             return not is_plain and len(reads) <= (9 if is_stencil else 2) and len(op.operands) <= _MOST_PIECES
+        if not is_plain and _widens_stored_halves(op):
+            return True
         if is_repeated or op.name in ("flow.stage", "stablehlo.dynamic_update_slice") or is_byte_range(op):
             return False
         if _is_anchor(op):
@@ -205,6 +203,15 @@ def _is_epilogue(op: Operation) -> bool:
         if any(step.name in ("flow.product", "flow.winograd_output") for step in level):
             return True
     return False
+
+
+def _widens_stored_halves(op: Operation) -> bool:
+    """That is part of a load, however often it is repeated, and the wide copy would be twice the bytes."""
+    source = op.operands[0] if op.name == "stablehlo.convert" and op.result.element is F32 else None
+    while source and (view := made_by(source, "stablehlo.reshape", "stablehlo.slice")):
+        source = view.operands[0]
+    is_half = source is not None and source.element in (F16, BF16)
+    return is_half and bool(source and (not source.producer or made_by(source, *_STORED_ANYWAY)))
 
 
 def _is_cheap_to_repeat(op: Operation) -> bool:

@@ -1,9 +1,15 @@
 """Arithmetic that StableHLO spells otherwise than the frameworks do."""
 
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.elements import kind_of
 from befit.importers.graphs.interpreter import Lowering
 from befit.ir import I32, ComplexType, FloatType, IntegerAttr, IntegerType, Value
 from befit.ir.dtypes import dtype_of, float_info
+
+
+def magnitude(b: Hlo, x: Value) -> Value:
+    """StableHLO's `abs` takes only numbers that have a sign."""
+    return x if kind_of(x.element) in ("boolean", "unsigned") else b.apply("abs", x)
 
 
 def rounded(b: Hlo, product: Value) -> Value:

@@ -16,8 +16,9 @@ def _labels(term: str, rank: int) -> Labels:
     return [*before, *(range(len(before) + len(after) - rank, 0) if ellipsis else ()), *after]
 
 
-def einsum(b: Lowering, *operands: Value, equation: str) -> Value:
-    """Several operands are multiplied from left to right."""
+def einsum(b: Lowering, *operands: Value, equation: str, stretches: bool = False) -> Value:
+    """Several operands are multiplied from left to right. A 1 broadcasts under an ellipsis, or anywhere if it
+    `stretches`."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     if not arrow:
         output = "..." * ("..." in inputs) + "".join(sorted(x for x in inputs if x.isalpha() and inputs.count(x) == 1))
@@ -26,7 +27,7 @@ def einsum(b: Lowering, *operands: Value, equation: str) -> Value:
     for x, labels in terms:
         for label, size in zip(labels, x.shape, strict=True):
             known = sizes.setdefault(label, size)
-            if not (isinstance(label, int) and 1 in (size, known)) and not unify(size, known):
+            if not ((stretches or isinstance(label, int)) and 1 in (size, known)) and not unify(size, known):
                 raise b.error(f"has dimensions of {known} and {size} that must agree in '{equation}'")
             sizes[label] = size if known == 1 else known
     wanted = _labels(output, len(output.replace("...", "")) + sum(isinstance(label, int) for label in sizes))

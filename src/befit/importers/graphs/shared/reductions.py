@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.formula import Term
 from befit.importers.graphs.interpreter import Lowering
 from befit.ir import F32, F64, I1, I32, I64, FloatType, IntegerType, Type, Value
 from befit.ir.dtypes import dtype_of
@@ -89,6 +90,16 @@ def running(
     padding = zip(*[along(window - 1), along(0)][:: -1 if reverse else 1])
     (totals,) = b.reduce_window([terms], [initial], along(window, 1), combine, padding=list(padding))
     return b.convert(totals, x.element)
+
+
+def sort_keys(b: Lowering, x: Value, is_descending: bool = False) -> Value:
+    """Integers that rise in the order wanted. Both zeros are equal, and every NaN is the greatest."""
+    keys = Term(b, b.convert(x, I32) if x.element is I1 else widened(b, x))
+    if isinstance(x.element, FloatType):
+        size = abs(keys).bits()
+        top = keys.full(math.inf).bits() + 1
+        keys = Term(b, b.select((keys < 0).value, (-size).value, b.minimum(size.value, top.value)))
+    return (~keys if is_descending else keys).value
 
 
 def log_add_exp(hlo: Hlo, x: Value, y: Value) -> Value:

@@ -13,7 +13,7 @@ from befit.dialects.stablehlo.formula import Term, floor, maximum, minimum, rint
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import take
 from befit.importers.graphs.shared.reductions import widened
-from befit.ir import I1, I32, I64, Value
+from befit.ir import I1, I32, I64, FloatType, Value
 from befit.sizes import is_open
 
 
@@ -74,20 +74,21 @@ def sample(
     b: Lowering, x: Value, places: Sequence[Term], filter: Filter | None, outside: Callable[[Term, int], Term] | None
 ) -> Value:
     """From an image [batch, channel, space...], at one place [batch, any...] along each axis. No filter takes the
-    nearest.
+    nearest, and so does a place that is an integer.
 
     `outside` brings a pixel into a side of so many. Without it, the image is surrounded by zeros.
     """
     batch, channels, *space = x.shape
     flat, taps = b.reshape(x, (batch, channels, math.prod(space))), []
     for at in places:
-        pixels = (
-            [floor(at) + offset for offset in range(1 - filter.radius, filter.radius + 1)] if filter else [rint(at)]
-        )
-        taps.append([(pixel, filter.weight(abs(at - pixel)) if filter else at.full(1)) for pixel in pixels])
+        if filter and isinstance(at.element, FloatType):
+            pixels = [floor(at) + offset for offset in range(1 - filter.radius, filter.radius + 1)]
+            taps.append([(pixel, filter.weight(abs(at - pixel))) for pixel in pixels])
+        else:
+            taps.append([(rint(at) if isinstance(at.element, FloatType) else at, places[-1].full(1))])
     terms = []
     for corner in itertools.product(*taps):
-        number, weight, is_inside = places[0].to(I64).full(0), places[0].full(1), places[0].to(I1).full(1)
+        number, weight, is_inside = places[0].to(I64).full(0), places[-1].full(1), places[0].to(I1).full(1)
         for (pixel, share), size in zip(corner, space):
             pixel = outside(pixel, size) if outside else pixel
             number, weight, is_inside = (
@@ -119,18 +120,8 @@ def sample_grid(b: Lowering, x: Value, grid: Value, filter: Filter | None, paddi
 
     places = []
     for axis, size in enumerate(x.shape[2:], 1):
-        unit = (
-            Term(
-                b,
-                widened(
-                    b,
-                    b.reshape(
-                        b.slice_along(grid, -1, grid.shape[-1] - axis, grid.shape[-1] - axis + 1), grid.shape[:-1]
-                    ),
-                ),
-            )
-            + 1
-        )
+        column = grid.shape[-1] - axis
+        unit = Term(b, widened(b, b.reshape(b.slice_along(grid, -1, column, column + 1), grid.shape[:-1]))) + 1
         at = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         places.append(at if padding == "zeros" or (filter and filter.radius > 1) else brought_in(at, size))
     return b.convert(sample(b, widened(b, x), places, filter, None if padding == "zeros" else brought_in), x.element)

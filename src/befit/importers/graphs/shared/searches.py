@@ -6,10 +6,11 @@ import numpy as np
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.formula import Term, apply, where
+from befit.importers.graphs.control import loop
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.arithmetic import rounded
 from befit.importers.graphs.shared.indexing import scatter_slices, take
-from befit.importers.graphs.shared.reductions import position_of, running
+from befit.importers.graphs.shared.reductions import position_of, reduce, running, sort_keys
 from befit.ir import F32, I1, I32, I64, Block, FloatType, Region, Type, Value
 from befit.sizes import largest
 
@@ -52,6 +53,40 @@ def unique(b: Lowering, x: Value, *, out_idx: Type = I32) -> list[Value]:
     none, ones = b.full([count], 0, out_idx), b.full([size], 1, out_idx)
     counts = scatter_slices(b, none, b.reshape(numbers, (size, 1)), ones, Hlo.add)
     return [placed(b, x, ranks, count), b.convert(numbers, out_idx), counts]
+
+
+def _as_rows(b: Lowering, x: Value, axis: int) -> Value:
+    others = [at for at in range(len(x.shape)) if at != axis]
+    return b.reshape(b.transpose(x, [axis, *others]), (x.shape[axis], math.prod(x.shape[at] for at in others)))
+
+
+def runs(b: Lowering, x: Value, axis: int) -> tuple[Value, Value, Value]:
+    """Of equal slices next to one another: where each run starts, the run of each slice, and the length of each run."""
+    rows, steps = _as_rows(b, x, axis), b.iota([x.shape[axis]], 0, I64)
+    differs = reduce(b, Hlo.or_, b.compare("NE", rows, b.pad(rows, 0, [1, 0], [-1, 0])), [1])
+    is_head = b.or_(b.compare("EQ", steps, 0), differs)
+    heads = b.convert(is_head, I64)
+    numbers, count = b.subtract(running(Hlo.add, b, heads, 0), 1), b.integer(b.sum(heads, [0]))
+    starts = placed(b, steps, b.select(is_head, numbers, -1), count)
+    return starts, numbers, b.subtract(b.pad(starts, x.shape[axis], [-1], [1]), starts)
+
+
+def distinct_slices(b: Lowering, x: Value, axis: int) -> tuple[Value, Value, Value]:
+    """In lexicographic order: where each first occurs, which of them each slice is, and how often each occurs."""
+    rows = _as_rows(b, x, axis)
+    (size, width), keys = rows.shape, sort_keys(b, rows)
+
+    def by_column(b: Lowering, left: Value, order: Value) -> list[Value]:
+        """The sort is stable, so going from the last column to the first sorts the rows."""
+        column = take(b, take(b, keys, left := b.subtract(left, 1), 1), order, 0)
+        return [left, b.sort([column, order], 0, lambda hlo, p, q, *_: hlo.compare("LT", p, q))[1]]
+
+    state = b.constant(width, I64), b.iota([size], 0, I64)
+    _, order = (
+        by_column(b, *state) if width == 1 else loop(b, *state, cond=lambda _, left, order: [left], body=by_column)
+    )
+    starts, numbers, counts = runs(b, take(b, rows, order, 0), 0)
+    return take(b, order, starts, 0), placed(b, numbers, order, size), counts
 
 
 def _overlaps(b: Lowering, boxes: Value, box: Value) -> Value:

@@ -7,10 +7,10 @@ from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import take
 from befit.ir import I64, Value
 from befit.passes.shapes.varying import is_found
-from befit.sizes import assume, ceil_div, largest, smallest, surely, typical
+from befit.sizes import assume, ceil_div, is_open, largest, smallest, surely, typical
 
 _ENDLESS = 2**31 - 1
-"""A bound from here on stands for the end."""
+"""A bound this far out stands for an end of any open size."""
 
 
 class Range(NamedTuple):
@@ -37,6 +37,8 @@ def from_start(b: Lowering, index: int | Value, size: int) -> int | Value:
 def between(b: Lowering, start: int | Value | None, stop: int | Value | None, step: int, size: int) -> Range:
     def edge(index: int | Value | None, default: int) -> int:
         """From 0 to `size`: the gap before that element, or the one after it if the step is negative."""
+        if is_open(size) and not isinstance(index, Value | None) and not is_open(index) and abs(index) >= _ENDLESS:
+            return size if index > 0 else 0
         position = default if index is None else from_start(b, index, size)
         if isinstance(position, Value):
             return b.integer(
@@ -53,11 +55,7 @@ def sliced(
     b: Lowering, x: Value, axis: int, start: int | Value | None, stop: int | Value | None, step: int = 1
 ) -> Value:
     """Python's `start:stop:step` of one axis."""
-    ends = [
-        None if not isinstance(end, Value | None) and surely(end * way * step >= _ENDLESS) else end
-        for end, way in ((start, -1), (stop, 1))
-    ]
-    span = between(b, ends[0], ends[1], step, x.shape[axis])
+    span = between(b, start, stop, step, x.shape[axis])
     part = b.slice_along(x, axis, span.start, span.stop, abs(step))
     return b.reverse(part, [axis] * (step < 0))
 

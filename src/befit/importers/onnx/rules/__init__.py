@@ -7,6 +7,7 @@ from befit.importers.onnx.rules import (
     indexing,
     networks,
     quantisation,
+    quantised_layers,
     random,
     recurrent,
     reductions,
@@ -17,7 +18,8 @@ from befit.importers.onnx.rules import (
 
 RULES = (
     control_flow.RULES | elementwise.RULES | images.RULES | indexing.RULES | networks.RULES | quantisation.RULES
-    | random.RULES | recurrent.RULES | reductions.RULES | shapes.RULES | signals.RULES | transformers.RULES
+    | quantised_layers.RULES | random.RULES | recurrent.RULES | reductions.RULES | shapes.RULES | signals.RULES
+    | transformers.RULES
 )  # fmt: skip
 DRAWING = {*random.RULES}
 """The ops that take the random state as a first operand."""

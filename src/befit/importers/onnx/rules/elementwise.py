@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Literal
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.elements import bit_width, kind_of
 from befit.dialects.stablehlo.formula import Term, apply, copysign, exp, expm1, log1p, maximum, minimum, where
 from befit.importers.graphs.interpreter import Lowering
-from befit.importers.graphs.shared.arithmetic import floor_modulo
+from befit.importers.graphs.shared.arithmetic import floor_modulo, magnitude
 from befit.importers.graphs.shared.networks import gelu
 from befit.importers.graphs.shared.reductions import widened
 from befit.importers.graphs.table import Rules
@@ -30,7 +31,8 @@ _SAME_IN_STABLEHLO = {
     "Atanh": "chlo.atanh", "Cosh": "chlo.cosh", "Erf": "chlo.erf", "Sinh": "chlo.sinh",
 }  # fmt: skip
 
-ACTIVATIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
+_Activations = dict[str, tuple[Callable[..., Term], tuple[float, ...]]]
+_ACTIVATIONS: _Activations = {
     "Relu": (lambda x: maximum(x, 0), ()),
     "LeakyRelu": (lambda x, alpha: where(x < 0, x * alpha, x), (0.01,)),
     "ThresholdedRelu": (lambda x, alpha: where(x > alpha, x, 0), (1,)),
@@ -39,7 +41,16 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
     "Softsign": (lambda x: x / (1 + abs(x)), ()),
     "Softplus": (lambda x: maximum(x, 0) + log1p(exp(-abs(x))), ()),
 }
-"""Each with the defaults of its alpha and its beta. Recurrent cells name them too."""
+"""Each with the defaults of its alpha and its beta."""
+NAMED_ACTIVATIONS: _Activations = {
+    **_ACTIVATIONS,
+    "Sigmoid": (lambda x: apply("logistic", x), ()),
+    "Tanh": (lambda x: apply("tanh", x), ()),
+    "Affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
+    "ScaledTanh": (lambda x, alpha, beta: apply("tanh", x * beta) * alpha, (1, 1)),
+    "Clip": (lambda x, low, high: minimum(maximum(x, low), high), (-math.inf, math.inf)),
+}
+"""Those that recurrent cells and fused layers name in an attribute."""
 
 
 @RULES.family(_SAME_IN_STABLEHLO)
@@ -47,24 +58,25 @@ def _same(name: str, b: Lowering, *operands: Value) -> Value:
     return b.apply(name, *operands)
 
 
-@RULES.family(ACTIVATIONS)
-def _activation(
-    kind: tuple[Callable[..., Term], tuple[float, ...]],
-    b: Lowering,
-    x: Value,
-    *,
-    alpha: float | None = None,
-    beta: float | None = None,
-) -> Value:
-    function, defaults = kind
-    return function(
-        Term(b, x), *(usual if given is None else given for given, usual in zip((alpha, beta), defaults))
-    ).value
+def activated(b: Lowering, x: Value, name: str, parameters: Sequence[float | None]) -> Value:
+    """A parameter that is missing has its default. No name stands for no activation."""
+    if not name:
+        return x
+    if name not in NAMED_ACTIVATIONS:
+        raise b.error(f"has the activation '{name}', which is not supported")
+    function, defaults = NAMED_ACTIVATIONS[name]
+    pairs = zip([*parameters, None, None], defaults)
+    return function(Term(b, x), *(usual if given is None else given for given, usual in pairs)).value
+
+
+@RULES.family({name: name for name in _ACTIVATIONS})
+def _activation(name: str, b: Lowering, x: Value, *, alpha: float | None = None, beta: float | None = None) -> Value:
+    return activated(b, x, name, [alpha, beta])
 
 
 @RULES.op("Selu")
 def _selu(b: Lowering, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Value:
-    return (ACTIVATIONS["Elu"][0](Term(b, x), alpha) * gamma).value
+    return b.multiply(activated(b, x, "Elu", [alpha]), gamma)
 
 
 @RULES.op("PRelu")
@@ -79,13 +91,11 @@ def _shrink(b: Lowering, x: Value, *, bias: float = 0, lambd: float = 0.5) -> Va
 
 
 @RULES.op("Gelu", "com.microsoft.Gelu")
-def _gelu(b: Lowering, x: Value, *, approximate: str = "none") -> Value:
+def _gelu(b: Lowering, x: Value, *, approximate: Literal["none", "tanh"] = "none") -> Value:
     return gelu(b, x, approximate == "tanh")
 
 
-@RULES.op("Abs")
-def _magnitude(b: Lowering, x: Value) -> Value:
-    return x if kind_of(x.element) == "unsigned" else b.apply("abs", x)
+RULES.op("Abs")(magnitude)
 
 
 @RULES.op("Sign")
@@ -163,7 +173,7 @@ def _modulo(b: Lowering, x: Value, y: Value, *, fmod: int = 0) -> Value:
 
 
 @RULES.op("BitShift")
-def _shift(b: Lowering, x: Value, y: Value, *, direction: str) -> Value:
+def _shift(b: Lowering, x: Value, y: Value, *, direction: Literal["LEFT", "RIGHT"]) -> Value:
     return (Term(b, x) << Term(b, y) if direction == "LEFT" else Term(b, x) >> Term(b, y)).value
 
 

@@ -1,32 +1,34 @@
 """Resizing and sampling images. Positions are in float32, as ONNX Runtime has them, since rounding picks a pixel."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Literal
 
 import numpy as np
 
-from befit.dialects.stablehlo.builder import Hlo
-from befit.dialects.stablehlo.formula import Term, apply, floor, maximum, minimum, where
+from befit.dialects.stablehlo.formula import Term, apply, floor, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.arithmetic import rounded
-from befit.importers.graphs.shared.indexing import in_range
-from befit.importers.graphs.shared.reductions import reduce, widened
-from befit.importers.graphs.shared.resizing import LINEAR, cubic, filtered, pick, repeated, sample, sample_grid
+from befit.importers.graphs.shared.detection import align_regions
+from befit.importers.graphs.shared.resizing import LINEAR, cubic, filtered, pick, repeated, sample_grid
 from befit.importers.graphs.table import Rules
 from befit.importers.onnx.rules.shapes import axes_of
-from befit.ir import F32, F64, I64, FloatType, Value
+from befit.ir import F32, F64, FloatType, Value
 from befit.ir.dtypes import Array
 from befit.sizes import divides, is_open
 
 RULES = Rules()
 
+_TIE = 1e-6
+"""A position this near the middle between two pixels is taken to be there, as in ONNX Runtime."""
+
 
 @dataclass(frozen=True)
 class _Method:
-    mode: str = "nearest"
+    mode: Literal["nearest", "linear", "cubic"] = "nearest"
     coordinate_transformation_mode: str = "half_pixel"
-    nearest_mode: str = "round_prefer_floor"
+    nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"] = "round_prefer_floor"
     cubic_coeff_a: float = -0.75
     antialias: int = 0
     exclude_outside: int = 0
@@ -53,6 +55,13 @@ def _positions(b: Lowering, mode: str, size: int, count: int, scale: Term, crop:
     raise b.error(f"has the coordinate transformation '{mode}', which is not supported")
 
 
+def _nearest(at: Term, mode: str) -> Term:
+    if mode in ("floor", "ceil"):
+        return apply(mode, at)
+    past_middle = at - floor(at) - 0.5
+    return floor(at) + (past_middle >= -_TIE if mode == "round_prefer_ceil" else past_middle > _TIE).to(at.element)
+
+
 def _along(b: Lowering, x: Value, axis: int, count: int, scale: Term, crop: Sequence[Term], method: _Method) -> Value:
     size, mode = x.shape[axis], method.coordinate_transformation_mode
     factor = count // size if size != 0 and divides(size, count) else 0
@@ -62,9 +71,7 @@ def _along(b: Lowering, x: Value, axis: int, count: int, scale: Term, crop: Sequ
         return repeated(b, x, axis, factor)
     at = _positions(b, mode, size, count, scale, crop)
     if method.mode == "nearest":
-        shift = {"round_prefer_floor": -0.5, "round_prefer_ceil": 0.5, "floor": 0, "ceil": 0}[method.nearest_mode]
-        is_up = method.nearest_mode in ("round_prefer_floor", "ceil")
-        y = pick(b, x, (apply("ceil", at + shift) if is_up else floor(at + shift)).value, axis)
+        y = pick(b, x, _nearest(at, method.nearest_mode).value, axis)
     else:
         filter = LINEAR if method.mode == "linear" else cubic(method.cubic_coeff_a)
         stretch = max(1 / float(b.array(scale.value)), 1) if method.antialias else 1
@@ -82,10 +89,13 @@ def _resized(
     scales: Sequence[Term],
     crops: Sequence[Sequence[Term]],
     method: _Method,
+    is_old: bool = False,
 ) -> Value:
+    """Before opset 11, the nearest pixel is the next one along an axis that shrinks."""
     y = x if method.mode == "nearest" or x.element in (F32, F64) else b.convert(x, F32)
     for (axis, count), scale, crop in reversed(list(zip(counts.items(), scales, crops))):
-        y = _along(b, y, axis, count, scale, crop, method)
+        rounds_up = is_old and b.array(scale.value) < 1
+        y = _along(b, y, axis, count, scale, crop, replace(method, nearest_mode="ceil") if rounds_up else method)
     is_rounded = y.element is not x.element and not isinstance(x.element, FloatType)
     return b.convert(b.apply("round_nearest_even", y) if is_rounded else y, x.element)
 
@@ -100,7 +110,7 @@ def _resize(
     *,
     method: _Method,
     axes: Sequence[int] | None = None,
-    keep_aspect_ratio_policy: str = "stretch",
+    keep_aspect_ratio_policy: Literal["stretch", "not_larger", "not_smaller"] = "stretch",
     opset: int,
 ) -> Value:
     if opset < 11:
@@ -133,11 +143,11 @@ def _by_scales(b: Lowering, old: Sequence[int], scales: Array | None) -> tuple[l
 
 
 @RULES.op("Upsample")
-def _upsample(b: Lowering, x: Value, scales: Array | None, *, mode: str = "nearest") -> Value:
-    sizes, factors = _by_scales(b, x.shape, scales)
-    shrinks = scales is not None and (scales < 1).any()
-    method = _Method(mode, "asymmetric", "ceil" if shrinks else "floor")
-    return _resized(b, x, dict(enumerate(sizes)), [Term(b, each) for each in factors], [[]] * len(sizes), method)
+def _upsample(
+    b: Lowering, x: Value, scales: Array | None, *, mode: Literal["nearest", "linear", "cubic"] = "nearest"
+) -> Value:
+    (sizes, factors), method = _by_scales(b, x.shape, scales), _Method(mode, "asymmetric", "floor")
+    return _resized(b, x, dict(enumerate(sizes)), [Term(b, each) for each in factors], [[]] * len(sizes), method, True)
 
 
 @RULES.op("RoiAlign")
@@ -147,54 +157,27 @@ def _align_regions(
     regions: Value,
     images: Value,
     *,
-    mode: str = "avg",
+    mode: Literal["avg"] = "avg",
     output_height: int = 1,
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1,
-    coordinate_transformation_mode: str = "",
+    coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] | None = None,
     opset: int,
 ) -> Value:
-    """The mean of a grid of samples in each cell. Without a ratio, a cell has about one sample for each of its
-    pixels."""
-    if mode != "avg":
-        raise b.error(f"has the mode '{mode}', which is not supported")
-    is_centred = coordinate_transformation_mode == "half_pixel" or (not coordinate_transformation_mode and opset >= 16)
-    (batch, channels, height, width), count = x.shape, regions.shape[0]
-
-    def axis(column: int, cells: int, size: int) -> tuple[Term, Term]:
-        """The places of the samples and their weights, by region, cell and sample."""
-        edges = (b.reshape(b.slice_along(regions, 1, at, at + 1), (count, 1, 1)) for at in (column, column + 2))
-        first, last = (Term(b, widened(b, edge)) * spatial_scale - 0.5 * is_centred for edge in edges)
-        cell = (last - first if is_centred else maximum(last - first, 1)) / cells
-        samples = cell.full(sampling_ratio) if sampling_ratio else maximum(apply("ceil", cell), 0)
-        most = sampling_ratio or b.integer(
-            b.convert(reduce(b, Hlo.maximum, b.pad(samples.value, 0, [0] * 3, [1, 0, 0]), [0, 1, 2]), I64)
-        )
-        number, step = (Term(b, b.iota((count, cells, most), at, first.element)) for at in (1, 2))
-        at = first + (number + (step + 0.5) / maximum(samples, 1)) * cell
-        weight = where((step < samples) & (at >= -1) & (at <= size), 1 / maximum(samples, 1), 0)
-        return minimum(maximum(at, 0), size - 1), weight
-
-    (ys, down), (xs, across) = axis(1, output_height, height), axis(0, output_width, width)
-    shape = (1, *ys.value.shape, *xs.value.shape[1:])
-
-    def spread(term: Term, dims: Sequence[int]) -> Term:
-        return Term(b, b.broadcast_in_dim(term.value, shape, dims))
-
-    # The images lie below one another, so that one gather serves all regions.
-    tall = b.reshape(b.transpose(widened(b, x), (1, 0, 2, 3)), (1, channels, batch * height, width))
-    top = spread(Term(b, in_range(b, images, batch, from_end=False)).to(ys.element) * height, [1])
-    values = sample(b, tall, [spread(ys, (1, 2, 3)) + top, spread(xs, (1, 4, 5))], LINEAR, None)
-    weights = b.broadcast_in_dim(
-        (spread(down, (1, 2, 3)) * spread(across, (1, 4, 5))).value, values.shape, (0, *range(2, 7))
-    )
-    return b.convert(b.transpose(b.sum(b.multiply(values, weights), (0, 4, 6)), (1, 0, 2, 3)), x.element)
+    centres = coordinate_transformation_mode == "half_pixel" if coordinate_transformation_mode else opset >= 16
+    return align_regions(b, x, regions, images, (output_height, output_width), spatial_scale, sampling_ratio, centres)
 
 
 @RULES.op("GridSample", "com.microsoft.GridSample")
 def _sample(
-    b: Lowering, x: Value, grid: Value, *, mode: str = "linear", padding_mode: str = "zeros", align_corners: int = 0
+    b: Lowering,
+    x: Value,
+    grid: Value,
+    *,
+    mode: Literal["nearest", "linear", "cubic", "bilinear", "bicubic"] = "linear",
+    padding_mode: Literal["zeros", "border", "reflection"] = "zeros",
+    align_corners: int = 0,
 ) -> Value:
     filter = {"nearest": None, "linear": LINEAR, "cubic": cubic(-0.75)}[mode.removeprefix("bi")]
     return sample_grid(b, x, grid, filter, padding_mode, bool(align_corners))

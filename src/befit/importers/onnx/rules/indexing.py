@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.elements import kind_of
@@ -27,6 +28,7 @@ from befit.sizes import surely
 
 RULES = Rules()
 
+_Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _COMBINERS: dict[str, Body | None] = {
     "none": None,
     "add": Hlo.add,
@@ -70,7 +72,7 @@ def _gather_slices(b: Lowering, x: Value, indices: Value, *, batch_dims: int = 0
 
 @RULES.op("ScatterElements", "Scatter")
 def _scatter_elements(
-    b: Lowering, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+    b: Lowering, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: _Reduction = "none"
 ) -> Value:
     places = in_range(b, indices, x.shape[axis])
     axis = b.axis(axis, len(x.shape))
@@ -78,14 +80,20 @@ def _scatter_elements(
 
 
 @RULES.op("ScatterND")
-def _scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+def _scatter_slices(b: Lowering, x: Value, indices: Value, updates: Value, *, reduction: _Reduction = "none") -> Value:
     places = in_range(b, indices, x.shape[: indices.shape[-1]])
     return _reduced(b, x, updates, reduction, lambda old, new, combine: scatter_slices(b, old, places, new, combine))
 
 
 @RULES.op("TensorScatter")
 def update_cache(
-    b: Lowering, cache: Value, update: Value, starts: Value | None = None, *, axis: int = -2, mode: str = "linear"
+    b: Lowering,
+    cache: Value,
+    update: Value,
+    starts: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: Literal["linear", "circular"] = "linear",
 ) -> Value:
     axis = b.axis(axis, len(cache.shape))
     shape = (*update.shape[: axis + 1], 1)
@@ -133,18 +141,13 @@ def _compress(b: Lowering, x: Value, condition: Value, *, axis: int | None = Non
 
 @RULES.op("Unique")
 def _unique(b: Lowering, x: Value, *, axis: int | None = None, sorted: int = 1) -> list[Value]:
-    if axis is not None and len(x.shape) > 1:
-        raise b.error("compares whole slices along an axis, which is not supported")
-    values, numbers, counts = searches.unique(b, x := b.reshape(x, [-1]), out_idx=I64)
-    last = b.full(values.shape, x.shape[0], I64)
-    firsts = scatter_slices(b, last, b.reshape(numbers, (*x.shape, 1)), b.iota(x.shape, 0, I64), Hlo.minimum)
+    x, axis = (b.reshape(x, [x.tensor.size]), 0) if axis is None else (x, b.axis(axis, len(x.shape)))
+    firsts, numbers, counts = searches.distinct_slices(b, x, axis)
     if not sorted:
-        return [values, firsts, numbers, counts]
-    steps, is_float = b.iota(values.shape, 0, I64), kind_of(x.element) == "float"
-    values, firsts, counts, order = b.sort(
-        [values, firsts, counts, steps], 0, lambda hlo, p, q, *_: hlo.compare("LT", p, q, is_float)
-    )
-    return [values, firsts, take(b, searches.placed(b, steps, order, values.shape[0]), numbers, 0), counts]
+        steps = b.iota(firsts.shape, 0, I64)
+        firsts, counts, order = b.sort([firsts, counts, steps], 0, lambda hlo, p, q, *_: hlo.compare("LT", p, q))
+        numbers = take(b, searches.placed(b, steps, order, firsts.shape[0]), numbers, 0)
+    return [take(b, x, firsts, axis), firsts, numbers, counts]
 
 
 @RULES.op("NonMaxSuppression")

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from befit.dialects.stablehlo.builder import Hlo
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared import windows
+from befit.importers.graphs.shared.detection import convolve_deformed
 from befit.importers.graphs.shared.indexing import in_range, one_hot, scatter_slices, take
 from befit.importers.graphs.shared.networks import batch_norm, log_softmax, per_channel, softmax, standardised
 from befit.importers.graphs.shared.reductions import mean, position_of, reduce, widened
 from befit.importers.graphs.shared.windows import Sliding
 from befit.importers.graphs.table import Rules
 from befit.importers.onnx.elements import ELEMENTS
+from befit.importers.onnx.rules.elementwise import activated
 from befit.ir import F32, F64, Value
 from befit.sizes import largest
 
@@ -25,7 +28,7 @@ class Window:
     strides: Sequence[int] = ()
     pads: Sequence[int] = ()
     dilations: Sequence[int] = ()
-    auto_pad: str = "NOTSET"
+    auto_pad: Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"] = "NOTSET"
     ceil_mode: int = 0
 
     def sliding(self, space: Sequence[int], taps: Sequence[int] = ()) -> Sliding:
@@ -51,6 +54,42 @@ def convolution(
 ) -> Value:
     y = windows.convolve(b, x, kernel, window.sliding(x.shape[2:], kernel.shape[2:]), group)
     return per_channel(b, y, None, bias)
+
+
+@RULES.op("com.microsoft.FusedConv")
+def _activated_convolution(
+    b: Lowering,
+    x: Value,
+    kernel: Value,
+    bias: Value | None = None,
+    skip: Value | None = None,
+    *,
+    window: Window,
+    group: int = 1,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+) -> Value:
+    y = convolution(b, x, kernel, bias, window=window, group=group)
+    return activated(b, b.add(y, skip) if skip else y, activation, activation_params)
+
+
+@RULES.op("DeformConv")
+def _deformed(
+    b: Lowering,
+    x: Value,
+    kernel: Value,
+    offsets: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    *,
+    window: Window,
+    group: int = 1,
+    offset_group: int = 1,
+) -> Value:
+    sliding = window.sliding(x.shape[2:], kernel.shape[2:])
+    if not b.agree([offsets.shape[1]], [offset_group * math.prod(sliding.window) * len(sliding.window)]):
+        raise b.error(f"has offsets of {offsets.type}, which do not fit its {offset_group} groups of them")
+    return per_channel(b, convolve_deformed(b, x, kernel, offsets, mask, sliding, group), None, bias)
 
 
 @RULES.op("ConvTranspose")
@@ -98,7 +137,7 @@ def _unpool(b: Lowering, x: Value, places: Value, shape: list[int] | None = None
 
 
 @RULES.op("AveragePool")
-def _average_pool(b: Lowering, x: Value, *, window: Window, count_include_pad: int = 0) -> Value:
+def average_pool(b: Lowering, x: Value, *, window: Window, count_include_pad: int = 0) -> Value:
     counted = window.sliding(x.shape[2:]).pads if count_include_pad else None
     return windows.average_pool(b, x, window.pooling(x), counted)
 
@@ -122,7 +161,7 @@ def _global_norm(b: Lowering, x: Value, *, p: int = 2) -> Value:
 
 
 @RULES.op("GlobalAveragePool")
-def _global_mean(b: Lowering, x: Value) -> Value:
+def global_mean(b: Lowering, x: Value) -> Value:
     return mean(b, x, _space(x), keep_dims=True)
 
 
@@ -208,7 +247,7 @@ def _hardmax(b: Lowering, x: Value, *, axis: int) -> Value:
 
 
 @RULES.family({"Softmax": softmax, "LogSoftmax": log_softmax, "Hardmax": _hardmax})
-def _softmax(function: Callable[..., Value], b: Lowering, x: Value, *, axis: int | None = None, opset: int) -> Value:
+def along_rows(function: Callable[..., Value], b: Lowering, x: Value, *, axis: int | None = None, opset: int) -> Value:
     """Before opset 13, all dimensions from the axis on count as one."""
     axis = b.axis((-1 if opset >= 13 else 1) if axis is None else axis, len(x.shape))
     rows = x if opset >= 13 else b.reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))

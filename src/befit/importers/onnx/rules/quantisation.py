@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from befit.dialects.stablehlo.builder import Hlo
+import numpy as np
+
+from befit.dialects.packing import BLOCK, GROUP, PANEL, UINT4, widening, words_of
+from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.formula import Term, apply, rint, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.networks import per_channel
@@ -12,8 +15,8 @@ from befit.importers.graphs.table import Rules
 from befit.importers.onnx.elements import ELEMENTS
 from befit.importers.onnx.rules.elementwise import cast
 from befit.importers.onnx.rules.networks import Window, convolution
-from befit.ir import F32, I32, UI8, IntegerType, Type, Value
-from befit.ir.dtypes import dtype_of
+from befit.ir import F32, I32, UI8, DenseElementsAttr, IntegerType, Type, Value
+from befit.ir.dtypes import Array, dtype_of
 
 RULES = Rules()
 
@@ -27,16 +30,19 @@ def _spread(b: Lowering, x: Value, shape: Sequence[int], axis: int, block: int =
     return b.slice_along(repeated(b, x, b.axis(axis, len(shape)), block), axis, 0, shape[axis])
 
 
-def _levels(b: Lowering, x: Term, zero: Value | None, element: Type, saturates: bool = True) -> Value:
-    offset = 0 if zero is None else Term(b, zero).to(F32)
-    if not isinstance(element, IntegerType):
-        return cast(b, (x.to(F32) if zero is None else x.to(F32) + offset).value, element, saturates)
-    least = 0 if element.sign == "u" else -(1 << element.width - 1)
+def _whole_levels(x: Term, zero: Value | None, element: IntegerType) -> Value:
+    least, offset = 0 if element.sign == "u" else -(1 << element.width - 1), Term(x.hlo, zero).to(F32) if zero else 0
     return apply("clamp", least, rint(x).to(F32) + offset, least + (1 << element.width) - 1).to(element).value
 
 
+def _levels(b: Lowering, x: Term, zero: Value | None, element: Type, saturates: bool = True) -> Value:
+    if isinstance(element, IntegerType):
+        return _whole_levels(x, zero, element)
+    return cast(b, (x.to(F32) if zero is None else x.to(F32) + Term(b, zero).to(F32)).value, element, saturates)
+
+
 @RULES.op("QuantizeLinear", "com.microsoft.QuantizeLinear")
-def _quantise(
+def quantise(
     b: Lowering,
     x: Value,
     scale: Value,
@@ -55,7 +61,7 @@ def _quantise(
 
 
 @RULES.op("DequantizeLinear", "com.microsoft.DequantizeLinear")
-def _dequantise(
+def dequantise(
     b: Lowering,
     x: Value,
     scale: Value,
@@ -75,14 +81,19 @@ def _dequantise(
 
 
 @RULES.op("DynamicQuantizeLinear")
-def _quantise_to_fit(b: Lowering, x: Value) -> list[Value]:
-    low, high = (Term(b, b.reduce([x], [0], range(len(x.shape)), extreme)[0]) for extreme in (Hlo.minimum, Hlo.maximum))
+def quantise_to_fit(b: Hlo, x: Value) -> list[Value]:
+    def bound(extreme: Body) -> Term:
+        """Row by row first, which can be done where the rows are made."""
+        (rows,) = b.reduce([x], [0], range(len(x.shape))[-1:], extreme)
+        return Term(b, b.reduce([rows], [0], range(len(rows.shape)), extreme)[0])
+
+    low, high = bound(Hlo.minimum), bound(Hlo.maximum)
     scale = where(high.equals(low), 1, (high - low) / 255)
-    zero = _levels(b, -low / scale, None, UI8)
-    return [_levels(b, Term(b, x) / scale, zero, UI8), scale.value, zero]
+    zero = _whole_levels(-low / scale, None, UI8)
+    return [_whole_levels(Term(b, x) / scale, zero, UI8), scale.value, zero]
 
 
-def _centred(b: Lowering, x: Value, zero: Value | None, axis: int) -> Value:
+def centred(b: Lowering, x: Value, zero: Value | None, axis: int) -> Value:
     wide = I32 if isinstance(x.element, IntegerType) else F32
     return (
         b.convert(x, wide) if zero is None else b.subtract(b.convert(x, wide), b.convert(_per(b, zero, x, axis), wide))
@@ -94,10 +105,8 @@ def _per(b: Lowering, parameter: Value, x: Value, axis: int) -> Value:
 
 
 @RULES.op("MatMulInteger")
-def _integer_product(
-    b: Lowering, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
-) -> Value:
-    return matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1))
+def integer_product(b: Lowering, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None) -> Value:
+    return matmul(b, centred(b, x, x_zero, -2), centred(b, y, y_zero, -1))
 
 
 @RULES.op("ConvInteger")
@@ -111,11 +120,11 @@ def _integer_convolution(
     window: Window,
     group: int = 1,
 ) -> Value:
-    return convolution(b, _centred(b, x, x_zero, 1), _centred(b, kernel, kernel_zero, 0), window=window, group=group)
+    return convolution(b, centred(b, x, x_zero, 1), centred(b, kernel, kernel_zero, 0), window=window, group=group)
 
 
 @RULES.op("com.microsoft.MatMulIntegerToFloat")
-def _product_in_floats(
+def product_in_floats(
     b: Lowering,
     x: Value,
     y: Value,
@@ -125,7 +134,7 @@ def _product_in_floats(
     y_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
-    sums = b.convert(_integer_product(b, x, y, x_zero, y_zero), F32)
+    sums = b.convert(integer_product(b, x, y, x_zero, y_zero), F32)
     scale = b.multiply(b.convert(_per(b, x_scale, sums, -2), F32), b.convert(_per(b, y_scale, sums, -1), F32))
     return b.multiply(sums, scale) if bias is None else b.add(b.multiply(sums, scale), bias)
 
@@ -134,23 +143,23 @@ def _product_in_floats(
 def _quantising_product(
     b: Lowering, x: Value, y: Value, scale: Value, zero: Value | None = None, bias: Value | None = None
 ) -> Value:
-    levels, own_scale, own_zero = _quantise_to_fit(b, x)
-    return _product_in_floats(b, levels, y, own_scale, scale, own_zero, zero, bias)
+    levels, own_scale, own_zero = quantise_to_fit(b, x)
+    return product_in_floats(b, levels, y, own_scale, scale, own_zero, zero, bias)
 
 
 @RULES.op("QLinearMatMul")
 def _quantised_product(b: Lowering, *operands: Value) -> Value:
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero = operands
-    exact = Term(b, _product_in_floats(b, x, y, x_scale, y_scale, x_zero, y_zero))
+    exact = Term(b, product_in_floats(b, x, y, x_scale, y_scale, x_zero, y_zero))
     return _levels(
         b, exact / Term(b, _per(b, scale, exact.value, -2)).to(F32), _per(b, zero, exact.value, -2), zero.element
     )
 
 
 @RULES.op("QLinearConv")
-def _quantised_convolution(b: Lowering, *operands: Value, window: Window, group: int = 1) -> Value:
+def _quantised_convolution(b: Lowering, *operands: Value | None, window: Window, group: int = 1) -> Value:
     x, x_scale, x_zero, kernel, kernel_scale, kernel_zero, scale, zero, bias = (*operands, None)[:9]
-    assert x and x_scale and kernel and kernel_scale and scale and zero
+    x, x_scale, kernel, kernel_scale, scale, zero = map(b.tensor, (x, x_scale, kernel, kernel_scale, scale, zero))
     sums = per_channel(
         b, _integer_convolution(b, x, kernel, x_zero, kernel_zero, window=window, group=group), None, bias
     )
@@ -158,12 +167,24 @@ def _quantised_convolution(b: Lowering, *operands: Value, window: Window, group:
     return _levels(b, Term(b, sums).to(F32) * Term(b, factor), b.reshape(zero, ()), zero.element)
 
 
-def _unpacked(b: Lowering, data: Value, rows: int, bits: int, count: int) -> Value:
+def unpacked(b: Lowering, data: Value, bits: int, count: int) -> Value:
     """So many numbers of each row. The first lies in the lowest bits of its byte."""
-    packed = b.reshape(data, (rows, -1, 1))
     shifts = b.constant(range(0, 8, bits), UI8)
-    numbers = b.and_(b.apply("shift_right_logical", packed, shifts), (1 << bits) - 1)
-    return b.slice_along(b.reshape(numbers, (rows, -1)), 1, 0, count)
+    numbers = b.and_(b.apply("shift_right_logical", b.reshape(data, (*data.shape, 1)), shifts), (1 << bits) - 1)
+    return b.slice_along(b.reshape(numbers, (*data.shape[:-1], data.shape[-1] * shifts.shape[0])), -1, 0, count)
+
+
+def _in_panels(levels: Array, scales: Array, zeros: Array, block_size: int) -> DenseElementsAttr:
+    blocks = -(-levels.shape[1] // BLOCK)
+
+    def by_block(x: Array, count: int) -> Array:
+        padded = np.pad(x, [(0, -len(x) % PANEL), (0, blocks * count)])[:, : blocks * count]
+        return padded.reshape(1, -1, PANEL, 1, blocks, count)
+
+    scales, zeros = (
+        by_block(x.repeat(block_size // GROUP, 1), BLOCK // GROUP) for x in (scales.astype(np.float32), zeros)
+    )
+    return DenseElementsAttr.of(np.moveaxis(words_of(UINT4, by_block(levels, BLOCK), scales, zeros), 2, -1))
 
 
 @RULES.op("com.microsoft.MatMulNBits")
@@ -180,6 +201,7 @@ def _narrow_product(
     n: int,
     block_size: int,
     bits: int = 4,
+    accuracy_level: int = 0,
 ) -> Value:
     if groups is not None:
         raise b.error("has an index of groups, which is not supported")
@@ -187,9 +209,20 @@ def _narrow_product(
     if zeros is None:
         zeros = b.full((n, blocks), 1 << bits - 1, UI8)
     else:
-        zeros = _unpacked(b, zeros, n, bits, blocks) if zeros.element is UI8 else b.reshape(zeros, (n, blocks))
-    matrix = _dequantise(
-        b, _unpacked(b, weights, n, bits, k), b.reshape(scales, (n, blocks)), zeros, block_size=block_size
-    )
+        zeros = b.reshape(zeros, (n, -1))
+        zeros = unpacked(b, zeros, bits, blocks) if zeros.element is UI8 else zeros
+    levels, scales = unpacked(b, b.reshape(weights, (n, -1)), bits, k), b.reshape(scales, (n, blocks))
+    # Only this level lets the other operand be quantised too.
+    if (
+        accuracy_level == 4
+        and bits == 4
+        and block_size % GROUP == 0
+        and zeros.element is UI8
+        and all(map(b.is_known, (levels, scales, zeros)))
+    ):
+        panels = _in_panels(b.array(levels), b.array(scales), b.array(zeros), block_size)
+        matrix = b.convert(b.reshape(widening(b, panels, (1, n, 1, k)), (n, k)), scales.element)
+    else:
+        matrix = dequantise(b, levels, scales, zeros, block_size=block_size)
     product = matmul(b, x, b.transpose(matrix, (1, 0)))
     return product if bias is None else b.add(product, bias)

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from befit.dialects.stablehlo.attributes import DotDimensions
 from befit.dialects.stablehlo.builder import Hlo
-from befit.dialects.stablehlo.formula import Term, apply, maximum, minimum
+from befit.dialects.stablehlo.formula import Term, maximum, minimum
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import never_empty
 from befit.importers.graphs.shared.shapes import stack
 from befit.importers.graphs.table import Rules
-from befit.importers.onnx.rules.elementwise import ACTIVATIONS
+from befit.importers.onnx.rules.elementwise import NAMED_ACTIVATIONS
 from befit.ir import I32, Value
 
 RULES = Rules()
@@ -18,19 +19,14 @@ RULES = Rules()
 _Activation = Callable[[Term], Term]
 _Cell = Callable[[Term, list[Term]], list[Term]]
 """From the input's share of the gates and the state, to the next state. Its first piece is the output."""
-_ACTIVATIONS: dict[str, tuple[Callable[..., Term], tuple[float, ...]]] = {
-    name.lower(): kind for name, kind in ACTIVATIONS.items()
-} | {
-    "sigmoid": (lambda x: apply("logistic", x), ()),
-    "tanh": (lambda x: apply("tanh", x), ()),
-    "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
-    "scaledtanh": (lambda x, alpha, beta: apply("tanh", x * beta) * alpha, (1, 1)),
-}
+Times = Callable[[Term, Value, int], Term]
+"""The product with the weights [gate, input] of the direction that has this number."""
+_ACTIVATIONS = {name.lower(): kind for name, kind in NAMED_ACTIVATIONS.items()}
 
 
 @dataclass(frozen=True)
-class _Layer:
-    direction: str = "forward"
+class Layer:
+    direction: Literal["forward", "reverse", "bidirectional"] = "forward"
     layout: int = 0
     clip: float | None = None
     activations: Sequence[str] = ()
@@ -51,7 +47,7 @@ class _Layer:
         return x if self.clip is None else minimum(maximum(x, -self.clip), self.clip)
 
 
-def _times(x: Term, weights: Value) -> Term:
+def _times(x: Term, weights: Value, direction: int = 0) -> Term:
     return Term(x.hlo, x.hlo.dot_general(x.value, weights, DotDimensions((), (), (len(x.value.shape) - 1,), (1,))))
 
 
@@ -68,14 +64,15 @@ def _of_direction(b: Lowering, x: Value | None, direction: int, shape: Sequence[
 
 def _run(
     b: Lowering,
-    layer: _Layer,
+    layer: Layer,
     operands: Sequence[Value | None],
     pieces: int,
     cell_of: Callable[[int, Value, Value], tuple[_Cell, Value]],
+    times: Times = _times,
 ) -> list[Value]:
     """`cell_of` takes a direction, with its recurrent weights and bias. It also gives the bias to add to the inputs."""
     x, weights, recurrent, bias, lengths, *initial = [*operands, *[None] * 5][: 5 + pieces]
-    assert x and weights and recurrent
+    x, weights, recurrent = map(b.tensor, (x, weights, recurrent))
     if layer.layout:
         x, initial = b.transpose(x, (1, 0, 2)), [each and b.transpose(each, (1, 0, 2)) for each in initial]
     (_, batch, _), (directions, gates, width), ends = x.shape, recurrent.shape, []
@@ -83,7 +80,7 @@ def _run(
         own, back = (_of_direction(b, each, at, each.shape[1:], x) for each in (weights, recurrent))
         first, second = _parts(Term(b, _of_direction(b, bias, at, [2 * gates], x)), 2)
         cell, more = cell_of(at, back, second.value)
-        inputs = _times(Term(b, x), own) + (first + Term(b, more))
+        inputs = times(Term(b, x), own, at) + (first + Term(b, more))
         state = [_of_direction(b, each, at, (batch, width), x) for each in initial]
         ends.append(_steps(b, cell, inputs.value, state, lengths, layer.direction == "reverse" or at == 1))
     outputs, *finals = zip(*ends)
@@ -120,7 +117,7 @@ def _steps(
 
 
 @RULES.op("RNN")
-def _simple(b: Lowering, *operands: Value | None, layer: _Layer) -> list[Value]:
+def _simple(b: Lowering, *operands: Value | None, layer: Layer) -> list[Value]:
     def cell_of(direction: int, weights: Value, bias: Value) -> tuple[_Cell, Value]:
         (f,) = layer.functions(["Tanh"], direction)
         return lambda x, state: [f(layer.clipped(x + _times(state[0], weights)))], bias
@@ -129,7 +126,7 @@ def _simple(b: Lowering, *operands: Value | None, layer: _Layer) -> list[Value]:
 
 
 @RULES.op("GRU")
-def _gated(b: Lowering, *operands: Value | None, layer: _Layer, linear_before_reset: int = 0) -> list[Value]:
+def _gated(b: Lowering, *operands: Value | None, layer: Layer, linear_before_reset: int = 0) -> list[Value]:
     def cell_of(direction: int, weights: Value, bias: Value) -> tuple[_Cell, Value]:
         (f, g), width = layer.functions(["Sigmoid", "Tanh"], direction), weights.shape[1]
         of_gates, of_candidate = b.slice_along(weights, 0, 0, 2 * width), b.slice_along(weights, 0, 2 * width, None)
@@ -149,13 +146,19 @@ def _gated(b: Lowering, *operands: Value | None, layer: _Layer, linear_before_re
 
 
 @RULES.op("LSTM")
-def _long_short_term(b: Lowering, *operands: Value | None, layer: _Layer, input_forget: int = 0) -> list[Value]:
+def _long_short_term(b: Lowering, *operands: Value | None, layer: Layer, input_forget: int = 0) -> list[Value]:
+    return long_short_term(b, operands, layer, input_forget, _times, _times)
+
+
+def long_short_term(
+    b: Lowering, operands: Sequence[Value | None], layer: Layer, input_forget: int, of_input: Times, of_state: Times
+) -> list[Value]:
     def cell_of(direction: int, weights: Value, bias: Value) -> tuple[_Cell, Value]:
         (f, g, h), (peepholes,) = layer.functions(["Sigmoid", "Tanh", "Tanh"], direction), operands[7:] or [None]
         own = peepholes and _of_direction(b, peepholes, direction, peepholes.shape[1:], weights)
 
         def cell(x: Term, state: list[Term]) -> list[Term]:
-            *sums, candidate = _parts(x + _times(state[0], weights), 4)
+            *sums, candidate = _parts(x + of_state(state[0], weights, direction), 4)
 
             def gate(at: int, memory: Term) -> Term:
                 return f(layer.clipped(sums[at] + list(_parts(Term(x.hlo, own), 3))[at] * memory if own else sums[at]))
@@ -166,4 +169,4 @@ def _long_short_term(b: Lowering, *operands: Value | None, layer: _Layer, input_
 
         return cell, bias
 
-    return _run(b, layer, operands, 2, cell_of)
+    return _run(b, layer, operands, 2, cell_of, of_input)

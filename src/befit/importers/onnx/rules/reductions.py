@@ -1,13 +1,16 @@
 """Reductions, running totals and products of matrices."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.importers.graphs.interpreter import Lowering
+from befit.importers.graphs.shared.arithmetic import magnitude
 from befit.importers.graphs.shared.linear_algebra import determinant
 from befit.importers.graphs.shared.products import einsum, matmul
 from befit.importers.graphs.shared.reductions import mean, position_of, reduce, running, widened
 from befit.importers.graphs.table import Rules
+from befit.importers.onnx.rules.elementwise import activated
 from befit.importers.onnx.rules.shapes import axes_of
 from befit.ir import F64, FloatType, Value
 from befit.ir.dtypes import Array
@@ -42,7 +45,7 @@ _REDUCERS: dict[str, _Reducer] = {
     "Max": _by(Hlo.maximum),
     "Min": _by(Hlo.minimum),
     "Mean": lambda b, x, axes, keeps: mean(b, x, axes, keep_dims=keeps),
-    "L1": _by(Hlo.add, lambda b, x: b.maximum(x, b.subtract(0, x))),
+    "L1": _by(Hlo.add, magnitude),
     "L2": _by(Hlo.add, lambda b, x: b.multiply(x, x), "sqrt"),
     "SumSquare": _by(Hlo.add, lambda b, x: b.multiply(x, x)),
     "LogSum": _by(Hlo.add, after="log"),
@@ -86,7 +89,11 @@ def _running(combine: Body, b: Lowering, x: Value, axis: Array, *, exclusive: in
 
 
 RULES.op("MatMul")(matmul)
-RULES.op("Einsum")(einsum)
+
+
+@RULES.op("Einsum")
+def _einsum(b: Lowering, *operands: Value, equation: str) -> Value:
+    return einsum(b, *operands, equation=equation, stretches=True)
 
 
 @RULES.op("Det")
@@ -94,22 +101,35 @@ def _determinant(b: Lowering, x: Value) -> Value:
     return b.convert(determinant(b, widened(b, x)), x.element)
 
 
+@dataclass(frozen=True)
+class _Gemm:
+    alpha: float = 1
+    beta: float = 1
+    trans_a: int = 0
+    trans_b: int = 0
+
+
 @RULES.op("Gemm")
-def _scaled_product(
+def _scaled_product(b: Lowering, x: Value, y: Value, z: Value | None = None, *, how: _Gemm) -> Value:
+    def scaled(term: Value, factor: float) -> Value:
+        return term if factor == 1 else b.convert(b.multiply(_as_floats(b, term), factor), term.element)
+
+    rows, right = "" if len(x.shape) == 1 else "i", "kj" if how.trans_b else "jk"
+    left = f"j{rows}" if how.trans_a else f"{rows}j"
+    product = scaled(einsum(b, x, y, equation=f"...{left},{right}->...{rows}k"), how.alpha)
+    return product if z is None or how.beta == 0 else b.add(product, scaled(z, how.beta))
+
+
+@RULES.op("com.microsoft.FusedGemm")
+def _activated_product(
     b: Lowering,
     x: Value,
     y: Value,
     z: Value | None = None,
     *,
-    alpha: float = 1,
-    beta: float = 1,
-    trans_a: int = 0,
-    trans_b: int = 0,
+    how: _Gemm,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
 ) -> Value:
-    def scaled(term: Value, factor: float) -> Value:
-        return term if factor == 1 else b.convert(b.multiply(_as_floats(b, term), factor), term.element)
-
-    rows, right = "" if len(x.shape) == 1 else "i", "kj" if trans_b else "jk"
-    left = f"j{rows}" if trans_a else f"{rows}j"
-    product = scaled(einsum(b, x, y, equation=f"...{left},{right}->...{rows}k"), alpha)
-    return product if z is None or beta == 0 else b.add(product, scaled(z, beta))
+    return activated(b, _scaled_product(b, x, y, z, how=how), activation, [activation_alpha, activation_beta])

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from befit.importers.onnx.elements import ELEMENTS
 from befit.ir import I64, Value
 from befit.ir.dtypes import Array
 from befit.passes.shapes.varying import is_found
-from befit.sizes import assume, ceil_div, indicator, smallest
+from befit.sizes import assume, ceil_div, indicator, is_open, largest, smallest
 
 RULES = Rules()
 
@@ -29,7 +30,7 @@ def axes_of(b: Lowering, axes: Array | Sequence[int] | None, rank: int) -> list[
 
 
 @RULES.op("Identity", "Optional", "OptionalGetElement")
-def _identity(b: Lowering, x: Symbolic = None, *, type: str = "") -> list[Symbolic]:
+def _identity(b: Lowering, x: Symbolic = None, *, type: object = None) -> list[Symbolic]:
     return [x]
 
 
@@ -160,8 +161,15 @@ def _slice(
     count = starts.shape[0]
     along, strides = axes_of(b, axes, len(x.shape))[:count], [1] * count if steps is None else steps.tolist()
     for axis, start, end, step in zip(along, b.entries(starts), b.entries(ends), strides, strict=True):
-        x = sliced(b, x, axis, start, end, step)
+        x = sliced(b, x, axis, _clamped(b, start, x.shape[axis]) if step < 0 else start, end, step)
     return x
+
+
+def _clamped(b: Lowering, start: int | Value, size: int) -> int | Value:
+    """Going backwards from before the first element takes that element, where Python takes none."""
+    if isinstance(start, Value):
+        return b.maximum(start, -size)
+    return start if is_open(start) or start >= -1 else largest(max(start, -(2**31)) + size, 0)
 
 
 @RULES.op("Pad")
@@ -172,27 +180,27 @@ def _pad(
     fill: Value | None = None,
     axes: Array | None = None,
     *,
-    mode: str = "constant",
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
 ) -> Value:
     along, rank = axes_of(b, axes, len(x.shape)), len(x.shape)
     amounts = dict(zip(along, zip(pads[: len(along)], pads[len(along) :], strict=True)))
     if mode == "constant":
         low, high = ([amounts.get(axis, (0, 0))[side] for axis in range(rank)] for side in (0, 1))
-        return b.pad(x, 0 if fill is None else b.reshape(fill, ()), low, high)
+        return b.pad(x, 0 if fill is None else b.convert(b.reshape(fill, ()), x.element), low, high)
     for axis, (before, after) in amounts.items():
         x = padded(b, x, axis, before, after, mode)
     return x
 
 
 @RULES.op("DepthToSpace")
-def _depth_to_space(b: Lowering, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def _depth_to_space(b: Lowering, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     (n, c, h, w), s = x.shape, blocksize
     depth, order = ((s, s, c // s**2), (0, 3, 4, 1, 5, 2)) if mode == "DCR" else ((c // s**2, s, s), (0, 1, 4, 2, 5, 3))
     return b.reshape(b.transpose(b.reshape(x, (n, *depth, h, w)), order), (n, c // s**2, h * s, w * s))
 
 
 @RULES.op("SpaceToDepth")
-def _space_to_depth(b: Lowering, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def _space_to_depth(b: Lowering, x: Value, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Value:
     (n, c, h, w), s = x.shape, blocksize
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     return b.reshape(b.transpose(b.reshape(x, (n, c, h // s, s, w // s, s)), order), (n, c * s * s, h // s, w // s))

@@ -1,6 +1,7 @@
 """Fourier transforms. A last dimension of 1 holds real numbers, and one of 2 complex ones."""
 
 from befit.dialects.stablehlo.attributes import EnumAttr
+from befit.dialects.stablehlo.formula import Term, is_finite, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import take
 from befit.importers.graphs.shared.shapes import stack
@@ -60,4 +61,19 @@ def _short_time(
     size = window.shape[0] if window else x.shape[1] if length is None else length.item()
     shape = ((x.shape[1] - size) // step.item() + 1, size)
     frames = take(b, x, b.add(b.multiply(b.iota(shape, 0, I64), step.item()), b.iota(shape, 1, I64)), 1)
-    return _forward(b, b.multiply(frames, b.reshape(window, (size, 1))) if window else frames, size, bool(onesided))
+    if window:  # products rounded to float32 may cancel to exactly 0, and a model that divides by that bin gives NaN
+        frames = b.multiply(b.convert(frames, F64), b.convert(b.reshape(window, (size, 1)), F64))
+    spectrum = _forward(b, frames, size, bool(onesided))
+    return b.convert(_above_the_axis(b, spectrum) if x.shape[-1] == 1 else spectrum, x.element)
+
+
+def _above_the_axis(b: Lowering, spectrum: Value) -> Value:
+    """An imaginary part of exactly 0 becomes positive, by far less than float32's rounding.
+
+    A real signal's first and last bins are such. PyTorch gives a negative one the angle pi, but exports `angle` as a
+    test for `imag > 0`, which gives -pi. Vocoders that read the phase only work because runtimes leave some noise
+    there.
+    """
+    real, imaginary = (Term(b, b.slice_along(spectrum, -1, at, at + 1)) for at in range(2))
+    lifted = where(imaginary.equals(0) & is_finite(real), abs(real) * 2.0**-40, imaginary)
+    return b.concatenate([real.value, lifted.value], len(spectrum.shape) - 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from befit.dialects.stablehlo.formula import Term, apply
 from befit.importers.graphs.interpreter import Lowering
@@ -94,7 +95,7 @@ def _skip_root_mean_square(
 @RULES.op("com.microsoft.EmbedLayerNormalization")
 def _embed(b: Lowering, ids: Value, *operands: Value | None, epsilon: float = 1e-12) -> list[Value]:
     segment_ids, words, positions, segments, scale, shift, mask, places = (*operands, None, None)[:8]
-    assert words and positions and scale
+    words, positions, scale = map(b.tensor, (words, positions, scale))
     by_segment = segments and segment_ids and gather(b, segments, segment_ids)
     total = _sum(b, gather(b, words, ids), gather(b, positions, places or b.iota(ids.shape[1:], 0)), by_segment)
     lengths = b.sum(b.convert(mask, I32), [1]) if mask else b.full(ids.shape[:1], 0, I32)
@@ -133,16 +134,19 @@ def _attend(
     return _merged(b, b.reshape(mixed, (batch, heads, steps, v.shape[-1])))
 
 
-def _masked_attention(
-    b: Lowering,
-    qkv: Sequence[Value],
-    mask: Value | None,
-    bias: Value | None,
-    scale: float,
-    is_causal: int,
-    filter: float,
-) -> Value:
-    """A mask has each sequence's length, or a 1 for each key that is seen. The others get `filter` added."""
+@dataclass(frozen=True)
+class Heads:
+    num_heads: int
+    scale: float = 0
+    unidirectional: int = 0
+    mask_filter_value: float = -1e4
+    qkv_hidden_sizes: Sequence[int] = ()
+    do_rotary: int = 0
+    past_present_share_buffer: int = 0
+
+
+def _masked_attention(b: Lowering, qkv: Sequence[Value], mask: Value | None, bias: Value | None, heads: Heads) -> Value:
+    """A mask has each sequence's length, or a 1 for each key that is seen. The others get a penalty added."""
     (batch, _, steps, _), length, penalty = qkv[0].shape, qkv[1].shape[2], None
     if mask is not None:
         _refuse(
@@ -156,56 +160,43 @@ def _masked_attention(
             else b.compare("GT", mask, 0)
         )
         keeps = b.reshape(keeps, (batch, 1, *keeps.shape[1:-1], *[1] * (len(keeps.shape) == 2), length))
-        penalty = b.select(keeps, b.constant(0, qkv[0].element), filter)
+        penalty = b.select(keeps, b.constant(0, qkv[0].element), heads.mask_filter_value)
     ahead = b.subtract(b.iota((steps, length), 1), b.iota((steps, length), 0))
-    return _attend(
-        b, qkv[0], qkv[1], qkv[2], scale, [penalty, bias], b.compare("LE", ahead, length - steps) if is_causal else None
-    )
+    sees = b.compare("LE", ahead, length - steps) if heads.unidirectional else None
+    return _attend(b, qkv[0], qkv[1], qkv[2], heads.scale, [penalty, bias], sees)
 
 
 @RULES.op("com.microsoft.Attention")
-def _attention(
-    b: Lowering,
-    x: Value,
-    weights: Value,
-    *operands: Value | None,
-    num_heads: int,
-    qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0,
-    unidirectional: int = 0,
-    mask_filter_value: float = -1e4,
-    do_rotary: int = 0,
-    past_present_share_buffer: int = 0,
-) -> list[Value]:
-    _refuse(b, do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
+def _attention(b: Lowering, x: Value, weights: Value, *operands: Value | None, heads: Heads) -> list[Value]:
     bias, mask, past, attention_bias = (*operands, *[None] * 4)[:4]
-    parts = split(b, _sum(b, matmul(b, x, weights), bias), list(qkv_hidden_sizes) or None, axis=2, outputs=3)
-    q, *kv = (_heads(b, part, num_heads) for part in parts)
+    return self_attention(b, _sum(b, matmul(b, x, weights), bias), mask, past, attention_bias, heads)
+
+
+def self_attention(
+    b: Lowering, projected: Value, mask: Value | None, past: Value | None, bias: Value | None, heads: Heads
+) -> list[Value]:
+    """`projected` has the queries, the keys and the values side by side."""
+    _refuse(b, do_rotary=heads.do_rotary, past_present_share_buffer=heads.past_present_share_buffer)
+    parts = split(b, projected, list(heads.qkv_hidden_sizes) or None, axis=2, outputs=3)
+    q, *kv = (_heads(b, part, heads.num_heads) for part in parts)
     if past:
         kv = [b.concatenate([gather(b, past, b.constant(at, I64)), new], 2) for at, new in enumerate(kv)]
-    y = _masked_attention(b, [q, *kv], mask, attention_bias, scale, unidirectional, mask_filter_value)
+    y = _masked_attention(b, [q, *kv], mask, bias, heads)
     return [y, stack(b, *kv)] if kv[0].type is kv[1].type else [y]
 
 
 @RULES.op("com.microsoft.MultiHeadAttention")
-def _multi_head(
-    b: Lowering,
-    *operands: Value | None,
-    num_heads: int,
-    scale: float = 0,
-    unidirectional: int = 0,
-    mask_filter_value: float = -1e4,
-) -> list[Value]:
+def _multi_head(b: Lowering, *operands: Value | None, heads: Heads) -> list[Value]:
     q, k, v, bias, mask, attention_bias, *past = (*operands, *[None] * 8)[:8]
     _refuse(b, a_shared_buffer=any(operands[8:]), packed_inputs=not k or not v)
-    assert q and k and v
-    widths = [x.shape[-1] * (num_heads if len(x.shape) == 4 else 1) for x in (q, k, v)]
+    q, k, v = map(b.tensor, (q, k, v))
+    widths = [x.shape[-1] * (heads.num_heads if len(x.shape) == 4 else 1) for x in (q, k, v)]
     biases = split(b, bias, widths, outputs=3) if bias else [None] * 3
     query, *kv = (
-        _heads(b, _sum(b, x, own if len(x.shape) == 3 else None), num_heads) for x, own in zip((q, k, v), biases)
+        _heads(b, _sum(b, x, own if len(x.shape) == 3 else None), heads.num_heads) for x, own in zip((q, k, v), biases)
     )
     kv = [b.concatenate([old, new], 2) if old else new for old, new in zip(past, kv)]
-    return [_masked_attention(b, [query, *kv], mask, attention_bias, scale, unidirectional, mask_filter_value), *kv]
+    return [_masked_attention(b, [query, *kv], mask, attention_bias, heads), *kv]
 
 
 def _rotated(b: Lowering, x: Value, places: Value, cosines: Value, sines: Value, is_interleaved: int) -> Value:
@@ -257,7 +248,7 @@ def _grouped(
     """Each sequence has a length of its own. The cache may be longer, and is zero past what it has been given."""
     k, v, past_keys, past_values, last, total, cosines, sines, given_places, bias = (*operands, *[None] * 6)[:10]
     _refuse(b, smooth_softmax=smooth_softmax > 0, further_inputs=any(operands[10:]))
-    assert last and total
+    last, total = b.tensor(last), b.tensor(total)
     width = q.shape[2] // (num_heads + 2 * kv_num_heads * (k is None))
     counts = num_heads, kv_num_heads, kv_num_heads
     parts = [q, k, v] if k and v else split(b, q, [count * width for count in counts], axis=2, outputs=3)

@@ -7,13 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from befit.dialects.stablehlo import formula
+from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.formula import Term, apply, is_nan, log, maximum, minimum, where
 from befit.importers.graphs.interpreter import Lowering
-from befit.importers.graphs.shared.arithmetic import conjugate, floor_divide, floor_modulo
-from befit.importers.graphs.shared.shapes import stack
+from befit.importers.graphs.shared.arithmetic import conjugate, floor_divide, floor_modulo, magnitude
+from befit.importers.graphs.shared.random import uniform
+from befit.importers.graphs.shared.shapes import broadcast_shape, stack
 from befit.importers.graphs.table import Rules
+from befit.importers.graphs.values import Variable
 from befit.importers.pytorch.rules.operands import Operand, cast, common_type, terms
-from befit.ir import I1, ComplexType, FloatType, IntegerType, Type, Value
+from befit.ir import F64, I1, I32, ComplexType, FloatType, Type, Value
 from befit.ir.dtypes import dtype_of
 
 RULES = Rules()
@@ -24,8 +27,7 @@ _SAME_IN_STABLEHLO = {
     "log1p": "log_plus_one", "neg": "negate", "rsqrt": "rsqrt", "sigmoid": "logistic", "sin": "sine", "sqrt": "sqrt",
     "tan": "tan", "tanh": "tanh", "maximum": "maximum", "minimum": "minimum", "bitwise_not": "not",
     "logical_not": "not", "logical_and": "and", "logical_or": "or", "logical_xor": "xor",
-    "erfinv": "chlo.erf_inv", "nextafter": "chlo.next_after", "special_i1e": "chlo.bessel_i1e",
-    "special_zeta": "chlo.zeta",
+    "erfinv": "chlo.erf_inv", "nextafter": "chlo.next_after",
     **{name: f"chlo.{name}" for name in _SAME_IN_CHLO.split()},
     **{
         f"{op}.{overload}": name
@@ -34,6 +36,7 @@ _SAME_IN_STABLEHLO = {
         }.items()
         for overload in ("Tensor", "Scalar")
     },
+    **{f"bitwise_{name}.Scalar_Tensor": name for name in ("and", "or", "xor")},
 }  # fmt: skip
 
 
@@ -50,14 +53,27 @@ def _softplus(x: Term, beta: Term, threshold: Term) -> Term:
     return where(x * beta > threshold, x, formula.log1p(formula.exp(x * beta)) / beta)
 
 
+def _greatest_divisor(x: Term, y: Term) -> Term:
+    def goes_on(hlo: Hlo, _: Value, rest: Value) -> Value:
+        return hlo.reduce([hlo.compare("NE", rest, 0)], [False], range(len(rest.shape)), Hlo.or_)[0]
+
+    def step(hlo: Hlo, *pair: Value) -> list[Value]:
+        first, second = formula.terms(hlo, pair)
+        return [where(second.equals(0), first, second).value, where(second.equals(0), 0, first % second).value]
+
+    return Term(x.hlo, magnitude(x.hlo, x.hlo.while_(x.hlo.broadcast(x.value, y.value), goes_on, step)[0]))
+
+
 _FORMULAS: dict[str, Callable[..., Term]] = {
     **{op: functools.partial(apply, name) for op, name in _SAME_IN_STABLEHLO.items()},
     **dict.fromkeys(("clamp", "clamp.Tensor", "hardtanh"), _clamp),
     **dict.fromkeys(("__lshift__.Scalar", "__lshift__.Tensor", "bitwise_left_shift.Tensor"), operator.lshift),
     **dict.fromkeys(("__rshift__.Scalar", "__rshift__.Tensor", "bitwise_right_shift.Tensor"), operator.rshift),
     **dict.fromkeys(("copysign.Tensor", "copysign.Scalar"), formula.copysign),
-    "bitwise_left_shift.Tensor_Scalar": operator.lshift,
-    "bitwise_right_shift.Tensor_Scalar": operator.rshift,
+    **dict.fromkeys(("bitwise_left_shift.Tensor_Scalar", "bitwise_left_shift.Scalar_Tensor"), operator.lshift),
+    **dict.fromkeys(("bitwise_right_shift.Tensor_Scalar", "bitwise_right_shift.Scalar_Tensor"), operator.rshift),
+    "gcd": _greatest_divisor,
+    "lcm": lambda x, y: Term(x.hlo, magnitude(x.hlo, (x / maximum(_greatest_divisor(x, y), 1) * y).value)),
     "ceil": _rounding(lambda x: apply("ceil", x)),
     "floor": _rounding(formula.floor),
     "round": _rounding(formula.rint),
@@ -141,8 +157,48 @@ def _where(b: Lowering, condition: Value, x: Operand, y: Operand, *, dtype: Type
 
 @RULES.op("abs")
 def _absolute(b: Lowering, x: Value) -> Value:
-    is_unsigned = x.element is I1 or (isinstance(x.element, IntegerType) and x.element.sign == "u")
-    return x if is_unsigned else b.apply("abs", x)
+    return magnitude(b, x)
+
+
+@RULES.op("round.decimals")
+def _round(b: Lowering, x: Value, decimals: int) -> Value:
+    number, power = terms(b, x.element, x, 10.0 ** abs(decimals))
+    rounded = formula.rint(number * power) / power if decimals >= 0 else formula.rint(number / power) * power
+    return rounded.to(x.element).value
+
+
+def _times_two_to_the(x: Term, exponent: Term) -> Term:
+    """In float64, and in two halves, since the power alone may overflow."""
+    half, two = formula.floor(exponent.to(F64) / 2), Term(x.hlo, x.hlo.constant(2, F64))
+    half = where(formula.is_finite(half), half, 0)
+    wide = ComplexType(F64) if isinstance(x.element, ComplexType) else F64
+    return x.to(wide) * (two**half).to(wide) * (two ** (exponent.to(F64) - half)).to(wide)
+
+
+@RULES.op("ldexp.Tensor")
+def _scale(b: Lowering, x: Value, exponent: Value, *, dtype: Type) -> Value:
+    broadcast_shape(x.shape, exponent.shape)
+    return _times_two_to_the(Term(b, x), Term(b, exponent)).to(dtype).value
+
+
+@RULES.op("frexp.Tensor")
+def _mantissa_and_exponent(b: Lowering, x: Value) -> list[Value]:
+    number = Term(b, x).to(F64)
+    is_tiny = abs(number) < 2.0**-1000  # a subnormal number has no exponent in its bits
+    biased = abs(where(is_tiny, number * 2.0**100, number)).bits() >> 52
+    exponent = where(formula.is_finite(number) & number.differs(0), where(is_tiny, biased - 100, biased) - 1022, 0)
+    return [_times_two_to_the(number, -exponent).to(x.element).value, exponent.to(I32).value]
+
+
+@RULES.op("rrelu_with_noise_functional")
+def _randomised_relu(
+    b: Lowering, state: Variable | None, x: Value, noise: Value, low: float, high: float, is_training: bool
+) -> list[Value]:
+    if state is None:
+        return [_formula(_FORMULAS["leaky_relu"], b, x, (low + high) / 2, dtype=x.element), noise]
+    slopes = b.add(b.multiply(uniform(b, state, x.shape, x.element), high - low), low)
+    slopes = b.select(b.compare("LE", x, 0), slopes, 1)
+    return [b.multiply(x, slopes), slopes]
 
 
 @RULES.op("isnan")

@@ -1,21 +1,29 @@
 """Resizing and sampling images."""
 
+import math
 from fractions import Fraction
 
-from befit.dialects.stablehlo.formula import Term, floor, maximum
+from befit.dialects.stablehlo.formula import Term, apply, floor, maximum, sin, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared import resizing
 from befit.importers.graphs.shared.arithmetic import rounded
 from befit.importers.graphs.shared.reductions import widened
 from befit.importers.graphs.shared.resizing import LINEAR, Filter, cubic
 from befit.importers.graphs.table import Rules
-from befit.ir import F32, F64, I64, FloatType, Type, Value
+from befit.ir import F32, F64, I64, UI8, FloatType, Type, Value
 from befit.sizes import largest, smallest
 
 RULES = Rules()
 
 _CUBIC = cubic(-0.75)
 _SMALL_DENOMINATOR = 1024
+
+
+def _sinc(x: Term) -> Term:
+    return where(x.equals(0), 1, sin(x * math.pi) / (x * math.pi))
+
+
+_LANCZOS = Filter(3, lambda distance: where(distance < 3, _sinc(distance) * _sinc(distance / 3), 0))
 
 
 def _sizes(b: Lowering, x: Value, sizes: list[int] | None, scales: list[float] | None) -> list[int]:
@@ -53,13 +61,15 @@ def _nearest(centre: float, b: Lowering, x: Value, sizes: list[int] | None, scal
     {f"upsample_{kind}.vec": (LINEAR, False) for kind in ("linear1d", "bilinear2d", "trilinear3d")}
     | {"upsample_bicubic2d.vec": (_CUBIC, False)}
     | {"_upsample_bilinear2d_aa.vec": (LINEAR, True), "_upsample_bicubic2d_aa.vec": (cubic(-0.5), True)}
+    | {"_upsample_lanczos2d_aa.vec": (_LANCZOS, True)}
 )
 def _interpolate(
     how: tuple[Filter, bool], b: Lowering, x: Value, sizes: list[int] | None, aligns: bool, scales: list[float] | None
 ) -> Value:
-    if not isinstance(x.element, FloatType):
-        raise b.error("interpolates integers, which is not supported: convert the image to floats first")
-    (filter, smooths), y = how, widened(b, x)
+    """Bytes are rounded after each axis, as in PyTorch."""
+    if not isinstance(x.element, FloatType) and x.element is not UI8:
+        raise b.error(f"interpolates {x.element}, which is not supported: convert the image to floats first")
+    (filter, smooths), y = how, b.convert(x, F32) if x.element is UI8 else widened(b, x)
     for axis, new in reversed(list(enumerate(_sizes(b, x, sizes, scales), 2))):
         old, scale = x.shape[axis], scales[axis - 2] if scales else None
         if new == old and scale in (None, 1):
@@ -74,6 +84,7 @@ def _interpolate(
         places = maximum(places, 0) if filter is LINEAR and not smooths else places
         stretch = max(float(b.array(step.value)), 1) if smooths else 1
         y = resizing.filtered(b, y, axis, places.value, filter, stretch, drops_outside=smooths)
+        y = apply("clamp", 0, floor(Term(b, y) + 0.5), 255).value if x.element is UI8 else y
     return b.convert(y, x.element)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from befit.dialects.stablehlo.builder import Body, Hlo
+from befit.dialects.stablehlo.formula import Term, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.arithmetic import floor_divide
 from befit.importers.graphs.shared.indexing import in_range, put_along, scatter_slices, take, take_along, take_slices
@@ -16,6 +17,7 @@ from befit.importers.graphs.shared.searches import true_positions
 from befit.importers.graphs.shared.shapes import broadcast_shape, stack
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast
+from befit.importers.pytorch.rules.reductions import norm
 from befit.importers.pytorch.rules.shapes import at_least_1d, axis_of
 from befit.ir import I1, I32, I64, UI8, IntegerType, Value
 
@@ -30,6 +32,15 @@ _COMBINE: dict[str, Body] = {
 @RULES.op("embedding")
 def _embedding(b: Lowering, table: Value, ids: Value, *_: Any) -> Value:
     return take(b, table, in_range(b, ids, table.shape[0], from_end=False), 0)
+
+
+@RULES.op("embedding_renorm")
+def _shorten_rows(b: Lowering, table: Value, ids: Value, most: float, order: float) -> Value:
+    places = in_range(b, b.reshape(ids, (ids.tensor.size, 1)), table.shape[0])
+    rows = take_slices(b, table, places)
+    length = Term(b, norm(b, rows, order, [1], keep=True))
+    shorter = Term(b, rows) * where(length > most, most / (length + 1e-7), 1).to(table.element)
+    return scatter_slices(b, table, places, shorter.value, None)
 
 
 @RULES.op("index_select")
@@ -77,6 +88,19 @@ def _scatter_reduce(
     counts = _scattered(b, b.full(x.shape, int(include_self), I32), axis, indices, 1, Hlo.add)
     divide = floor_divide if isinstance(x.element, IntegerType) else Hlo.divide
     return divide(b, result, b.convert(b.maximum(counts, 1), x.element))
+
+
+@RULES.op("index_reduce")
+def _index_reduce(b: Lowering, x: Value, axis: int, indices: Value, source: Value, how: str, own: bool) -> Value:
+    axis, rows = axis_of(b, x, axis), at_least_1d(b, source)
+    places = b.broadcast_in_dim(at_least_1d(b, indices), rows.shape, [axis])
+    return _scatter_reduce(b, x, axis, places, rows, how, own)
+
+
+@RULES.op("put")
+def _put(b: Lowering, x: Value, indices: Value, source: Value, accumulate: bool) -> Value:
+    line, places, values = (b.reshape(each, [each.tensor.size]) for each in (x, indices, source))
+    return b.reshape(_index_put(b, line, [places], values, accumulate), x.shape)
 
 
 class _Indices:
@@ -132,6 +156,16 @@ def _index_put(b: Lowering, x: Value, indices: list[Value | None], values: Value
 def _nonzero(b: Lowering, x: Value) -> Value:
     found = true_positions(b, at_least_1d(b, x))
     return b.slice_along(found, 1, 0, len(x.shape))
+
+
+@RULES.op("nonzero_static")
+def _first_nonzero(b: Lowering, x: Value, count: int, fill: int) -> Value:
+    is_set = b.reshape(cast(b, x, I1), [x.tensor.size])
+    ranks = b.select(is_set, running(Hlo.add, b, b.convert(is_set, I64), 0, exclusive=True), -1)
+    places = b.reshape(ranks, (x.tensor.size, 1))
+    columns = [b.reshape(b.iota(x.shape, axis, I64), places.shape) for axis in range(len(x.shape))]
+    start = b.full((count, len(x.shape)), fill, I64)
+    return scatter_slices(b, start, places, b.concatenate(columns, 1), None) if columns else start
 
 
 @RULES.op("masked_select")

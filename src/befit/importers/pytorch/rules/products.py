@@ -22,12 +22,12 @@ def _product(b: Lowering, x: Value, y: Value) -> Value:
     return matmul(b, x, y)
 
 
-@RULES.op("addmm", "addmv")
+@RULES.op("addmm", "addmv", "addbmm")
 def _add_product(b: Lowering, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
     def scaled(value: Value, factor: Operand) -> Value:
         return value if factor == 1 else b.multiply(value, cast(b, factor, value.element))
 
-    product = scaled(matmul(b, x, y), alpha)
+    product = scaled(einsum(b, x, y, equation="bij,bjk->ik") if len(x.shape) == 3 else matmul(b, x, y), alpha)
     return product if beta == 0 else b.add(product, scaled(bias, beta))
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 
+from befit.dialects.stablehlo.formula import Term, exp, maximum, minimum
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import top_k
-from befit.importers.graphs.shared.random import normal, uniform
+from befit.importers.graphs.shared.networks import softmax
+from befit.importers.graphs.shared.random import binomial, log_gamma, normal, poisson, uniform
 from befit.importers.graphs.table import Rules
 from befit.importers.graphs.values import Variable
 from befit.importers.pytorch.rules.operands import Operand, cast, terms, wide
 from befit.ir import F32, F64, I1, I64, Type, Value
+from befit.ir.dtypes import dtype_of, float_info
 
 RULES = Rules()
 
@@ -49,6 +52,27 @@ def _normal_around(
 def _exponential(b: Lowering, state: Variable, x: Value, rate: float) -> Value:
     unit = uniform(b, state, x.shape, wide(x.element))
     return b.convert(b.divide(b.apply("log_plus_one", b.apply("negate", unit)), -rate), x.element)
+
+
+def _positive(x: Term, element: Type) -> Term:
+    return maximum(x, float(float_info(dtype_of(element)).tiny)).to(element)
+
+
+@RULES.op("_standard_gamma")
+def _gamma(b: Lowering, state: Variable, shape: Value) -> Value:
+    return _positive(exp(log_gamma(b, state, Term(b, shape).to(F64))), shape.element).value
+
+
+@RULES.op("_sample_dirichlet")
+def _dirichlet(b: Lowering, state: Variable, concentration: Value) -> Value:
+    """No share is 0 or 1."""
+    shares, element = softmax(b, log_gamma(b, state, Term(b, concentration).to(F64)).value), concentration.element
+    return minimum(_positive(Term(b, shares), element), 1 - float(float_info(dtype_of(element)).eps) / 2).value
+
+
+@RULES.family({"poisson": poisson, "binomial": binomial})
+def _count(draw: Callable[..., Term], b: Lowering, state: Variable, *parameters: Value, dtype: Type) -> Value:
+    return draw(b, state, *(Term(b, x).to(F64) for x in b.broadcast(*parameters))).to(dtype).value
 
 
 @RULES.op("randint_like", "randint_like.low_dtype")

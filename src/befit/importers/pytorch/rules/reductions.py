@@ -1,7 +1,7 @@
 """Reductions, running totals and sorting."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from befit import sizes
@@ -10,11 +10,11 @@ from befit.dialects.stablehlo.formula import Term, maximum, sqrt
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared import reductions
 from befit.importers.graphs.shared.indexing import take_along
-from befit.importers.graphs.shared.reductions import position_of, reduce, widened
+from befit.importers.graphs.shared.reductions import position_of, reduce, sort_keys, widened
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast
 from befit.importers.pytorch.rules.shapes import at_least_1d, axis_of
-from befit.ir import I1, I32, I64, ComplexType, FloatType, IntegerAttr, TensorType, Type, Value
+from befit.ir import I1, I32, I64, ComplexType, IntegerAttr, TensorType, Type, Value
 
 RULES = Rules()
 
@@ -110,20 +110,10 @@ def _running_extreme(extreme: Body, b: Lowering, x: Value, axis: int) -> list[Va
     return [b.reshape(best, x.shape), b.reshape(places, x.shape)]
 
 
-def _sort_keys(b: Lowering, x: Value, is_descending: bool) -> Value:
-    """Integers that rise in the order wanted. Both zeros are equal, and every NaN is the greatest."""
-    keys = Term(b, b.convert(x, I32) if x.element is I1 else widened(b, x))
-    if isinstance(x.element, FloatType):
-        size = abs(keys).bits()
-        top = keys.full(math.inf).bits() + 1
-        keys = Term(b, b.select((keys < 0).value, (-size).value, b.minimum(size.value, top.value)))
-    return (~keys if is_descending else keys).value
-
-
 @RULES.op("sort")
 def sort(b: Lowering, x: Value, axis: int, is_descending: bool) -> list[Value]:
     axis, line = axis_of(b, x, axis), at_least_1d(b, x)
-    inputs = [_sort_keys(b, line, is_descending), line, b.iota(line.shape, axis, I64)]
+    inputs = [sort_keys(b, line, is_descending), line, b.iota(line.shape, axis, I64)]
     results = b.sort(inputs, axis, lambda hlo, first, second, *_: hlo.compare("LT", first, second))
     return [b.reshape(result, x.shape) for result in results[1:]]
 
@@ -141,7 +131,7 @@ def _top(b: Lowering, x: Value, k: int, axis: int, largest: bool, is_sorted: boo
     if not b.holds(k <= x.shape[axis]):
         raise b.error(f"asks for the top {k} of {x.shape[axis]}")
     swap = [last if at == axis else axis if at == last else at for at in range(last + 1)]
-    keys = b.transpose(_sort_keys(b, x, not largest), swap)
+    keys = b.transpose(sort_keys(b, x, not largest), swap)
     types = [TensorType((*keys.shape[:-1], k), element) for element in (keys.element, I32)]
     places = b.transpose(b.create("chlo.top_k", [keys], types, {"k": IntegerAttr(k)}).results[1], swap)
     return [take_along(b, x, places, axis), b.convert(places, I64)]
@@ -161,6 +151,41 @@ def _median(b: Lowering, x: Value, axis: int | None = None, keep: bool = False) 
     size = at_least_1d(b, x).shape[axis]
     middle, last = (_kth(b, x, k, axis, keep) for k in ((size + 1) // 2, size))
     return [b.select(b.compare("NE", last[0], last[0]), *pair) for pair in zip(last, middle)]
+
+
+def _chosen(b: Lowering, x: Value, axis: int, keep: bool, choose: Callable[[Value, int], Value]) -> list[Value]:
+    """An element of each line, and its index. `choose` gives its place in the sorted line, and keeps the axis."""
+    axis, line = axis_of(b, x, axis), at_least_1d(b, x)
+    if not b.holds(line.shape[axis] >= 1):
+        raise b.error("chooses from an empty dimension")
+    ordered = sort(b, line, axis, False)
+    place, shape = (
+        choose(ordered[0], axis),
+        [1 if at == axis else n for at, n in enumerate(x.shape) if keep or at != axis],
+    )
+    return [b.reshape(take_along(b, each, place, axis), shape) for each in ordered]
+
+
+@RULES.op("nanmedian", "nanmedian.dim")
+def _median_of_numbers(b: Lowering, x: Value, axis: int | None = None, keep: bool = False) -> list[Value]:
+    def middle(ordered: Value, axis: int) -> Value:
+        count = reduce(b, Hlo.add, b.convert(b.compare("EQ", ordered, ordered), I64), [axis], keep_dims=True)
+        return b.divide(b.subtract(count, 1), 2)
+
+    return _chosen(b, b.reshape(x, [x.tensor.size]) if axis is None else x, axis or 0, keep, middle)
+
+
+@RULES.op("mode")
+def _commonest(b: Lowering, x: Value, axis: int, keep: bool) -> list[Value]:
+    """The least of those that are as common."""
+
+    def end_of_longest_run(ordered: Value, axis: int) -> Value:
+        steps, shift = b.iota(ordered.shape, axis, I64), [int(at == axis) for at in range(len(ordered.shape))]
+        is_head = b.compare("NE", ordered, b.pad(ordered, 0, shift, [-amount for amount in shift]))
+        lengths = b.subtract(steps, reductions.running(Hlo.maximum, b, b.select(is_head, steps, 0), axis))
+        return _position(Hlo.maximum, b, lengths, axis, True)
+
+    return _chosen(b, x, axis, keep, end_of_longest_run)
 
 
 @RULES.op("logcumsumexp")

@@ -153,10 +153,11 @@ def _check_range(b: Lowering, x: Value, name: str, axis: int, least: int, most: 
         raise b.error(f"dimension {axis} of '{name}' is {size}, but it was exported for {allowed}")
 
 
-ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
+_PLAIN_ASSERTIONS = "_assert_scalar", "_assert_async", "_assert_async.msg"
+ASSERTIONS = (*_PLAIN_ASSERTIONS, "_linalg_check_errors")
 
 
-@RULES.op(*ASSERTIONS)
+@RULES.op(*_PLAIN_ASSERTIONS)
 def _assert(b: Lowering, condition: Operand, message: str = "an assertion failed") -> Value:
     """Gives a zero, once the check has passed."""
     return b.checked(b.constant(0, I32), cast(b, condition, I1), message)

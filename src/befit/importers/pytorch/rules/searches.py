@@ -1,15 +1,16 @@
 """Finding, counting and placing values."""
 
+from collections.abc import Callable
 from typing import Any
 
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.formula import Term, is_finite, minimum
 from befit.importers.graphs.interpreter import Lowering
-from befit.importers.graphs.shared.indexing import scatter_slices, take_along
-from befit.importers.graphs.shared.reductions import running
-from befit.importers.graphs.shared.searches import placed
+from befit.importers.graphs.shared.indexing import scatter_slices, take, take_along
+from befit.importers.graphs.shared.reductions import reduce
+from befit.importers.graphs.shared.searches import distinct_slices, runs
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast, common_type
-from befit.importers.pytorch.rules.reductions import sort
 from befit.ir import F64, I32, I64, FloatType, Type, Value
 
 RULES = Rules()
@@ -39,23 +40,28 @@ def _totals(b: Lowering, count: int, bins: Value, amounts: Value) -> Value:
     return scatter_slices(b, b.full([count], 0, amounts.element), b.reshape(bins, (*bins.shape, 1)), amounts, Hlo.add)
 
 
+_Finder = Callable[[Lowering, Value, int], tuple[Value, Value, Value]]
+
+
+def _found(find: _Finder, b: Lowering, x: Value, axis: int | None) -> list[Value]:
+    line, along = (b.reshape(x, [x.tensor.size]), 0) if axis is None else (x, b.axis(axis, len(x.shape)))
+    firsts, numbers, counts = find(b, line, along)
+    return [take(b, line, firsts, along), b.reshape(numbers, x.shape) if axis is None else numbers, counts]
+
+
 @RULES.op("unique_consecutive")
-def _runs(b: Lowering, x: Value, wants_inverse: bool, wants_counts: bool, axis: int | None = None) -> list[Value]:
-    if axis is not None and len(x.shape) > 1:
-        raise b.error("compares whole rows, which is not supported")
-    line = b.reshape(x, [x.tensor.size])
-    is_head = b.or_(b.compare("EQ", b.iota(line.shape, 0), 0), b.compare("NE", line, b.pad(line, 0, [1], [-1])))
-    heads = b.convert(is_head, I64)
-    numbers, count = b.subtract(running(Hlo.add, b, heads, 0), 1), b.integer(b.sum(heads, [0]))
-    values = placed(b, line, b.select(is_head, numbers, -1), count)
-    return [values, b.reshape(numbers, x.shape), _totals(b, count, numbers, b.full(line.shape, 1, I64))]
+def _runs(b: Lowering, x: Value, inverts: bool, counts: bool, axis: int | None) -> list[Value]:
+    return _found(runs, b, x, axis)
 
 
-@RULES.op("_unique2")
+@RULES.op("_unique", "_unique2")
 def _unique(b: Lowering, x: Value, *_: bool) -> list[Value]:
-    ordered, order = sort(b, b.reshape(x, [x.tensor.size]), 0, False)
-    values, numbers, counts = _runs(b, ordered, True, True)
-    return [values, b.reshape(placed(b, numbers, order, x.tensor.size), x.shape), counts]
+    return _found(distinct_slices, b, x, None)
+
+
+@RULES.family({"unique_dim": distinct_slices, "unique_dim_consecutive": runs})
+def _unique_slices(find: _Finder, b: Lowering, x: Value, axis: int, *_: bool) -> list[Value]:
+    return _found(find, b, x, axis)
 
 
 @RULES.op("bincount")
@@ -67,10 +73,17 @@ def _count_each(b: Lowering, x: Value, weights: Value | None, least: int, *, dty
 
 @RULES.op("histc")
 def _histogram(b: Lowering, x: Value, count: int, low: float, high: float) -> Value:
-    if low == high:
-        raise b.error("takes its range from the data, which is not supported: give `min` and `max`")
+    """An empty range stands for that of the data, and is widened if that is empty too."""
     line = b.reshape(x, [x.tensor.size])
-    line = line if isinstance(x.element, FloatType) else b.convert(line, F64)
-    bins = b.minimum(b.convert(b.divide(b.multiply(b.subtract(line, low), count), high - low), I64), count - 1)
-    is_inside = b.and_(b.compare("GE", line, low), b.compare("LE", line, high))
+    at = Term(b, line if isinstance(x.element, FloatType) else b.convert(line, F64))
+    first, last = (Term(b, b.constant(end, at.element)) for end in (low, high))
+    if low == high:
+        first, last = (Term(b, reduce(b, extreme, at.value, [0])) for extreme in (Hlo.minimum, Hlo.maximum))
+        margin = first.equals(last).to(at.element)
+        first, last = first - margin, last + margin
+    bins = minimum(((at - first) * count / (last - first)).to(I64), count - 1).value
+    if low == high:
+        is_bounded = is_finite(last - first) | Term(b, b.compare("EQ", b.constant(line.shape[0], I64), 0))
+        bins = b.checked(bins, is_bounded.value, "the range of the data is not finite")
+    is_inside = ((at >= first) & (at <= last)).value
     return b.convert(_totals(b, count, bins, b.convert(is_inside, I64)), x.element)

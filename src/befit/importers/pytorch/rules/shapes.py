@@ -222,7 +222,7 @@ def _pad_from_inside(mode: str, b: Lowering, x: Value, amounts: list[int]) -> Va
 
 
 @RULES.op("diagonal")
-def _diagonal(b: Lowering, x: Value, offset: int, first: int, second: int) -> Value:
+def diagonal(b: Lowering, x: Value, offset: int, first: int, second: int) -> Value:
     pair = [b.axis(axis, len(x.shape)) for axis in (first, second)]
     x = b.transpose(x, [*(axis for axis in range(len(x.shape)) if axis not in pair), *pair])
     *outer, rows, columns = x.shape
@@ -234,7 +234,7 @@ def _diagonal(b: Lowering, x: Value, offset: int, first: int, second: int) -> Va
 
 @RULES.op("diagonal_scatter")
 def _replace_diagonal(b: Lowering, x: Value, part: Value, offset: int, first: int, second: int) -> Value:
-    return _replace_view(b, x, part, _diagonal(b, pixel_numbers(b, x.shape), offset, first, second))
+    return _replace_view(b, x, part, diagonal(b, pixel_numbers(b, x.shape), offset, first, second))
 
 
 def _replace_view(b: Lowering, x: Value, part: Value, numbers: Value) -> Value:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from befit.dialects.stablehlo.builder import Hlo
+from befit.dialects.stablehlo.formula import Term, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared import windows
-from befit.importers.graphs.shared.indexing import take_along
+from befit.importers.graphs.shared.indexing import take, take_along
 from befit.importers.graphs.shared.reductions import mean, position_of, reduce, widened
 from befit.importers.graphs.shared.windows import Sliding
 from befit.importers.graphs.table import Rules
 from befit.ir import I64, Value
-from befit.sizes import is_open
+from befit.sizes import is_open, largest
 
 RULES = Rules()
 
@@ -127,6 +128,25 @@ def _adaptive_maximum(b: Lowering, x: Value, counts: list[int]) -> list[Value]:
         places = take_along(b, places, position_of(Hlo.maximum, b, spread, axis + 1, nan_wins=True), axis)
         x = reduce(b, Hlo.maximum, spread, [axis + 1])
     return [x, places]
+
+
+@RULES.op("fractional_max_pool2d", "fractional_max_pool3d")
+def _fractional_maximum(b: Lowering, x: Value, window: list[int], counts: list[int], samples: Value) -> list[Value]:
+    """A plane has a random number for each axis, which shifts its windows. Of two, the width's comes first."""
+    rank, planes = len(counts), math.prod(x.shape[: -len(counts)])
+    shape, taps = (planes, *counts, *_each(window, rank)), math.prod(_each(window, rank))
+    shifts, pixels = b.reshape(samples, (planes, rank)), Term(b, b.full(shape, 0, I64))
+    for axis, (size, count, span) in enumerate(zip(x.shape[-rank:], counts, shape[-rank:])):
+        column = 1 - axis if rank == 2 else axis
+        shift, number = Term(b, b.slice_along(shifts, 1, column, column + 1)), Term(b, b.iota([count], 0, x.element))
+        step = Term(b, b.constant(size - span, x.element)) / largest(count - 1, 1)
+        starts = where(number < count - 1, ((number + shift) * step).to(I64) - (shift * step).to(I64), size - span)
+        places = b.add(b.broadcast_in_dim(starts.value, shape, [0, 1 + axis]), b.iota(shape, 1 + rank + axis, I64))
+        pixels = pixels * size + Term(b, places)
+    places = b.reshape(pixels.value, (planes, math.prod(counts), taps))
+    values = take(b, b.reshape(x, (planes, math.prod(x.shape[-rank:]))), places, 1, 1)
+    best = position_of(Hlo.maximum, b, values, 2, nan_wins=True)
+    return [b.reshape(take(b, each, best, 2, 2), (*x.shape[:-rank], *counts)) for each in (values, places)]
 
 
 @RULES.op("col2im")

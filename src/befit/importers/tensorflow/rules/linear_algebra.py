@@ -2,14 +2,12 @@
 
 import math
 
-from befit.dialects.stablehlo.attributes import EnumAttr
 from befit.importers.graphs.interpreter import Lowering
-from befit.importers.graphs.shared.arithmetic import conjugate
+from befit.importers.graphs.shared import factorisations
 from befit.importers.graphs.shared.indexing import take
 from befit.importers.graphs.shared.linear_algebra import determinant, diagonal_numbers, eliminate
-from befit.importers.graphs.shared.shapes import broadcast_shape
 from befit.importers.graphs.table import Rules
-from befit.ir import FALSE, I32, I64, TRUE, Value
+from befit.ir import I32, I64, TRUE, Value
 from befit.sizes import largest, smallest
 
 RULES = Rules()
@@ -71,31 +69,23 @@ def _tensor_diagonal(b: Lowering, x: Value) -> Value:
 
 @RULES.op("Cholesky")
 def _cholesky(b: Lowering, x: Value) -> Value:
-    return b.select(b.compare("LE", diagonal_numbers(b, x.shape), 0), b.single("cholesky", x, lower=TRUE), 0)
+    return factorisations.triangle(b, b.single("cholesky", x, lower=TRUE), is_upper=False)
 
 
 @RULES.op("MatrixTriangularSolve")
 def _triangular_solve(b: Lowering, a: Value, y: Value, *, lower: bool = True, adjoint: bool = False) -> Value:
-    batch = broadcast_shape(a.shape[:-2], y.shape[:-2])
-    a, y = (b.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (a, y))
-    transpose = EnumAttr("transpose", "ADJOINT" if adjoint else "NO_TRANSPOSE")
-    flags = {"left_side": TRUE, "lower": TRUE if lower else FALSE, "unit_diagonal": FALSE, "transpose_a": transpose}
-    return b.emit("triangular_solve", [a, y], [y.type], (), **flags)[0]
+    return factorisations.solve_triangular(b, a, y, lower, "ADJOINT" if adjoint else "NO_TRANSPOSE")
 
 
 @RULES.op("MatrixSolve")
 def _solve(b: Lowering, a: Value, y: Value, *, adjoint: bool = False) -> Value:
     """A singular matrix, which TensorFlow refuses, gives infinities and NaNs."""
-    if adjoint:
-        *batch, rows, columns = range(len(a.shape))
-        a = conjugate(b, b.transpose(a, [*batch, columns, rows]))
-    return eliminate(b, a, y)[0]
+    return eliminate(b, factorisations.adjoint(b, a) if adjoint else a, y)[0]
 
 
 @RULES.op("MatrixInverse")
 def _inverse(b: Lowering, a: Value, *, adjoint: bool = False) -> Value:
-    identity = b.convert(b.compare("EQ", diagonal_numbers(b, a.shape), 0), a.element)
-    return _solve(b, a, b.broadcast_to(identity, a.shape), adjoint=adjoint)
+    return _solve(b, a, factorisations.identity_like(b, a), adjoint=adjoint)
 
 
 RULES.op("MatrixDeterminant")(determinant)

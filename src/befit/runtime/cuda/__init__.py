@@ -1,0 +1,1 @@
+"""Running a build on an NVIDIA GPU. `convention.py` says how, and `entry.py` does it."""

@@ -1,0 +1,125 @@
+"""What ONNX Runtime's quantiser writes, against ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnxruntime import quantization
+
+import befit
+from tests.importers.onnx.models import assert_agrees, drawn, model_of
+from tests.models import floats
+
+RNG = np.random.default_rng(0)
+LAYERS = [
+    "QLinearAdd (x, a, p, z, b, q, c, r)",
+    "QLinearAdd (row, b, q, x, a, p, c, r)",
+    "QLinearMul (x, a, p, row, b, q, c, r)",
+    "QLinearSigmoid (x, a, p, fine, r)",
+    "QLinearLeakyRelu <alpha = 0.3> (x, a, p, c, r)",
+    "QLinearSoftmax <axis = 1, opset = 13> (x, a, p, fine, r)",
+    "QLinearSoftmax <axis = 2, opset = 11> (x, a, p, fine, r)",
+    "QLinearWhere (mask, x, a, p, z, b, q, c, r)",
+    "QLinearConcat <axis = -2> (c, r, x, a, p, z, b, q)",
+    "QLinearGlobalAveragePool (x, a, p, b, r)",
+    "QLinearGlobalAveragePool <channels_last = 1> (x, a, p, b, r)",
+    "QLinearAveragePool <kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]> (x, a, p, b, r)",
+    "QLinearAveragePool <kernel_shape = [2, 3], pads = [0, 1, 0, 1], count_include_pad = 1, channels_last = 1> "
+    "(x, a, p, b, r)",
+    "QGemm <transB = 1, alpha = 0.1> (rows, a, p, matrix, steps, zeros, bias, c, r)",
+]
+
+
+def levels(dtype, *shape):
+    """Seven bits, since without VNNI ONNX Runtime's sums of two products saturate."""
+    return (RNG.integers(0, 128, shape) - 64 * (dtype is np.int8)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("call", LAYERS)
+def test_a_layer_is_at_most_one_rounding_away(call, dtype):
+    kind, used = dtype.__name__, call[call.index("(") + 1 : -1].split(", ")
+    scales = {"a": 0.0313, "b": 0.0171, "c": 0.0437, "fine": 1 / 256, "steps": [0.011, 0.007, 0.013]}
+    weights = {name: np.float32(x) for name, x in scales.items()} | {"bias": np.int32([900, -70, 0])}
+    weights |= {name: dtype(x - 64 * (dtype is np.int8)) for name, x in zip("pqr", (59, 70, 66))} | {
+        "row": levels(dtype, 6),
+        "mask": np.arange(6) % 2 == 0,
+    }
+    weights |= {"matrix": levels(dtype, 3, 40), "zeros": levels(dtype, 3)}
+    taken = ", ".join(f"{kind}[n, {'40' if x == 'rows' else '4, h, 6'}] {x}" for x in ("x", "z", "rows") if x in used)
+    text = f"g ({taken}) => ({kind}[] y) {{ y = com.microsoft.{call} }}"
+    model = model_of(text, **{name: x for name, x in weights.items() if name in used})
+    program, session = befit.compile(model), onnxruntime.InferenceSession(model.SerializeToString())
+    for n, h in (40, 5), (33, 8):
+        feed = {"x": levels(dtype, n, 4, h, 6), "z": levels(dtype, n, 4, h, 6), "rows": levels(dtype, n, 40)}
+        feed = {name: x for name, x in feed.items() if name in used}
+        got, (wanted,) = program(**feed)["y"], session.run(None, feed)
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape) and len(np.unique(wanted)) > 5
+        assert abs(got.astype(int) - wanted).max() <= 1 and np.mean(got != wanted) < 0.02
+
+
+def test_a_product_without_a_scale_stays_in_floats(tmp_path):
+    text = "g (uint8[40, n] x) => (float[] y) { y = com.microsoft.QGemm <transA = 1> (x, a, p, w, a, q) }"
+    model = model_of(text, a=np.float32(0.02), p=np.uint8(9), w=levels(np.int8, 40, 3), q=np.int8(0))
+    assert_agrees(model, [{"x": levels(np.uint8, 40, n)} for n in (1, 5)], tmp_path)
+
+
+@pytest.mark.parametrize(("bits", "zeros"), [(4, ""), (4, ", zeros"), (8, ", zeros")])
+def test_an_embedding_in_blocks(bits, zeros, tmp_path):
+    call = f"GatherBlockQuantized <block_size = 16, bits = {bits}> (table, ids, scales{zeros})"
+    weights = {"table": RNG.integers(0, 256, (9, 8 * bits), np.uint8), "scales": floats(9, 4)}
+    weights |= {"zeros": RNG.integers(0, 256, (9, bits // 2), np.uint8)} if zeros else {}
+    model = model_of(f"g (int64[b, n] ids) => (float[] y) {{ y = com.microsoft.{call} }}", **weights)
+    assert_agrees(model, [{"ids": RNG.integers(-9, 9, shape)} for shape in ((2, 5), (1, 1))], tmp_path)
+
+
+def written_by(quantise, model, folder, *arguments, **options):
+    onnx.save(model, folder / "floats.onnx")
+    quantise(folder / "floats.onnx", folder / "integers.onnx", *arguments, reduce_range=True, **options)
+    return onnx.load(folder / "integers.onnx")
+
+
+def ops_of(model):
+    return {node.op_type for node in model.graph.node}
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_recurrent_layer_from_the_quantiser(per_channel, tmp_path):
+    text = """g (float[n, b, 6] x, float[2, b, 5] h) => (float[n, 2, b, 5] y, float[2, b, 5] last) {
+      y, last = LSTM <direction = "bidirectional", hidden_size = 5> (x, w, r, bias, , h) }"""
+    model = model_of(text, **drawn(w=(2, 20, 6), r=(2, 20, 5), bias=(2, 40)))
+    model = written_by(quantization.quantize_dynamic, model, tmp_path, per_channel=per_channel)
+    assert ops_of(model) == {"DynamicQuantizeLSTM"}
+    assert_agrees(model, [drawn(x=(n, b, 6), h=(2, b, 5)) for n, b in ((4, 1), (3, 2))], tmp_path, 1e-4)
+
+
+def test_attention_from_the_quantiser(tmp_path):
+    text = """g (float[b, n, 8] x, int32[b] lengths) => (float[b, n, 8] y) {
+      y = com.microsoft.Attention <num_heads = 2> (x, w, bias, lengths) }"""
+    model = written_by(quantization.quantize_dynamic, model_of(text, **drawn(w=(8, 24), bias=(24,))), tmp_path)
+    assert "QAttention" in ops_of(model)
+    feeds = [drawn(x=(len(lengths), 5, 8)) | {"lengths": np.int32(lengths)} for lengths in ([5, 2], [4])]
+    assert_agrees(model, feeds, tmp_path, 1e-4)
+
+
+def test_a_convolutional_network_from_the_quantiser(tmp_path):
+    text = """g (float[n, 4, 8, 8] x) => (float[n, 3] y) {
+      a = Conv <pads = [1, 1, 1, 1]> (x, kernel) gate = Sigmoid (a) gated = Mul (a, gate) sum = Add (gated, x)
+      leaky = LeakyRelu (sum) high = MaxPool <kernel_shape = [2, 2]> (leaky)
+      mean = AveragePool <kernel_shape = [2, 2]> (leaky) both = Concat <axis = 1> (high, mean)
+      pooled = GlobalAveragePool (both) flat = Flatten (pooled) y = Gemm (flat, w, bias) }"""
+    feed, model = drawn(x=(50, 4, 8, 8)), model_of(text, **drawn(kernel=(4, 4, 3, 3), w=(8, 3), bias=(3,)))
+
+    class Samples(quantization.CalibrationDataReader):
+        left = iter([feed])
+
+        def get_next(self):
+            return next(self.left, None)
+
+    options = {"quant_format": quantization.QuantFormat.QOperator, "activation_type": quantization.QuantType.QUInt8}
+    model = written_by(quantization.quantize_static, model, tmp_path, Samples(), **options)
+    assert {"QLinearAdd", "QLinearConcat", "QLinearGlobalAveragePool", "QGemm"} <= ops_of(model)
+    (step,) = (onnx.numpy_helper.to_array(x) for x in model.graph.initializer if x.name == "y_scale")
+    (wanted,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    steps = np.rint((befit.compile(model)(**feed)["y"] - wanted) / step)
+    assert abs(steps).max() <= 1 and np.mean(steps != 0) < 0.05
