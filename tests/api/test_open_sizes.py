@@ -35,6 +35,23 @@ def test_the_file_serves_every_size(tmp_path):
         assert_layer(program(floats(rows, 48)), floats(rows, 48))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jax.nn.softmax(x @ x.T) @ x,
+        lambda x: (x.T * 2, x.max(1), x.sum(1), (x > 2).any(1)),
+        lambda x: lax.fori_loop(0, 3, lambda _, y: lax.dynamic_update_slice(y, y[1:] * 2 + 1, (1, 0)), x),
+    ],
+    ids=["attention", "maps and reductions", "in place"],
+)
+def test_every_length_of_a_last_vector_is_right(function, tmp_path):
+    program = fixed(exported(function, symbolic("m, n", constraints=["m >= 2"])), tmp_path)
+    for m, n in zip(range(2, 42, 3), range(40, 0, -3)):
+        x = floats(m, n)
+        for got, wanted in zip(*map(jax.tree.leaves, (program(x), jax.jit(function)(x))), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_programs_agree_with_jax_between_guard_pages(seed):
     assert open_sizes.verdict(seed, is_packed=seed % 4 == 3) == "agree"

@@ -38,6 +38,13 @@ class Page(HTMLParser):
         return sum(tag == name for tag, _ in self.tags)
 
 
+@pytest.mark.parametrize("width", [None, "int8", "int4"])
+def test_a_product_counts_its_terms_however_they_are_packed(width, tmp_path):
+    path = saved(exported(lambda x: x @ floats(128, 64, seed=1), floats(4, 128)), tmp_path / "model.bef", weights=width)
+    kernels = report_of(path)["builds"][0]["functions"][0]["kernels"]
+    assert [each["work"]["flops"] for each in kernels if "product" in each["work"]["ops"]] == [2 * 4 * 128 * 64]
+
+
 def test_it_tells_of_signatures_sections_weights_kernels_and_targets(tmp_path):
     path = saved(layer(), tmp_path / "model.bef", cpu=["x86-64", "neoverse-n1"])
     report = report_of(path)

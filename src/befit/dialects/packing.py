@@ -47,6 +47,11 @@ class Packing(NamedTuple):
     def is_scaled(self) -> bool:
         return self.words > 1
 
+    @property
+    def terms(self) -> int:
+        """In one step."""
+        return BLOCK if self.is_scaled else 4
+
 
 BYTES, PAIRED = Packing("bytes"), Packing("paired")
 INT8, INT4, UINT4 = Packing("int8", 17, 8, 128), Packing("int4", 9, 4, 8), Packing("uint4", 10, 4, 1, True)

@@ -15,7 +15,7 @@ from befit.ir.dtypes import tensor_bytes
 from befit.kernels.indices import Box, Index, strides_of
 from befit.kernels.walker import is_stored
 from befit.machine import CACHE_LINE
-from befit.sizes import NeedsNumber, ceil_div, divides, indicator, is_open, smallest, symbol
+from befit.sizes import NeedsNumber, ceil_div, current_facts, divides, indicator, is_open, smallest, symbol
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,12 @@ TILE_ROWS = symbol("_tile")
 
 
 def tile_height(tiling: Tiling) -> int:
-    return TILE_ROWS if is_open(tiling.size) and tiling.rows > 1 else tiling.rows
+    if not is_open(tiling.size) or tiling.rows <= 1:
+        return tiling.rows
+    facts = current_facts()
+    # No tile is empty, which proves that its first row lies inside its slab.
+    facts.typical[repr(TILE_ROWS)], facts.least[repr(TILE_ROWS)] = tiling.rows, 1
+    return TILE_ROWS
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from befit.compiler.builds import Options, module_after, text_after
 from befit.compiler.phases import Phase
 from befit.compiler.pipeline import generate
 from tests.conformance.programs import assert_same
-from tests.models import exported, floats
+from tests.models import exported, floats, symbolic
 
 pytestmark = pytest.mark.filterwarnings("ignore:the edits")
 
@@ -116,6 +116,12 @@ def test_any_edit_is_refused_or_right(name):
         except befit.Error as error:
             assert "schedule" in str(error)
     assert accepted
+
+
+@pytest.mark.parametrize("shape", ["200, 64", "n, 64", "3, 200, 64", "b, n, 64"])
+def test_a_transposed_right_operand_is_staged_in_square_tiles(shape):
+    model = exported(lambda x: x @ x.swapaxes(-1, -2), symbolic(shape))
+    assert "staging = [8, 8]" in text_after(Phase.SCHEDULE, model, Options(["x86-64-v3"]))
 
 
 @pytest.mark.parametrize("length", [491, 509, 523])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from befit.dialects import flow, func, stream
 from befit.dialects.flow import product_depth
+from befit.dialects.packing import packing_of
 from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import FloatType, Operation, TensorType, Type, Value
 from befit.ir.dtypes import element_bytes, tensor_bytes
@@ -28,8 +29,8 @@ class Work:
     ops: list[str]
     """The distinct ops that compute something, in order."""
     flops: int
-    """Of products, reductions and elementwise ops on floats. A function such as tanh counts as one, a library op as
-    none, and a Winograd convolution as the multiplications that it really makes."""
+    """Of all products, and of reductions and elementwise ops on floats. A function such as tanh counts as one, a
+    library op as none, and a Winograd convolution as the multiplications that it really makes."""
     bytes_moved: int
     """Each byte of the results, and of the operands as far as the results need it, once."""
 
@@ -83,11 +84,16 @@ def _elements_needed(kernel: Operation) -> Counter[Value]:
     return needed
 
 
+def _terms(product: Operation) -> int:
+    packing = packing_of(product)
+    return product_depth(product) // packing.words * packing.terms if packing else product_depth(product)
+
+
 def _flops(op: Operation, needed: Counter[Value]) -> int:
+    if op.name == "flow.product":
+        return 2 * op.result.tensor.size * _terms(op)
     if not op.results or not op.operands or not isinstance(op.operands[0].element, FloatType):
         return 0
-    if op.name == "flow.product":
-        return 2 * op.result.tensor.size * product_depth(op)
     if op.name == "stablehlo.reduce":
         return op.operands[0].tensor.size
     return needed[op.result] * (2 if op.name == "flow.multiply_add" else 1) if op.name in ELEMENTWISE else 0

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from befit.codegen.kernels.memory import Memory
 from befit.codegen.llvm import Function, Register, Unit
 from befit.codegen.target import Target
+from befit.dialects.flow import tied_operands
 from befit.ir import Operation, Value
 from befit.kernels.indices import ZERO, Index
 from befit.runtime.convention import STACK_BYTES, Context
@@ -45,6 +46,11 @@ class Frame:
             if sum(size for _, size in self._scratch) > STACK_BYTES // 2:
                 raise self.kernel.error(f"has a schedule that needs over {STACK_BYTES // 2} bytes of stack")
         return self._scratch[purpose, size]
+
+    @property
+    def may_repeat(self) -> bool:
+        """Whether a result's element may be computed twice. One that replaces its own operand may not."""
+        return all(tie < 0 for tie in tied_operands(self.kernel))
 
     @property
     def first_unit(self) -> Register:

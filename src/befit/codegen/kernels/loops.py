@@ -30,6 +30,8 @@ class Loops:
 
     code: Function
     scope: Callable[[], AbstractContextManager[None]]
+    may_repeat: bool = False
+    """Whether an iteration does no harm by running twice."""
 
     def over(self, loops: Sequence[Loop], origin: Sequence[Index], part: Part | None = None) -> Iterator[list[Index]]:
         """Yields the indices at each place where a body must be emitted: once, and again for each tail and piece."""
@@ -78,7 +80,8 @@ class Loops:
                     yield ZERO + (end - tail), tail
 
     def _along_open(self, loop: Loop, part: Part) -> Iterator[tuple[Index, int]]:
-        """Each piece takes whole vectors while they fit, then narrower ones, then single elements.
+        """Each piece takes whole vectors while they fit, then narrower ones, then single elements. If it may, its last
+        vector overlaps the one before, which leaves single elements only to a piece that is shorter than a vector.
 
         At run time, cuts may lie outside the loop or out of order. A piece then shrinks, to stay inside its cuts.
         """
@@ -92,10 +95,14 @@ class Loops:
                 run, steps = code.index(part.run), (stop - first).binary("udiv", widths[0])
                 at, limit = (first + share(edge, steps, part.runs) * widths[0] for edge in (run, run + 1))
                 limit = run.compare("eq", part.runs - 1).select(stop, limit)
-            for width in widths:
-                with self.scope(), code.loop(at, limit - (width - 1), width) as counter:
-                    yield Index.symbol(end - start - width + 1, counter - start) + start, width
-                at = limit - (limit - at).binary("urem", width)
+            for width, following in itertools.zip_longest(widths, widths[1:]):
+                whole = limit - (limit - at).binary("urem", width)
+                overlaps = self.may_repeat and following == 1
+                reached = (limit - first >= width).select(limit, whole) if overlaps else whole
+                with self.scope(), code.loop(at, reached, width) as counter:
+                    place = counter.intrinsic("smin", limit - width) if overlaps else counter
+                    yield Index.symbol(end - start - width + 1, place - start) + start, width
+                at = reached
             first = stop
 
 

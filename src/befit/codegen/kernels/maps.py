@@ -16,8 +16,8 @@ def emit_map(frame: Frame, stage: Stage, tile: Tile) -> None:
     units = [*(loop.size for loop in nest.loops[: nest.parallel]), nest.runs]
     with frame.each(math.prod(units), nest.grain) as (task, unit):
         evaluator, (*steps, run) = Evaluator(task), unravel(unit, units)
-        part = Part(steps, run, nest.runs)
-        for at in Loops(task.code, evaluator.scope).over(nest.loops, tile.box_of(stage.domain).origin, part):
+        part, loops = Part(steps, run, nest.runs), Loops(task.code, evaluator.scope, frame.may_repeat)
+        for at in loops.over(nest.loops, tile.box_of(stage.domain).origin, part):
             if stage.anchor:
                 _update_in_place(evaluator, stage, stage.anchor, at)
             else:

@@ -1,6 +1,7 @@
 """The loops of a `reduce` inside a fused expression."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from befit.codegen.arithmetic import commutative_op, constant, emit_block
 from befit.codegen.kernels.loops import Loops
@@ -14,6 +15,7 @@ from befit.kernels.walker import Walker
 from befit.sizes import is_open
 
 _STEPS_A_BLOCK = 512
+_IDEMPOTENT = {f"stablehlo.{name}" for name in ("maximum", "minimum", "and", "or")}
 
 
 def _factors(op: Operation) -> Sequence[Value]:
@@ -67,6 +69,7 @@ def emit_reduction(
         if is_long and all_totals[0][0].scalar in ("float", "double")
         else None
     )
+    loops = replace(loops, may_repeat=commutative_op(op.body) in _IDEMPOTENT)
     for steps in loops.over(schedule.loops, [ZERO] * len(origins[0])):
         is_partial = across > 1 and (filled := max(index.lanes for index in steps)) < lanes
         for origin, totals in zip(origins, all_totals):

@@ -16,7 +16,7 @@ from befit.kernels.products import Layout
 from befit.kernels.stages import TILE_ROWS, UNTILED, Stage, Tile, stages_of, tile_height, working_on, workspace_bytes
 from befit.machine import CACHE_LINE, Machine
 from befit.passes.simplify.matching import typical_bytes, typical_size
-from befit.sizes import current_facts, divides, is_open, largest
+from befit.sizes import divides, is_open, largest
 
 _INLINED_CYCLES = 48
 """A call costs about as much as this."""
@@ -75,9 +75,7 @@ def schedule_kernel(
 
 def some_tile(tiling: Tiling) -> Tile:
     """For a dry run."""
-    if (height := tile_height(tiling)) is TILE_ROWS:
-        current_facts().typical[repr(height)] = tiling.rows
-    if height is TILE_ROWS or not divides(height, tiling.size):
+    if (height := tile_height(tiling)) is TILE_ROWS or not divides(height, tiling.size):
         return Tile(tiling, Index.symbol(tiling.outer) * tiling.size + Index.symbol(tiling.size - height + 1))
     return Tile(tiling, Index.symbol(tiling.count) * tiling.rows)
 

@@ -211,9 +211,11 @@ def has_whole_steps(layout: Layout) -> bool:
 
 def _staging(layout: Layout, depth: Sequence[Loop], columns: int, costs: Costs) -> tuple[int, ...]:
     loops = [*depth, Loop(len(layout.depth_shape), at_most(columns, layout.columns))]
-    symbols, probe = [Index.symbol(loop.size) for loop in loops], Probe()
+    # A panel may be wider than an open number of columns, but no index is.
+    last = layout.columns if is_open(layout.columns) else loops[-1].size
+    symbols, probe = [*(Index.symbol(loop.size) for loop in depth), Index.symbol(last)], Probe()
     origin = [Index()] * (len(layout.depth_shape) + 1)
-    probe.at(layout.right, [*layout.in_right(layout.box.origin), *placed(origin, loops, symbols)])
+    probe.at(layout.right, [*layout.in_right(layout.origin_of(Index())), *placed(origin, loops, symbols)])
     draft = Draft(loops, symbols, probe)
     vectorise(draft, costs.lanes(layout.result.element))
     return tuple(loop.lanes for loop in draft.loops)

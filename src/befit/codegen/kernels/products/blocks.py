@@ -169,7 +169,7 @@ class Block:
             ]
             is_due = part.is_short if length != self.lengths[0] else ~part.is_short
             with evaluator.scope(), code.when(is_due) if len(set(self.lengths)) > 1 else nullcontext():
-                for at in Loops(code, evaluator.scope).over(loops, origin):
+                for at in Loops(code, evaluator.scope, may_repeat=True).over(loops, origin):
                     value = evaluator.at(layout.right, [*layout.in_right(self.origin), *at])
                     strip.store(Position((), ravel(at, strides)), value)
         return pointer, Walk(strip.element, [strides[x.dim] * x.stride * layout.element_bytes for x in self.depth])
@@ -180,7 +180,8 @@ class Block:
         if not is_open(width):
             self.finish(row, column, sums.load(scalar, width))
             return
-        for (at,) in Loops(self.code, self.evaluator.scope).over([Loop(0, width, lanes=self.schedule.lanes)], [ZERO]):
+        loops = Loops(self.code, self.evaluator.scope, self.frame.may_repeat)
+        for (at,) in loops.over([Loop(0, width, lanes=self.schedule.lanes)], [ZERO]):
             first = at.pick([0])
             self.finish(row, column + first, sums.offset(self.code.index(first), scalar).load(scalar, at.lanes))
 
