@@ -140,6 +140,7 @@ ONES = {"ones": np.ones((1, 1, 1), np.float32)}
         ("OneHot (back, two, both)", 9, {"back": [-1], "two": [2], "both": np.float32([0, 1])}, [[0, 0]]),
         ('MaxPool <kernel_shape = [2], dilations = [2], auto_pad = "SAME_UPPER"> (x)', 19, {}, [[[2, 3, 2]]]),
         ('ConvTranspose <strides = [2], auto_pad = "SAME_UPPER"> (x, ones)', 19, ONES, [[[1, 0, 2, 0, 3, 0]]]),
+        ("Resize (x, none, more)", 19, {"none": np.float32([]), "more": np.float32([1, 1, 1.3])}, [[[1, 2, 2]]]),
         ('RNN <hidden_size = 1, activations = ["Affine"]> (ones, ones, ones)', 19, ONES, [[[[1]]]]),
     ],
 )
