@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import math
 import subprocess
 import sys
 
@@ -102,6 +103,60 @@ def test_sizes_at_which_the_module_would_take_another_path_are_refused(source):
         call(program, 3, 6, 5)
     with pytest.raises(befit.Error, match=r"\[0\] > y.shape\[0\]"):
         call(program, 2, 5, 5)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda n: n % 2 != 0,
+        lambda n: n % 3 > 0,
+        lambda n: n - 4 * (n // 4) != 0,
+        lambda n: 2 * torch.sym_min(n // 2, (n + 3) // 3) >= n - 3,
+        lambda n: torch.sym_max(n, 12) % 5 == 2,
+        lambda n: abs(n - 10) < 3,
+        lambda n: n**3 < 1500,
+        lambda n: 2**n % 7 == 4,
+        lambda n: (n & 6) == 2,
+        lambda n: round(n / 4) == 3,
+        lambda n: math.ceil(torch.sym_sqrt(n)) == 4,
+        lambda n: math.ceil(torch._sym_log2(n)) == 4,
+        lambda n: torch.sym_not((n < 9) | (n % 2 == 0)),
+    ],
+)
+def test_a_call_is_refused_just_where_the_modules_test_of_a_size_fails(test):
+    program = exported(lambda x: x + 1 if test(x.shape[0]) else x, torch.ones(11), sizes=[{0: Dim.DYNAMIC}])
+    compiled = befit.compile(program)
+    for size in range(2, 20):
+        if test(size):
+            assert compiled(torch.ones(size)).tolist() == [2] * size
+        else:
+            with pytest.raises(befit.Error, match="exported for"):
+                compiled(torch.ones(size))
+
+
+def test_a_guard_that_cannot_be_checked_is_named():
+    program = exported(
+        lambda x: x + bool(torch._sym_sin(len(x) * x.shape[1]) > 0), torch.ones(2, 4), sizes=[{1: Dim.AUTO}]
+    )
+    with pytest.warns(UserWarning, match="holds only where math.sin"):
+        befit.compile(program)
+
+
+@pytest.mark.parametrize("experts", [2, 3, 16])
+def test_a_split_by_counts_from_data(experts, tmp_path):
+    def function(x, counts, weights):
+        torch._check_tensor_all(counts < 50)
+        return torch.cat([rows @ weights[at] for at, rows in enumerate(x.split(counts.tolist()))])
+
+    weights, counts = torch.randn(experts, 4, 5), torch.full([experts], 2)
+    program = exported(function, torch.ones(2 * experts, 4), counts, weights, sizes=[{0: Dim.DYNAMIC}, None, None])
+    compiled = without_compiler(program, tmp_path)
+    for counts in torch.arange(experts), torch.randint(9, [experts]):
+        x = torch.randn(counts.sum(), 4)
+        assert_agrees(compiled(x, counts, weights), function(x, counts, weights))
+    for rows, wrong in (len(x), counts + 1), (len(x) + 1, counts), (50 * experts, counts * 0 + 50):
+        with pytest.raises(befit.Error):
+            compiled(torch.ones(rows, 4), wrong, weights)
 
 
 def test_sizes_have_the_names_that_the_user_gave_and_may_be_0_or_1(tmp_path):

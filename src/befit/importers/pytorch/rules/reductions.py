@@ -39,7 +39,12 @@ def _reduce(combine: Body, b: Lowering, x: Value, axes: Axes = None, keep: bool 
     return b.convert(reduce(b, combine, widened(b, cast(b, x, dtype)), chosen, keep), dtype)
 
 
-@RULES.op("any", "any.dim", "any.dims")
+@RULES.op("_is_all_true")
+def _all(b: Lowering, x: Value) -> Value:
+    return reduce(b, Hlo.and_, x, _axes(b, x, None), False)
+
+
+@RULES.op("any", "any.dim", "any.dims", "_is_any_true")
 def _any(b: Lowering, x: Value, axes: Axes = None, keep: bool = False, *, dtype: Type) -> Value:
     return b.convert(reduce(b, Hlo.or_, cast(b, x, I1), [] if axes == [] else _axes(b, x, axes), keep), dtype)
 

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from befit.dialects.stablehlo.formula import Term, apply, maximum, minimum
+from befit.dialects.stablehlo.formula import Term, apply, maximum, minimum, where
 from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.arithmetic import floor_divide, floor_modulo
 from befit.importers.graphs.table import Rules
@@ -92,7 +92,7 @@ def _bitwise(name: str, b: Lowering, x: Operand, y: Operand) -> Value:
     return b.apply(name, tensor(b, x), tensor(b, y))
 
 
-@RULES.op("sym.not")
+@RULES.op("sym.not", "sym.not_")
 def _not(b: Lowering, x: Operand) -> Value:
     return b.apply("not", cast(b, x, I1))
 
@@ -105,6 +105,15 @@ def _either(b: Lowering, condition: Operand, x: Operand, y: Operand) -> Value:
 @RULES.op("sym.float")
 def _float(b: Lowering, x: Operand) -> Value:
     return cast(b, x, F64)
+
+
+@RULES.op("sym.log2")
+def _logarithm(b: Lowering, x: Operand) -> Value:
+    """Exact for a power of two."""
+    number = Term(b, cast(b, x, F64))
+    rough = apply("log", number) / math.log(2)
+    whole = apply("round_nearest_even", rough)
+    return where(abs(number.full(2) ** whole - number) > 0, rough, whole).value
 
 
 @RULES.op("sym.sqrt")

@@ -13,6 +13,7 @@ from befit.importers.graphs.shared.windows import pixel_numbers
 from befit.importers.graphs.table import Rules
 from befit.importers.pytorch.rules.operands import Operand, cast, element_in, tensor
 from befit.ir import F64, I1, I64, IntegerType, Type, Value
+from befit.passes.shapes.varying import is_found
 from befit.sizes import ceil_div, current_facts, is_open, largest, smallest, surely, unify
 
 RULES = Rules()
@@ -124,7 +125,8 @@ def _concatenate(b: Lowering, parts: list[Value], axis: int, *, dtype: Type) -> 
 @RULES.op("split_with_sizes")
 def _split(b: Lowering, x: Value, sizes: list[int], axis: int) -> list[Value]:
     axis, ends = b.axis(axis, len(x.shape)), [0, *itertools.accumulate(sizes)]
-    if not unify(ends[-1], x.shape[axis]):
+    # Of sizes that come from data, export itself asserts the sum.
+    if not is_found(ends[-1]) and not unify(ends[-1], x.shape[axis]):
         raise b.error(f"cannot split {x.shape[axis]} into {sizes}")
     return [b.slice_along(x, axis, *pair) for pair in itertools.pairwise(ends)]
 
