@@ -1,7 +1,7 @@
 """What to do with a comparison that the sizes leave undecided."""
 
 from befit.sizes.expressions import Condition, NeedsNumber, evaluate, is_open, symbols_in
-from befit.sizes.facts import current_facts, has_facts
+from befit.sizes.facts import Restart, current_facts, has_facts
 
 
 def surely(holds: object) -> bool:
@@ -36,6 +36,11 @@ def unify(first: int, second: int) -> bool:
         first, second = facts.shape(tuple(evaluate(size, names) for size in facts.shape((first, second))))
         if first == second or not is_open(first, second):
             return first == second
+    for size, other in (first, second), (second, first):
+        # The length of `x[:1]` is `min(n, 1)`. Beside a longer one, it is meant to be 1 and to broadcast.
+        if facts.is_learning and is_open(size) and surely(size <= 1) and not surely(other <= 1):
+            unify(size, 1)
+            raise Restart  # at once, or what follows would learn that the longer one is 1 too
     if not (possibly(first >= second) and possibly(first <= second)):
         return False
     if not facts.is_learning:

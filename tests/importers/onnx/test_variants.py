@@ -43,6 +43,15 @@ def test_a_region_reads_only_its_own_image_and_keeps_its_digits_late_in_a_batch(
     assert_agrees(model, [{"x": x}], tmp_path, 1e-4)
 
 
+@pytest.mark.parametrize("bounds", [(0, 1), (-1, 2**62)])
+@pytest.mark.parametrize("use", ["Sum (x, row, row)", "Expand (row, shape)", "MatMul (row, x)", "Add (row, five)"])
+def test_one_row_of_an_open_size_broadcasts_in_one_build(use, bounds, tmp_path):
+    text = f"g (float[n, 3, 3] x) => (float[] y) {{ row = Slice (x, start, end) shape = Shape (x) y = {use} }}"
+    model = model_of(text, start=bounds[:1], end=bounds[1:], five=floats(5, 3, 3))
+    assert_agrees(model, [drawn(x=(n, 3, 3)) for n in (1, 2, 7)], tmp_path)
+    assert befit.compile(model_of(text.replace("five", "x"), start=[0], end=[1]))(floats(0, 3, 3))["y"].size == 0
+
+
 def test_the_magnitudes_of_unsigned_numbers():
     program = befit.compile(model_of("g (uint32[3] x) => (uint32[1] y) { y = ReduceL1 (x) }"))
     assert program(np.uint32([1, 0, 5]))["y"].tolist() == [6]
