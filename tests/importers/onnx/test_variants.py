@@ -52,6 +52,15 @@ def test_one_row_of_an_open_size_broadcasts_in_one_build(use, bounds, tmp_path):
     assert befit.compile(model_of(text.replace("five", "x"), start=[0], end=[1]))(floats(0, 3, 3))["y"].size == 0
 
 
+@pytest.mark.parametrize("start", ["Sub (rows, n)", "Neg (n)"])
+def test_the_last_rows_of_a_short_table_in_one_build(start, tmp_path):
+    text = f"""g (float[n] x) => (float[] y) {{
+      n = Size (x) start = {start} part = Slice (table, start, rows) y = Add (x, part) }}"""
+    befit.compile(model_of(text, table=(table := floats(20)), rows=20)).save(tmp_path / "model.bef")
+    for n in 1, 9, 20:
+        assert (befit.load(tmp_path / "model.bef", compile=False)(table[:n])["y"] == table[:n] + table[-n:]).all()
+
+
 def test_the_magnitudes_of_unsigned_numbers():
     program = befit.compile(model_of("g (uint32[3] x) => (uint32[1] y) { y = ReduceL1 (x) }"))
     assert program(np.uint32([1, 0, 5]))["y"].tolist() == [6]

@@ -7,8 +7,9 @@ from befit.importers.graphs.interpreter import Lowering
 from befit.importers.graphs.shared.indexing import take
 from befit.ir import I64, Value
 from befit.passes.shapes.varying import is_found
-from befit.sizes import assume, ceil_div, is_open, largest, smallest, surely, typical
+from befit.sizes import assume, ceil_div, evaluate, is_open, largest, smallest, surely, typical
 
+_SMALL_SIZE = 8
 _ENDLESS = 2**31 - 1
 """A bound this far out stands for an end of any open size."""
 
@@ -26,10 +27,12 @@ class Range(NamedTuple):
 
 
 def from_start(b: Lowering, index: int | Value, size: int) -> int | Value:
-    """A negative index counts from the end. If it may have either sign, the build is for its usual one."""
+    """A negative index counts from the end. If it may have either sign, the build is for the one that is meant: `n - 5`
+    and `100 - n` count from the start, and `1 - n` from the end."""
     if not isinstance(index, Value):
         if not is_found(index) or surely(index >= 0) or surely(index < 0):
-            return index if typical(index) >= 0 and assume(index >= 0) else index + size * assume(index < 0)
+            is_ahead = typical(index) >= 0 or evaluate(index, {}, _SMALL_SIZE) > 0
+            return index if is_ahead and assume(index >= 0) else index + size * assume(index < 0)
         index = b.constant(index, I64)
     return b.select(b.compare("LT", index, 0), b.add(index, size), index)
 

@@ -158,7 +158,7 @@ def split(
 def _slice(
     b: Lowering, x: Value, starts: Value, ends: Value, axes: Array | None = None, steps: Array | None = None
 ) -> Value:
-    count = starts.shape[0]
+    count = starts.tensor.size
     along, strides = axes_of(b, axes, len(x.shape))[:count], [1] * count if steps is None else steps.tolist()
     for axis, start, end, step in zip(along, b.entries(starts), b.entries(ends), strides, strict=True):
         x = sliced(b, x, axis, _clamped(b, start, x.shape[axis]) if step < 0 else start, end, step)
