@@ -38,6 +38,7 @@ CASES = {
     "winograd": (lambda x: convolve(x, floats(3, 3, 64, 72)), [(2, 22, 17, 64)]),
     "winograd in blocks": (lambda x: convolve(x, floats(3, 3, 35, 21), padding=[(2, -1), (0, 3)]), [(3, 41, 26, 35)]),
     "strided": (lambda x: convolve(x, floats(5, 5, 3, 20), window_strides=(2, 2)), [(1, 33, 31, 3)]),
+    "depthwise in blocks": (lambda x: convolve(x, floats(7, 7, 1, 48), feature_group_count=48), [(2, 9, 11, 48)]),
     "depthwise": (lambda x: convolve(x, floats(3, 3, 1, 70), feature_group_count=70), [(1, 13, 11, 70)]),
     "transposed": (
         lambda x: convolve(x, floats(4, 3, 9, 18), lhs_dilation=(2, 3), padding=[(2, 1), (0, 3)]),
@@ -76,6 +77,7 @@ IMAGES = [(1, 1, 1), (1, 5, 5), (1, 2, 13), (3, 14, 9)]
 OPEN_CASES = {
     "Winograd in blocks": (lambda x: filtered(x, 32, 32), "b, h, w", IMAGES),
     "Winograd or the direct sum": (lambda x: filtered(filtered(x, 32, 192, 1), 192, 192), "b, h, w", IMAGES),
+    "depthwise in blocks": (lambda x: filtered(filtered(x, 32, 32, 5, groups=32), 32, 16, 1), "b, h, w", IMAGES),
     "depthwise in tiles": (lambda x: filtered(filtered(x, 32, 32, groups=32), 32, 16, 1), "b, h, w", IMAGES),
     "attention": (attention, "b, n", [(2, n) for n in (*range(1, 10), 101)]),
 }

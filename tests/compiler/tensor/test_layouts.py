@@ -72,8 +72,27 @@ def test_a_depthwise_kernel_that_is_an_argument_is_laid_out_first():
     def function(x, kernel):
         return lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, ("NHWC", "OIHW", "NHWC"), 32)
 
-    *_, filtering = kernels_of(function, (1, 14, 14, 32), (32, 1, 5, 5))
+    *_, filtering = kernels_of(function, (1, 14, 14, 32), (32, 1, 4, 5))
     assert (count([filtering], "stablehlo.reduce"), count([filtering], "stablehlo.transpose")) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_large_depthwise_filter_is_right_in_blocks_of_channels(seed):
+    chance = random.Random(seed)
+    taps = chance.choice([(31,), (5, 5), (7, 7), (2, 13), (3, 3, 3)])
+    channels, dtype = chance.choice([8, 16, 24, 48]), chance.choice([np.float32, np.float32, np.int32, np.float16])
+    strides, dilations = ([chance.choice([1, 1, 2]) for _ in taps] for _ in range(2))
+    padding = [(chance.choice([0, size // 2, size]), chance.choice([-1, size // 2, size])) for size in taps]
+    space = "XYZ"[: len(taps)]
+    numbers = f"N{space}C", f"{space}IO", chance.choice([f"N{space}C", f"NC{space}"])
+    shape = chance.choice([0, 1, 1, 3]), *(chance.choice([1, size, 2 * size + 3]) for size in taps), channels
+    x, kernel = (floats(*each).round().astype(dtype) for each in (shape, (*taps, 1, channels)))
+
+    def function(x, given):
+        weights = given if seed % 2 else kernel
+        return lax.conv_general_dilated(x, weights, strides, padding, None, dilations, numbers, channels)
+
+    np.testing.assert_array_equal(befit.compile(exported(function, x, kernel))(x, kernel), function(x, kernel))
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((100, 5), 1), ((7, 32, 11), 1), ((64, 1), 1), ((3, 30, 2), 2)])

@@ -22,7 +22,9 @@ _SHORTEST_ACROSS = 5
 """A shorter reduction does not pay for adding up a vector's lanes at its end."""
 _DOTS_SIDE, _CHEAP_TERM_CYCLES = 4, 4
 """Joint dot products come in tiles of about this side. Each has its own copy of the code for a term."""
-_MOST_SLIDING_STEPS = 16
+_MOST_SLIDING_STEPS, _SHORTEST_SLIDING_ROW = 16, 16
+_FILTER_SUMS = 8
+"""In vectors. With fewer, each multiply-add would wait for the one before."""
 _WORTH_ALIGNING = 12
 """In vectors."""
 _OPEN_TASKS = 32
@@ -40,8 +42,9 @@ def schedule_map(stage: Stage, tile: Tile, tasks: int, costs: Costs) -> Nest:
     elif inner.loops[-1].lanes > 1:  # a vector of sums for each result, and a load for each row and each column
         columns = draft.loops[-1].size if surely(draft.loops[-1].size <= _DOTS_SIDE + 1) else _DOTS_SIDE
         _tile(draft, min(registers // 2 // columns, _DOTS_SIDE), columns)
-    else:  # a filter: half of the registers hold rows of the input, which the next taps need again
-        _tile(draft, registers // 8, 2 * native)
+    else:  # a filter, whose rows share their loads
+        vectors = 1 if surely(draft.loops[-1].size <= native) else 2
+        _tile(draft, _FILTER_SUMS // vectors, vectors * native)
     loops, wanted = draft.loops, _OPEN_TASKS if is_open(tasks) else tasks
     if costs.machine.is_gpu and loops and tasks != 1:  # a thread for each step
         parallel = next((at for at, loop in enumerate(loops) if loop.lanes > 1 or loop.cuts), len(loops) - 1)
@@ -132,7 +135,8 @@ def _sliding_loops(draft: Draft, kept: list[Index], native: int) -> tuple[Loop, 
     With some of those taps written out in the innermost loop, several rows share the loads.
     """
     probe = draft.probe
-    if len(kept) < 2 or typical(kept[-1].bounds()[1]) < 2 * native - 1 or probe.guards or probe.strided_loads(kept[-1]):
+    shortest = min(2 * native, _SHORTEST_SLIDING_ROW)
+    if len(kept) < 2 or typical(kept[-1].bounds()[1]) < shortest - 1 or probe.guards or probe.strided_loads(kept[-1]):
         return ()
     for loop, symbol in zip(draft.loops, draft.symbols):
         if is_open(loop.size):

@@ -1,6 +1,7 @@
 """Lowering `convolution` to sums of products over a view of all the input's windows."""
 
 import math
+from dataclasses import astuple
 from typing import TypeVar
 
 from befit.compiler.tensor.polyphase import Axis, Run, split_axis
@@ -12,7 +13,7 @@ from befit.dialects.stablehlo.windows import Window, group_counts, window_of
 from befit.ir import Operation, Value
 from befit.ir.rewriting import Rules
 from befit.passes.simplify.matching import inverse, made_by
-from befit.sizes import is_open, largest, typical
+from befit.sizes import divides, is_open, largest, surely, typical
 
 RULES: Rules[Hlo] = Rules()
 T = TypeVar("T")
@@ -20,6 +21,8 @@ T = TypeVar("T")
 _FEWEST_CHANNELS = 8
 """That vectors run along."""
 _LONG_ROW = 32
+_BLOCK, _MANY_TAPS = 16, 25
+"""A cache line of channels, and the taps from which on it pays to copy the image into such blocks and back."""
 _MOST_RUNS = 64
 """Each run of phases is a kernel to compile."""
 
@@ -121,7 +124,8 @@ def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Win
         in_planes = numbers.input_feature_dimension == 1 and not made_by(op.operands[0], "stablehlo.transpose")
         if groups < _FEWEST_CHANNELS or (in_planes and typical(source.shape[-2]) >= _LONG_ROW):
             return _along_rows(hlo, source, kernel, window)
-        return _along_groups(hlo, source, kernel, window)
+        is_blocked = inputs == outputs == 1 and surely(math.prod(taps) >= _MANY_TAPS) and divides(_BLOCK // 2, groups)
+        return (_along_blocks if is_blocked else _along_groups)(hlo, source, kernel, window)
     order = [rank - 1, *range(1, rank - 1), 0] if is_gradient else range(rank)
     is_stored = is_narrow and (groups < _FEWEST_CHANNELS or not is_gradient)
     patches = windows_of(hlo, source, 0, with_channels(window, inputs), order if is_stored else ())
@@ -151,6 +155,11 @@ def with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
     )
 
 
+def _with_lanes(window: Window) -> Window:
+    sizes, strides, padding, *dilations = astuple(window)[:5]
+    return Window((*sizes, 1), (*strides, 1), (*padding, (0, 0)), (*dilations[0], 1), (*dilations[1], 1), ())
+
+
 def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
     rank = len(source.shape)
     patches = windows_of(hlo, source, 0, with_channels(window, kernel.shape[-3]))
@@ -159,6 +168,20 @@ def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Val
         hlo, patches, rank - 1, weights, kernel.shape[-1], [*range(rank + 2, 2 * rank + 1), rank - 1, rank]
     )
     return hlo.transpose(sums, [*range(rank - 1), rank, rank - 1])
+
+
+def _along_blocks(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
+    """A large depthwise filter takes its channels a cache line at a time. Such a block's padded image and its weights
+    each lie in one piece, and stay in the nearest cache."""
+    (batch, *space, channels), rank = source.shape, len(source.shape)
+    width = _BLOCK if divides(_BLOCK, channels) else _BLOCK // 2
+    order, split = [0, rank - 1, *range(1, rank - 1), rank], (channels // width, width)
+    blocks = hlo.transpose(hlo.reshape(source, (batch, *space, *split)), order)
+    patches = windows_of(hlo, blocks, 0, _with_lanes(with_channels(window, 1, 1)), range(rank + 1))
+    by_block = hlo.transpose(hlo.reshape(kernel, (*kernel.shape[:-3], *split)), [rank - 2, *range(rank - 2), rank - 1])
+    weights = hlo.broadcast_in_dim(stored(hlo, by_block), patches.shape, [1, *range(rank + 3, 2 * rank + 1), rank])
+    sums = stored(hlo, hlo.sum(hlo.multiply(patches, weights), range(rank + 1, 2 * rank + 2)))
+    return hlo.reshape(hlo.transpose(sums, inverse(order)), (batch, *sums.shape[2:-1], channels, 1))
 
 
 def _along_rows(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
