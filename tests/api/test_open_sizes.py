@@ -10,7 +10,7 @@ import pytest
 from jax import lax
 
 import befit
-from befit.compiler.builds import Options, text_after
+from befit.compiler.builds import Options, module_after, text_after
 from befit.compiler.phases import Phase
 from tests.fuzz import open_sizes
 from tests.known_failures import OPEN_SIZE_SEEDS
@@ -21,6 +21,7 @@ def factors(x):
     return jnp.linalg.cholesky(x[:, None] * x[:, :, None] + jnp.eye(x.shape[1]))[:, -1]
 
 
+NHWC = "NHWC", "HWIO", "NHWC"
 FACTORS = bytes(exported(factors, symbolic("b, n")).serialize())
 
 
@@ -60,6 +61,16 @@ def test_random_programs_agree_with_jax_between_guard_pages(seed):
 @pytest.mark.parametrize("seed", OPEN_SIZE_SEEDS)
 def test_random_programs_that_are_known_to_specialise(seed):
     assert OPEN_SIZE_SEEDS[seed] in open_sizes.verdict(seed)
+
+
+def test_threads_share_one_large_image_of_an_open_batch():
+    def function(x):
+        y = jnp.tanh(x @ floats(320, 80))
+        return y, lax.conv_general_dilated(y, floats(7, 7, 1, 80), (1, 1), "SAME", None, None, NHWC, 80)
+
+    module = module_after("schedule", exported(function, symbolic("b, 28, 28, 320")), Options(["x86-64-v3"]))
+    (product,) = (op for op in module.walk() if op.name == "flow.product")
+    assert "schedule" not in product.parent.parent_op.attributes  # which would be tiles of whole images
 
 
 def test_sizes_may_be_expressions(tmp_path):

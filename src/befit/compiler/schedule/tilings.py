@@ -11,10 +11,12 @@ from befit.dialects.schedules import Tiling
 from befit.ir import Operation, Value
 from befit.kernels.stages import tiles_are_boxes
 from befit.passes.simplify.matching import typical_bytes
-from befit.sizes import divides, is_open, typical
+from befit.sizes import divides, evaluate, is_open, typical
 
 _FEWEST_TILES = 8
 """With fewer, threads would stand idle that each stage by itself could have used."""
+_MOST_TERMS_A_LONE_ROW = 1 << 20
+"""The multiply-adds that one thread may be left with."""
 _FEWEST_PRODUCT_ROWS = 24
 """A tile reads a product's right operand once more, which this many rows pay for."""
 _PRODUCT_ROWS_A_TILE, _CYCLES_A_TILE = 6, 200
@@ -59,13 +61,16 @@ def possible_tilings(
 
 def _suits_all_sizes(total: int, finest: int, anchors: Sequence[Operation], costs: Costs) -> bool:
     """A row must not grow with a size that could be cut too. And few rows make one tile, and so use one thread, which
-    large weights would rather have shared."""
+    large weights, or a row as large as an image, would rather have shared."""
     products = [op for op in anchors if op.name == "flow.product"]
     shared = (op.operands[1] for op in products if _leading_batch(op) == 1)
     is_fine = not is_open(finest // total, *(math.prod(op.result.shape[:-1]) // total for op in products))
     if any(op.name == "stablehlo.reduce" and _reads_windows(op) for op in anchors):
         # Only in whole lines of an image does a window's padding lie at places that the code can know.
         is_fine = is_open(finest // total) and typical(total) >= 2 * _FEWEST_TILES
+    terms = sum(op.result.tensor.size * product_depth(op) for op in products)
+    if evaluate(total, {}, 1) == 1 and typical(terms) > _MOST_TERMS_A_LONE_ROW * typical(total):
+        return False
     return is_fine and sum(map(typical_bytes, shared)) <= costs.machine.working_set_bytes // 2
 
 
