@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -48,3 +49,9 @@ def cache_folder(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.getbasetemp() / "caches" / os.urandom(8).hex()
     monkeypatch.setenv("XDG_CACHE_HOME", str(home))
     return home / "befit"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_interrupts():
+    """A job in the background inherits a SIGINT that is ignored, and the tests of Ctrl-C would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -178,7 +178,6 @@ def test_callbacks_keep_their_order():
 
 
 def test_ctrl_c_ends_an_ensemble():
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background inherits one that is ignored
     x, steps = members(1000)
     program = befit.compile(exported(jax.vmap(settle), x, steps))
     expected = program(x, steps)
