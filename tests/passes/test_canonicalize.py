@@ -7,6 +7,7 @@ import pytest
 import befit
 from befit import reference
 from befit.formats import text
+from befit.passes.canonicalize import canonicalize
 from tests.support.mlir import parse_with_llvm24, printed
 
 ARGUMENTS = "%c: i1, %x: i32, %y: i32, %f: f32, %n: index"
@@ -217,3 +218,13 @@ def test_reshapes_merge_and_a_part_comes_out_of_its_complex_number():
     }""") == canonical("""func.func @f(%x: tensor<6xf32>, %y: tensor<6xf32>) -> tensor<6xf32> {
       return %y : tensor<6xf32>
     }""")
+
+
+@pytest.mark.parametrize(("op", "wanted"), [("extsi", -3), ("extui", 253)])
+def test_a_cast_of_a_constant_is_folded(op, wanted):
+    module = text.parse(f"""func.func @f() -> i32 {{
+      %0 = arith.constant -3 : i8
+      %1 = arith.{op} %0 : i8 to i32
+      return %1 : i32 }}""")
+    canonicalize(module)
+    assert f"arith.constant {wanted} : i32" in text.print_module(module)
