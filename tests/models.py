@@ -90,6 +90,12 @@ def saved(source, path, **options):
     return path
 
 
+def bytes_beside_code(path):
+    """A file's size without its machine code, which is up to twice as large with AVX-512."""
+    builds = befit.load(path).default._model.file.builds
+    return path.stat().st_size - sum(len(chunk) for build in builds for chunk in (*build.support, *build.objects))
+
+
 def run_python(script, *arguments):
     """What a script prints in a new process, which must succeed in silence."""
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", textwrap.dedent(script), *map(str, arguments)]

@@ -11,7 +11,7 @@ import befit
 from befit.api import programs
 from befit.dialects.packing import INT4, INT8, UINT4, words_of
 from tests.importers.onnx.models import model_of
-from tests.models import befit_command, exported, floats, saved, symbolic
+from tests.models import befit_command, bytes_beside_code, exported, floats, saved, symbolic
 
 ERRORS = {"bfloat16": 0.004, "int8": 0.025, "int4": 0.2}
 BYTES = {"bfloat16": 2.4, "int8": 1.13, "int4": 0.6}
@@ -71,7 +71,7 @@ def test_a_tied_table_is_stored_once(width, size, count, tmp_path):
         return jnp.einsum("nd,vd->nv", jnp.tanh(table[ids]), table)
 
     path, ids = saved(exported(scores, symbolic(count, np.int32)), tmp_path / "m.bef", weights=width), np.int32([1077])
-    assert path.stat().st_size < size * TABLE.size + 90_000
+    assert bytes_beside_code(path) < size * TABLE.size + 20_000
     assert error(befit.load(path, compile=False)(ids), scores(ids)) < ERRORS["int8" if width else "bfloat16"]
 
 
@@ -158,7 +158,7 @@ def test_a_graph_with_open_sizes_narrows_from_the_command_line(tmp_path):
     text = "g (float[n, 256] x) => (float[n, 400] y) { y = Gemm <transB = 1> (x, w) }"
     (tmp_path / "m.onnx").write_bytes(model_of(text, w=W.T.copy()).SerializeToString())
     assert befit_command("compile", tmp_path / "m.onnx", "-o", path := tmp_path / "m.bef", "--weights", "int4")[0] == 0
-    assert path.stat().st_size < W.size + 40_000
+    assert bytes_beside_code(path) < 0.7 * W.size
     assert befit.load(path, compile=False)(floats(0, 256))["y"].shape == (0, 400)
     assert error(befit.load(path, compile=False)(x := floats(3, 256))["y"], x @ W) < ERRORS["int4"]
 
@@ -228,5 +228,5 @@ def test_winograd_kernels_are_made_at_load(shape, tmp_path):
 
     path = saved(exported(function, symbolic(shape)), tmp_path / "m.bef")
     program = befit.load(path, compile=False)
-    assert program.default._model.file.builds[0].recipes and path.stat().st_size < 2.6 * kernel.nbytes
+    assert program.default._model.file.builds[0].recipes and bytes_beside_code(path) < 2.4 * kernel.nbytes
     assert error(program(x), function(x)) < 1e-5
