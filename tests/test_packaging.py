@@ -3,10 +3,12 @@
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
+from befit.api.compiler import _NEEDED
 from tests.models import run_python
 from tests.support.archives import unpack
 
@@ -42,6 +44,11 @@ def test_the_sdist_has_the_manual_and_the_tests_and_nothing_that_lay_around(sdis
     folders = {"benchmarks", "docs", "examples", "src", "tests", "tools"}
     files = {".gitignore", "LICENSE", "PKG-INFO", "README.md", "pyproject.toml", "run"}
     assert {path.name for path in sdist.iterdir()} == folders | files
+
+
+def test_the_advice_to_install_the_compiler_names_the_releases_that_befit_takes():
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert _NEEDED["llvmlite"].strip("'") in dependencies
 
 
 def test_the_wheel_has_every_file_of_the_package(wheel):

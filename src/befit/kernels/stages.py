@@ -74,6 +74,7 @@ TILE_ROWS = symbol("_tile")
 
 
 def tile_height(tiling: Tiling) -> int:
+    """If that is `TILE_ROWS`, the facts in force describe this tiling's tiles from now on."""
     if not is_open(tiling.size) or tiling.rows <= 1:
         return tiling.rows
     facts = current_facts()

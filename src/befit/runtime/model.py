@@ -49,7 +49,7 @@ def incompatibility(key: Key) -> str | None:
     if key.architecture != cpu.architecture():
         return f"was compiled for {key.architecture}, and this machine is {cpu.architecture()}"
     if FEATURE in key.features:
-        return (reason := _no_gpu()) and f"was compiled for a GPU, but {reason}"
+        return _no_gpu()
     if missing := sorted(set(key.features) - cpu.features()):
         return f"was compiled for {key.cpu}, and this CPU lacks {', '.join(missing)}"
     return None
@@ -58,7 +58,7 @@ def incompatibility(key: Key) -> str | None:
 def _no_gpu() -> str | None:
     from befit.runtime.cuda.driver import absence
 
-    return absence()
+    return (reason := absence()) and f"was compiled for a GPU, but {reason}"
 
 
 def runs_on_gpu(file: ModelFile) -> bool:
@@ -196,7 +196,7 @@ class Model:
 
     def _compile(self, scope: Scope, cause: str) -> Build:
         if self.is_on_gpu and (absence := _no_gpu()):
-            raise Error(f"{self.file.name} was compiled for a GPU, but {absence}")
+            raise Error(f"{self.file.name} {absence}")
         signature = self.signatures.get(str(scope.function))
         count = len(signature.arguments) if signature else 0
         shapes = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in scope.shapes[:count])

@@ -1,8 +1,7 @@
 """Lowering `convolution` to sums of products over a view of all the input's windows."""
 
 import math
-from dataclasses import astuple
-from typing import TypeVar
+from typing import Any
 
 from befit.compiler.tensor.polyphase import Axis, Run, split_axis
 from befit.compiler.tensor.products import FEWEST_COLUMNS, dots, multiply_and_sum, product, summing_type
@@ -16,7 +15,6 @@ from befit.passes.simplify.matching import inverse, made_by
 from befit.sizes import divides, is_open, largest, surely, typical
 
 RULES: Rules[Hlo] = Rules()
-T = TypeVar("T")
 
 _FEWEST_CHANNELS = 8
 """That vectors run along."""
@@ -141,23 +139,15 @@ def _convolve(hlo: Hlo, op: Operation, source: Value, kernel: Value, window: Win
 
 def with_channels(window: Window, inputs: int, dim: int = -1) -> Window:
     """A window over the batch too, and over the channels at `dim`, a group at a time."""
-
-    def widened(entries: tuple[T, ...], in_batch: T, in_channels: T) -> tuple[T, ...]:
-        return (in_batch, in_channels, *entries) if dim == 1 else (in_batch, *entries, in_channels)
-
-    return Window(
-        widened(window.dimensions, 1, inputs),
-        widened(window.strides, 1, inputs),
-        widened(window.padding, (0, 0), (0, 0)),
-        widened(window.base_dilations, 1, 1),
-        widened(window.window_dilations, 1, 1),
-        (),
-    )
+    return _with_dimension(_with_dimension(window, 0), 1 if dim == 1 else len(window.dimensions) + 1, inputs)
 
 
-def _with_lanes(window: Window) -> Window:
-    sizes, strides, padding, *dilations = astuple(window)[:5]
-    return Window((*sizes, 1), (*strides, 1), (*padding, (0, 0)), (*dilations[0], 1), (*dilations[1], 1), ())
+def _with_dimension(window: Window, at: int, size: int = 1) -> Window:
+    """One more, along which the window takes `size` elements and then the next so many."""
+    added = {"dimensions": size, "strides": size, "padding": (0, 0), "base_dilations": 1, "window_dilations": 1}
+    old = vars(window)
+    fields: dict[str, Any] = {name: (*old[name][:at], new, *old[name][at:]) for name, new in added.items()}
+    return Window(**fields, reversal=())
 
 
 def _along_groups(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Value:
@@ -177,7 +167,7 @@ def _along_blocks(hlo: Hlo, source: Value, kernel: Value, window: Window) -> Val
     width = _BLOCK if divides(_BLOCK, channels) else _BLOCK // 2
     order, split = [0, rank - 1, *range(1, rank - 1), rank], (channels // width, width)
     blocks = hlo.transpose(hlo.reshape(source, (batch, *space, *split)), order)
-    patches = windows_of(hlo, blocks, 0, _with_lanes(with_channels(window, 1, 1)), range(rank + 1))
+    patches = windows_of(hlo, blocks, 0, _with_dimension(with_channels(window, 1, 1), rank), range(rank + 1))
     by_block = hlo.transpose(hlo.reshape(kernel, (*kernel.shape[:-3], *split)), [rank - 2, *range(rank - 2), rank - 1])
     weights = hlo.broadcast_in_dim(stored(hlo, by_block), patches.shape, [1, *range(rank + 3, 2 * rank + 1), rank])
     sums = stored(hlo, hlo.sum(hlo.multiply(patches, weights), range(rank + 1, 2 * rank + 2)))
