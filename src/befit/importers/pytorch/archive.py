@@ -165,7 +165,10 @@ def _tensors(files: _Files, kind: str, model: str) -> dict[str, Any]:
     tensors, stored = {}, dict[str, Any]()
     for name, entry in json.loads(files[f"data/{kind}/{model}_{kind}_config.json"])["config"].items():
         if entry["use_pickle"]:
-            raise Error(f"holds '{name}' as a pickled object, which befit does not open, since that can run any code")
+            raise Error(
+                f"holds '{name}' as a pickled object, which befit does not open, since that can run any code. "
+                "Pass the ExportedProgram itself to befit.compile"
+            )
         meta, path = entry["tensor_meta"], entry["path_name"]
         dtype = deserialize_scalar_type(meta["dtype"])
         sizes, strides = ([size["as_int"] for size in meta[key]] for key in ("sizes", "strides"))
