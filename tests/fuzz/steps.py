@@ -237,9 +237,19 @@ def product(w, t):
     return Tensor(scaled(jnp.einsum(formula, operands[0], operands[2]), terms), is_integer(t))
 
 
+def nibbles(stored):
+    """From [panel, word, column in the panel, byte] to [term, column]."""
+    words = lax.bitcast_convert_type(stored, "int32")
+    levels = words[:, :, None] >> 4 * jnp.arange(8, dtype="int32")[:, None] & 15
+    return levels.reshape(len(words), -1, words.shape[-1]).swapaxes(0, 1).reshape(8 * words.shape[1], -1)
+
+
 def quantised_product(w, t):
-    """Of bytes, with or without zero points, summed in 32 bits."""
+    """Of bytes, with or without zero points, summed in 32 bits. Or by weights of four bits, which lie in panels."""
     require(is_integer(t) and t.x.ndim and 0 < t.x.size <= MOST_ELEMENTS // 40 * t.x.shape[-1])
+    if t.x.shape[-1] % 8 == 0 and w.one_of(True, False):
+        stored = jnp.asarray(w.fresh((w.one_of(1, 2), t.x.shape[-1] // 8, w.one_of(3, 8, 16), 4), "uint8"))
+        return Tensor(t.x.astype("int32") @ nibbles(stored), True)
     weights = jnp.asarray(w.fresh((t.x.shape[-1], w.one_of(8, 17, 40)), "int8")) // w.one_of(1, 2)
     operands = [x.astype(w.one_of("int8", "uint8")).astype("int32") - w.one_of(0, 0, 77) for x in (t.x, weights)]
     return Tensor(operands[0] @ operands[1], True)

@@ -9,6 +9,7 @@ from jax import lax
 import befit
 from befit.codegen.target import Target
 from tests.conformance.programs import assert_same
+from tests.fuzz.steps import nibbles
 from tests.models import exported, floats, saved, symbolic
 
 NHWC = ("NHWC", "HWIO", "NHWC")
@@ -89,6 +90,24 @@ def test_a_general_build_is_right_at_every_width(name, geometry, tmp_path):
     program = befit.load(saved(exported(function, symbolic(f"{names}, 32")), tmp_path / "model.bef"), compile=False)
     for x in (floats(*shape, 32) for shape in shapes):
         np.testing.assert_allclose(program(x), function(x), atol=5e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weights_that_are_widened_on_the_way_give_exact_sums(seed, geometry, tmp_path):
+    """Small whole numbers make every order of the sum exact."""
+    rng = np.random.default_rng([seed, Target.host().vector_bytes, Target.host().vector_registers])
+    choices = (1, 3, 7), (1, 5, 16, 24), (1, 3, 17), (2, 4, 8, 32), (0, 1, 4, 70)
+    panels, width, blocks, block, rows = (int(rng.choice(each)) for each in choices)
+    stored = rng.integers(0, 256, (panels, blocks * block, width, 4), np.uint8)
+    scales = np.float32(rng.integers(-2, 3, (blocks * 8, panels * width)))
+
+    def function(x):
+        return x @ (nibbles(jnp.asarray(stored)).astype(np.float32) * jnp.repeat(scales, block, 0))
+
+    x = np.float32(rng.integers(-9, 9, (rows, 8 * blocks * block)))
+    for shape in (x, symbolic(f"n, {x.shape[1]}")) if rows else (x,):  # JAX's open sizes are at least 1
+        program = befit.load(saved(exported(function, shape), tmp_path / "model.bef"), compile=False)
+        np.testing.assert_array_equal(program(x), function(x))
 
 
 @pytest.mark.parametrize("name", CASES)

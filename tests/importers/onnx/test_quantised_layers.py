@@ -1,5 +1,7 @@
 """What ONNX Runtime's quantiser writes, against ONNX Runtime."""
 
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -8,7 +10,7 @@ from onnxruntime import quantization
 
 import befit
 from tests.importers.onnx.models import assert_agrees, drawn, model_of
-from tests.models import floats
+from tests.models import befit_command, bytes_beside_code, floats
 
 RNG = np.random.default_rng(0)
 LAYERS = [
@@ -100,6 +102,38 @@ def test_attention_from_the_quantiser(tmp_path):
     assert "QAttention" in ops_of(model)
     feeds = [drawn(x=(len(lengths), 5, 8)) | {"lengths": np.int32(lengths)} for lengths in ([5, 2], [4])]
     assert_agrees(model, feeds, tmp_path, 1e-4)
+
+
+@pytest.mark.parametrize("operands", ["ids, , words, places, , g, h", "ids, mask, words, places, kinds, g, h, mask"])
+def test_embeddings_from_the_quantiser(operands, tmp_path):
+    text = f"""g (int32[b, n] ids, int32[b, n] mask) => (float[b, n, 8] y, int32[b] lengths) {{
+      y, lengths = com.microsoft.EmbedLayerNormalization <epsilon = 0.001> ({operands}) }}"""
+    model = model_of(text, **drawn(words=(9, 8), places=(7, 8), kinds=(2, 8), g=(8,), h=(8,)))
+    model = written_by(quantization.quantize_dynamic, model, tmp_path)
+    assert "QEmbedLayerNormalization" in ops_of(model)
+    masks = (np.int32(np.arange(n) < np.int32(lengths)[:, None]) for n, lengths in ((7, [7, 2]), (1, [1])))
+    assert_agrees(model, [{"ids": RNG.integers(0, 9, x.shape, np.int32), "mask": x} for x in masks], tmp_path)
+
+
+@pytest.mark.parametrize("rows", ["m", "1", "4", "70"])
+@pytest.mark.parametrize(
+    ("depth", "columns", "bits", "block", "zeros"),
+    [(512, 480, 4, 32, ""), (520, 501, 4, 128, ", z"), (384, 272, 8, 64, ", z"), (1024, 528, 2, 16, ", z")],
+)
+def test_narrow_weights_are_stored_once_and_widened_inside_their_product(
+    rows, depth, columns, bits, block, zeros, tmp_path
+):
+    blocks, count = -(-depth // block), 7 if rows == "m" else int(rows)
+    weights = {"w": RNG.integers(0, 256, (columns, blocks, block * bits // 8), np.uint8), "s": floats(columns * blocks)}
+    weights |= {"z": RNG.integers(0, 256, (columns, -(-blocks * bits // 8)), np.uint8)} if zeros else {}
+    call = f"MatMulNBits <K = {depth}, N = {columns}, bits = {bits}, block_size = {block}> (x, w, s{zeros})"
+    model = model_of(f"g (float[{rows}, {depth}] x) => (float[] y) {{ y = com.microsoft.{call} }}", **weights)
+    assert_agrees(model, [{"x": floats(count, depth) / (depth << bits) * 8}], tmp_path)
+    assert bytes_beside_code(path := tmp_path / "model.bef") < model.ByteSize() + 20_000
+    assert (
+        json.loads(befit_command("inspect", path, "--json")[1])["builds"][0]["functions"][0]["arena_size"]
+        < depth * columns
+    )
 
 
 def test_a_convolutional_network_from_the_quantiser(tmp_path):

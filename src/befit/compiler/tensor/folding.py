@@ -6,6 +6,7 @@ from befit.dialects.stablehlo.builder import Hlo
 from befit.formats.model.storage import release_pages
 from befit.ir import Operation, TensorType, Value
 from befit.ir.rewriting import Rules
+from befit.passes.simplify.folding import joins_elements
 from befit.passes.simplify.matching import constant_of, made_by
 
 
@@ -21,6 +22,13 @@ def weight_rules(origins: Origins) -> Rules[Hlo]:
             )
             return hlo.convert(moved.result, op.result.element)
         return _folded(hlo, op, op.operands[0], origins)
+
+    @rules.on("stablehlo.bitcast_convert")
+    def fold_words_of_weight(hlo: Hlo, op: Operation) -> Value | None:
+        weight = constant_of(op.operands[0])
+        return (
+            _folded(hlo, op, op.operands[0], origins) if joins_elements(op) and weight and not weight.is_splat else None
+        )
 
     @rules.on("flow.windows", "flow.stage")
     def fold_taps_of_weight(hlo: Hlo, op: Operation) -> Value | None:

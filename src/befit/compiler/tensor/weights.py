@@ -58,6 +58,9 @@ class Origins:
         elif folded.name == "stablehlo.transpose":
             order = inverse(folded.integers("permutation"))
             self.derive(source, result, lambda hlo, value: hlo.transpose(value, order))
+        elif folded.name == "stablehlo.bitcast_convert":
+            element = source.element
+            self.derive(source, result, lambda hlo, value: hlo.bitcast(value, element))
 
     def restored(self, hlo: Hlo, stored: DenseElementsAttr) -> Value:
         """The weight as the model has it, from another layout of it."""

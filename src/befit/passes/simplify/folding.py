@@ -58,7 +58,9 @@ def fold(hlo: Hlo, op: Operation) -> Value | list[Value] | None:
     if any(result.tensor.size > FEW_ELEMENTS for result in op.results):
         freed = sum(len(x.data) for x in constants) if is_direct else _freed_bytes(op)
         growth = _SMALL_GROWTH if is_direct else min(freed, _SMALL_GROWTH)
-        if op.name in _VIEWS or max(tensor_bytes(result.tensor) for result in op.results) > freed + growth:
+        if op.name in _VIEWS or joins_elements(op):
+            return None
+        if max(tensor_bytes(result.tensor) for result in op.results) > freed + growth:
             return None
     if not all(map(_is_quick, pending)) or any(x.result.tensor.size > _MOST_SPLAT_ELEMENTS for x in list(pending)[:-1]):
         return None
@@ -67,6 +69,11 @@ def fold(hlo: Hlo, op: Operation) -> Value | list[Value] | None:
         arrays = [constant.array if (constant := constant_of(x)) else known[x] for x in each.operands]
         known.update(zip(each.results, reference.evaluate(each, arrays)))
     return [hlo.constant(known[result]) for result in op.results]
+
+
+def joins_elements(op: Operation) -> bool:
+    """As a bitcast from bytes to words does."""
+    return op.name == "stablehlo.bitcast_convert" and len(op.result.shape) < len(op.operands[0].shape)
 
 
 def is_arithmetic(op: Operation) -> bool:

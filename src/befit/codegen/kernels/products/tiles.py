@@ -160,6 +160,9 @@ class _Calls:
         block, code = self.block, self.block.code
         *outer, inner = (loop.size for loop in block.part_loops(length))
         walks = [walk.steps[block.schedule.part_loop :] for walk in (block.left, self.panel.walk)]
+        # Loops that only a panel's staging needed apart are one run in the strip.
+        while outer and not is_open(inner) and all(walk[-2] == inner * walk[-1] for walk in walks):
+            inner, walks = inner * outer.pop(), [[*walk[:-2], walk[-1]] for walk in walks]
         bounds = [0, inner]
         if not is_open(inner, *outer):
             steps = UNROLL * max(inner * math.prod(outer) // max(fewest, 1) // UNROLL, 1)

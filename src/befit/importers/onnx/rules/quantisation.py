@@ -1,5 +1,6 @@
 """Quantised tensors, and products and convolutions of integers. Their sums are exact."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -167,14 +168,39 @@ def _quantised_convolution(b: Lowering, *operands: Value | None, window: Window,
     return _levels(b, Term(b, sums).to(F32) * Term(b, factor), b.reshape(zero, ()), zero.element)
 
 
-def unpacked(b: Lowering, data: Value, bits: int, count: int) -> Value:
-    """So many numbers of each row. The first lies in the lowest bits of its byte."""
-    shifts = b.constant(range(0, 8, bits), UI8)
-    numbers = b.and_(b.apply("shift_right_logical", b.reshape(data, (*data.shape, 1)), shifts), (1 << bits) - 1)
-    return b.slice_along(b.reshape(numbers, (*data.shape[:-1], data.shape[-1] * shifts.shape[0])), -1, 0, count)
+def unpacked(b: Lowering, data: Value, bits: int, count: int, axis: int = -1) -> Value:
+    """So many numbers along the axis. The first lies in the lowest bits of its byte."""
+    if (each := 8 * dtype_of(data.element).itemsize // bits) == 1:
+        return b.slice_along(data, axis, 0, count)
+    axis = b.axis(axis, len(data.shape))
+    before, size, after = data.shape[:axis], data.shape[axis], data.shape[axis + 1 :]
+    shifts = b.multiply(b.iota((*before, size, each, *after), axis + 1, data.element), bits)
+    numbers = b.apply("shift_right_logical", b.reshape(data, (*before, size, 1, *after)), shifts)
+    return b.slice_along(b.reshape(b.and_(numbers, (1 << bits) - 1), (*before, size * each, *after)), axis, 0, count)
 
 
-def _in_panels(levels: Array, scales: Array, zeros: Array, block_size: int) -> DenseElementsAttr:
+def _widened_on_the_way(
+    b: Lowering, weights: Value, scales: Value, zeros: Value | None, bits: int, depth: int, block_size: int
+) -> Value:
+    """From a row of bytes for each column to floats, [depth, column]. The bytes are first laid out in panels, so that a
+    product widens whole vectors as they lie."""
+    columns, blocks = scales.shape
+
+    def in_panels(x: Value, *word: int) -> Value:
+        split = b.reshape(x, (-1, columns if columns % PANEL else PANEL, x.shape[1] // math.prod(word), *word))
+        return b.transpose(split, (0, 2, 1, 3)[: len(split.shape)])
+
+    # Shifts are cheapest on words, which are as wide as the floats that they become.
+    levels = unpacked(b, in_panels(weights) if bits == 8 else b.bitcast(in_panels(weights, 4), I32), bits, depth, 1)
+    if zeros is None:
+        zeros = b.constant(1 << bits - 1, UI8)
+    else:
+        zeros = unpacked(b, in_panels(zeros), bits, blocks, 1) if zeros.element is UI8 else in_panels(zeros)
+    wide = dequantise(b, levels, in_panels(scales), zeros, block_size=block_size)
+    return b.reshape(b.transpose(wide, (1, 0, 2)), (depth, columns))
+
+
+def _in_panels(block_size: int, levels: Array, scales: Array, zeros: Array) -> DenseElementsAttr:
     blocks = -(-levels.shape[1] // BLOCK)
 
     def by_block(x: Array, count: int) -> Array:
@@ -205,24 +231,21 @@ def _narrow_product(
 ) -> Value:
     if groups is not None:
         raise b.error("has an index of groups, which is not supported")
-    blocks = -(-k // block_size)
-    if zeros is None:
-        zeros = b.full((n, blocks), 1 << bits - 1, UI8)
-    else:
-        zeros = b.reshape(zeros, (n, -1))
-        zeros = unpacked(b, zeros, bits, blocks) if zeros.element is UI8 else zeros
-    levels, scales = unpacked(b, b.reshape(weights, (n, -1)), bits, k), b.reshape(scales, (n, blocks))
+    weights, scales = b.reshape(weights, (n, -1)), b.reshape(scales, (n, blocks := -(-k // block_size)))
+    zeros, middle = zeros and b.reshape(zeros, (n, -1)), b.full((n, blocks), 1 << bits - 1, UI8)
     # Only this level lets the other operand be quantised too.
     if (
         accuracy_level == 4
         and bits == 4
         and block_size % GROUP == 0
-        and zeros.element is UI8
-        and all(map(b.is_known, (levels, scales, zeros)))
+        and (zeros or middle).element is UI8
+        and all(map(b.is_known, (weights, scales, zeros or middle)))
     ):
-        panels = _in_panels(b.array(levels), b.array(scales), b.array(zeros), block_size)
-        matrix = b.convert(b.reshape(widening(b, panels, (1, n, 1, k)), (n, k)), scales.element)
+        zeros = unpacked(b, zeros, bits, blocks) if zeros else middle
+        arrays = map(b.array, (unpacked(b, weights, bits, k), scales, zeros))
+        wide = widening(b, _in_panels(block_size, *arrays), (1, n, 1, k))
+        matrix = b.transpose(b.convert(b.reshape(wide, (n, k)), scales.element), (1, 0))
     else:
-        matrix = dequantise(b, levels, scales, zeros, block_size=block_size)
-    product = matmul(b, x, b.transpose(matrix, (1, 0)))
+        matrix = _widened_on_the_way(b, weights, scales, zeros, bits, k, block_size)
+    product = matmul(b, x, matrix)
     return product if bias is None else b.add(product, bias)

@@ -124,6 +124,18 @@ def _attention(
     return transformers.self_attention(b, projected, mask, past, None, heads)
 
 
+@RULES.op("com.microsoft.QEmbedLayerNormalization")
+def _embed(b: Lowering, ids: Value, segment_ids: _Operand, *operands: _Operand, epsilon: float = 1e-12) -> list[Value]:
+    """Three tables, a scale and a shift come first. After the mask come their scales, and then their zero points."""
+    levels, mask, steps, zeros = operands[:5], operands[5], operands[6:11], operands[11:]
+    indices = ids, b.iota(ids.shape[1:], 0), segment_ids, None, None
+    *rows, scale, shift = (
+        x and dequantise(b, gather(b, x, at) if at else x, b.tensor(step), zero)
+        for x, at, step, zero in zip(levels, indices, steps, zeros)
+    )
+    return transformers.embedded(b, rows, b.tensor(scale), shift, mask, epsilon)[:2]
+
+
 @RULES.op("com.microsoft.DynamicQuantizeLSTM")
 def _long_short_term(b: Lowering, *operands: _Operand, layer: recurrent.Layer, input_forget: int = 0) -> list[Value]:
     """The weights are [direction, input, gate]. The whole input is quantised at once, and the state at each step."""

@@ -97,8 +97,16 @@ def _embed(b: Lowering, ids: Value, *operands: Value | None, epsilon: float = 1e
     segment_ids, words, positions, segments, scale, shift, mask, places = (*operands, None, None)[:8]
     words, positions, scale = map(b.tensor, (words, positions, scale))
     by_segment = segments and segment_ids and gather(b, segments, segment_ids)
-    total = _sum(b, gather(b, words, ids), gather(b, positions, places or b.iota(ids.shape[1:], 0)), by_segment)
-    lengths = b.sum(b.convert(mask, I32), [1]) if mask else b.full(ids.shape[:1], 0, I32)
+    rows = gather(b, words, ids), gather(b, positions, places or b.iota(ids.shape[1:], 0)), by_segment
+    return embedded(b, rows, scale, shift, mask, epsilon)
+
+
+def embedded(
+    b: Lowering, rows: Sequence[Value | None], scale: Value, shift: Value | None, mask: Value | None, epsilon: float
+) -> list[Value]:
+    """The normalised sum of the rows that were looked up, each sequence's length, and the plain sum."""
+    total = _sum(b, b.tensor(rows[0]), *rows[1:])
+    lengths = b.sum(b.convert(mask, I32), [1]) if mask else b.full(total.shape[:1], 0, I32)
     return [layer_norm(b, total, scale, shift, epsilon=epsilon)[0], lengths, total]
 
 
