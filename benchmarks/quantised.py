@@ -1,9 +1,10 @@
 """Products and models in integers: beside befit's own float32, and beside ONNX Runtime.
 
-    python benchmarks/quantised.py [product] [minilm] [resnet] [--threads N]
+    python benchmarks/quantised.py [product] [minilm] [four_bits] [resnet] [--threads N]
 
-`minilm` serves 200 requests of mixed sizes, made of the sentences of befit's manual. `resnet` quantises a pretrained
-ResNet-50 with ONNX Runtime's own tool, and needs torch and transformers.
+`minilm` serves 200 requests of mixed sizes, made of the sentences of befit's manual. `four_bits` serves them from
+the file that ONNX Runtime's tool writes with `MatMulNBits`, and needs onnx-ir. `resnet` quantises a pretrained
+ResNet-50 with that tool too, and needs torch and transformers.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import timeit
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 from onnxruntime import quantization
@@ -103,6 +105,20 @@ def minilm(threads):
         print(f"  {name:32} {seconds:5.2f} s: lead {times[0] / seconds:.2f}; mean distance from float {distance:.4f}")
 
 
+def four_bits(threads):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    feeds = list(requests())
+    for level in 0, 4:
+        model = onnx.load(hf_hub_download(MINILM, "onnx/model.onnx"))
+        quantiser = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=level)
+        quantiser.process()
+        data = quantiser.model.model.SerializeToString()
+        engines = loaded(data, threads), session_of(data, threads)
+        ours, theirs = best_times([lambda engine=engine: [engine(**x) for x in feeds] for engine in engines], 2, 1)
+        print(f"  accuracy_level {level}: {ours:.2f} s against {theirs:.2f}: lead {theirs / ours:.2f}")
+
+
 def quantised_resnet(folder, images):
     import torch
     import transformers
@@ -135,7 +151,7 @@ def resnet(threads):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (product, minilm, resnet)}
+    parts = {each.__name__: each for each in (product, minilm, four_bits, resnet)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--threads", type=int)

@@ -166,7 +166,7 @@ def _is_read_by_rows(matrix: Value, labels: list[Label], columns: list[Label], t
     """An operand that is computed on the way is left to a plain sum, into which it is fused."""
     source, innermost = _as_stored(matrix, labels)
     row_bytes = typical(math.prod(matrix.shape[labels.index(x)] for x in columns)) * element_bytes(source.element)
-    while view := made_by(source, "stablehlo.reshape", "stablehlo.transpose"):
+    while view := made_by(source, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose"):
         source = view.operands[0]
     return innermost in columns[-1:] and not made_by(source, *ELEMENTWISE) and is_streamed(terms, row_bytes)
 
