@@ -27,7 +27,7 @@ _LONGEST_SUM = 2048
 """About how many terms are added one after another, before a new sum starts. Rounding errors grow with this."""
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 48, 1024
 """A block reads the right operand once more, which so many rows pay for. It keeps the address of each on the stack."""
-_SHORTEST_INNER_LOOP, _MOST_UNROLLED_STEPS = 8, 8
+_SHORTEST_INNER_LOOP = 8
 _ENOUGH_UNITS = 64
 _MANY = 1680 << 10
 """Stands for an open count. Every side of a tile divides it."""
@@ -64,8 +64,6 @@ def schedule_product(layout: Layout, epilogue: int, tasks: int, costs: Costs) ->
         and typical(depth[-1].size) < min(typical(depth[-2].size), _SHORTEST_INNER_LOOP)
     ):
         depth = *depth[:-2], depth[-1], depth[-2]  # such as three channels that lie apart in an image
-    if is_staged and depth[1:] and surely(depth[-1].size <= _MOST_UNROLLED_STEPS):
-        depth = *depth[:-1], depth[-1].replace(unrolled=True)  # such as the numbers that share a byte
     is_one_kept = tiles <= 2 or min(usual.rows, usual.columns) * usual.depth * size <= 2 * budget
     if tiles <= 2 and not is_staged and is_streamed(usual.batches * usual.depth, pitch or 0):
         # The right operand comes from far away for little work. A few of its rows at a time are read end to end.
