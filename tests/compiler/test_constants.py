@@ -8,7 +8,7 @@ from jax import lax
 
 import befit
 from befit.compiler.builds import Options, module_after
-from tests.models import bytes_beside_code, exported, floats
+from tests.models import exported, floats
 
 W, A, B = floats(96, 96), floats(96, 4, seed=1), floats(4, 96, seed=2)
 BYTES = np.random.default_rng(0).integers(-99, 99, (512, 512), np.int8)
@@ -43,7 +43,7 @@ def test_work_on_weights_is_done_once(name):
 
 def size_of(function, argument, path):
     befit.compile(exported(function, argument)).save(path / "m.bef")
-    return bytes_beside_code(path / "m.bef")
+    return (path / "m.bef").stat().st_size
 
 
 def test_a_file_holds_a_folded_weight_in_place_of_its_operands(tmp_path):

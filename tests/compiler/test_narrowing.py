@@ -228,5 +228,5 @@ def test_winograd_kernels_are_made_at_load(shape, tmp_path):
 
     path = saved(exported(function, symbolic(shape)), tmp_path / "m.bef")
     program = befit.load(path, compile=False)
-    assert program.default._model.file.builds[0].recipes and bytes_beside_code(path) < 2.4 * kernel.nbytes
+    assert program.default._model.file.builds[0].recipes and path.stat().st_size < 2.6 * kernel.nbytes
     assert error(program(x), function(x)) < 1e-5

@@ -13,7 +13,7 @@ import befit
 from befit.compiler.builds import Options, module_after
 from befit.formats.text import parse, print_module
 from befit.ir.symbols import Symbols
-from tests.models import bytes_beside_code, exported, floats
+from tests.models import exported, floats
 
 
 def kernels_of(function, *shapes, exact=False):
@@ -139,7 +139,7 @@ def test_a_loop_packs_its_weights_once():
 def test_a_packed_weight_is_stored_once(tmp_path):
     weight = floats(700, 1000)
     befit.compile(exported(lambda x: x @ jnp.asarray(weight).T, floats(3, 1000))).save(tmp_path / "m.bef")
-    assert bytes_beside_code(tmp_path / "m.bef") < 1.1 * weight.nbytes
+    assert (tmp_path / "m.bef").stat().st_size < 1.1 * weight.nbytes
 
 
 def test_the_phase_prints_as_text_that_reads_back():
