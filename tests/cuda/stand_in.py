@@ -15,7 +15,6 @@ import functools
 import itertools
 import mmap
 import re
-import shutil
 import subprocess
 import tempfile
 import threading
@@ -23,8 +22,6 @@ import traceback
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from pathlib import Path
 
-import befit
-from befit.codegen import cuda
 from befit.codegen.objects import compile_object
 from befit.codegen.target import Target
 from befit.runtime.linker import Library, protect
@@ -118,13 +115,6 @@ class StandIn:
         self._lock, self._visitors = threading.RLock(), 0
 
     def install(self):
-        compile_ptx = cuda.compile_ptx
-
-        def noted(text, target):
-            self.texts[ptx := compile_ptx(text, target)] = text
-            return ptx
-
-        cuda.compile_ptx = noted
         with tempfile.TemporaryDirectory() as folder:
             command = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1"]
             subprocess.run(command, input=_LIBRARY.encode(), cwd=folder, check=True)
@@ -274,31 +264,3 @@ class StandIn:
         require(not extra and all(word < 2**40 or self.holds(word) for word in words), INVALID_VALUE)
         run = ctypes.CFUNCTYPE(c_uint64, c_void_p, c_uint, c_uint)(library.address(f"run_{name}"))
         self._known(stream, collections.deque).append(lambda: library and run(words, blocks, width))
-
-
-@functools.cache
-def installed():
-    """For the rest of the process."""
-    driver = StandIn()
-    driver.install()
-    return driver
-
-
-def assemble(ptx, architectures=("sm_75", "sm_90")):
-    """Gives what `ptxas` says of each kernel's registers."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "code.ptx").write_bytes(ptx)
-        for architecture in architectures:
-            command = ["ptxas", "--warning-as-error", "-v", f"-arch={architecture}", "code.ptx", "-o", "code.cubin"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-            assert done.returncode == 0, done.stderr[-2000:]
-    return done.stderr
-
-
-def assembled_for_the_gpu(source, **options):
-    driver = installed()
-    driver.texts.clear()
-    program = befit.compile(source, device="cuda", **options)
-    for ptx in driver.texts if shutil.which("ptxas") else ():
-        assemble(ptx)
-    return program

@@ -1,9 +1,11 @@
 """Arrays, files and failures of a program on a GPU."""
 
 import gc
+import os
 import signal
 import subprocess
 import sys
+import threading
 
 import jax
 import jax.numpy as jnp
@@ -25,12 +27,8 @@ class Foreign:
     """Another library's array on the GPU. NumPy writes its DLPack record, and only the place is changed."""
 
     def __init__(self, array):
-        self.array, self.dtype, self.streams, whole = (
-            array,
-            array.dtype,
-            [],
-            array if array.base is None else array.base,
-        )
+        self.array, self.shape, self.dtype, self.streams = array, array.shape, array.dtype, []
+        whole = array if array.base is None else array.base
         with driver.device().current():
             self.memory = driver.device().allocate(whole.nbytes)
             driver.device().write(self.memory.address, whole.ctypes.data, whole.nbytes)
@@ -57,20 +55,20 @@ class AsIfOnTheHost:
         return capsule
 
 
-def test_arrays_on_the_gpu_stay_there(gpu):
+def test_arrays_on_the_gpu_stay_there(stand_in):
     double, x = befit.compile(exported(lambda x: x * 2, x := floats(30, 7)), device="cuda"), x.copy()
     twice = double(foreign := Foreign(x))
     assert foreign.streams == [int(driver.device().stream)]
     result = double(twice)
-    assert (result.__dlpack_device__(), gpu.calls["cuMemcpyDtoHAsync"]) == ((2, 0), 0)
+    assert (result.__dlpack_device__(), stand_in.calls["cuMemcpyDtoHAsync"]) == ((2, 0), 0)
     np.testing.assert_array_equal(np.asarray(result), 4 * x)
     borrowed, address = np.from_dlpack(AsIfOnTheHost(result)), result.address
     del result
-    with gpu.visiting():
+    with stand_in.visiting():
         assert np.array_equal(borrowed, 4 * x)
     del borrowed
     gc.collect()
-    assert address not in gpu.blocks
+    assert address not in stand_in.blocks
 
 
 @pytest.mark.parametrize(
@@ -100,20 +98,26 @@ def test_jit_takes_trees_and_static_arguments():
         jax.vmap(befit.jit(collatz, device="cuda"))(STARTS)
 
 
+def test_jit_takes_the_arrays_of_other_libraries():
+    steps = befit.jit(jax.vmap(collatz), device="cuda")(Foreign(STARTS))
+    assert steps.__dlpack_device__() == (2, 0)
+    np.testing.assert_array_equal(steps, STEPS)
+
+
 @pytest.mark.parametrize(
     ("fault", "advice"), [({"has_device": False}, "no NVIDIA GPU"), ({"capability": (5, 2)}, "capability 5.2")]
 )
-def test_only_a_file_with_a_build_for_the_cpu_does_without_a_gpu(fault, advice, gpu, tmp_path):
+def test_only_a_file_with_a_build_for_the_cpu_does_without_a_gpu(fault, advice, stand_in, tmp_path):
     source = exported(jax.vmap(collatz), STARTS)
     befit.compile(source, device="cuda").save(tmp_path / "alone.bef")
     befit.compile(source, device="cuda", cpu="host").save(tmp_path / "both.bef")
     np.testing.assert_array_equal(befit.load(tmp_path / "both.bef")(STARTS), STEPS)
     driver.device.cache_clear()
-    vars(gpu).update(fault)
+    vars(stand_in).update(fault)
     np.testing.assert_array_equal(befit.load(tmp_path / "both.bef")(STARTS), STEPS)
     with pytest.raises(befit.Error, match=advice):
         befit.load(tmp_path / "alone.bef")(STARTS)
-    assert gpu.calls["cuLaunchKernel"] == 1
+    assert stand_in.calls["cuLaunchKernel"] == 1
 
 
 def test_a_machine_without_the_driver_is_told_so(tmp_path):
@@ -125,15 +129,15 @@ def test_a_machine_without_the_driver_is_told_so(tmp_path):
     assert "NVIDIA" in done.stdout
 
 
-def test_memory_that_runs_out_is_an_error_and_none_is_lost(gpu):
+def test_memory_that_runs_out_is_an_error_and_none_is_lost(stand_in):
     program = befit.compile(exported(lambda x: x + 1, x := floats(10_000)), device="cuda")
     program(x)
     gc.collect()
-    gpu.memory_left = 60_000
+    stand_in.memory_left = 60_000
     with pytest.raises(befit.Error, match="fewer members"):
         program(x)
     gc.collect()
-    gpu.memory_left += 20_000
+    stand_in.memory_left += 20_000
     np.testing.assert_array_equal(program(x), x + 1)
 
 
@@ -159,6 +163,23 @@ def test_ctrl_c_stops_a_loop_that_never_ends(across):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert not program(np.full(100, 6, np.int32)).any()
+
+
+def test_ctrl_c_between_two_launches_is_not_lost(monkeypatch):
+    program = befit.compile(exported(lambda x: x.sum(), x := np.ones(100_000, np.float32)), device="cuda")
+    launch, threads = driver.Device.launch, set()
+
+    def interrupted(*arguments):
+        if not threads:
+            os.kill(os.getpid(), signal.SIGINT)
+        threads.add(threading.current_thread())
+        launch(*arguments)
+
+    monkeypatch.setattr(driver.Device, "launch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        program(x)
+    assert threading.main_thread() not in threads
+    assert program(x) == x.size
 
 
 def test_the_commands_compile_and_show_the_code(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from jax._src import config as jax_config
 import befit
 from befit import reference
 from befit.importers import import_model
-from tests.cuda.stand_in import assembled_for_the_gpu
+from tests.cuda.drivers import assembled_for_the_gpu
 from tests.fuzz import ensembles, programs
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1

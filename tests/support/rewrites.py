@@ -25,7 +25,7 @@ ROUNDS_OTHERWISE = {
     "batch_norm._batch_norm_grad", "products._einsum", "products._one_element_type",
     "products.lower_dot", "convolutions.lower_convolution", "winograd.use_winograd",
     "reductions.split_long_reduction", "reductions.reduce_over_windows", "reductions.pool_in_two_steps",
-    "layouts.reduce_before_transposing",
+    "layouts.reduce_before_transposing", "gpu.reduce_as_a_tree",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
     "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve", "spectra.skip_unused_vectors",

@@ -7,6 +7,7 @@ from befit.dialects import flow_verification as checks
 from befit.dialects.schedules import ScheduleSyntax
 from befit.dialects.ties import DISPATCH_SYNTAX
 from befit.ir import Builder, ComplexType, Dialect, OpDefinition, Operation, TensorType, Trait, Type, Value
+from befit.ir.symbols import Symbols
 from befit.sizes import Size, ceil_div
 
 REGISTER_ELEMENTS = 32
@@ -50,6 +51,12 @@ def stage(builder: Builder, value: Value) -> Value:
 def product_depth(product: Operation) -> int:
     """The elements in each column of a `flow.product`'s right operand. Unless they are packed, each is one term."""
     return math.prod(product.operands[1].shape[len(product.result.shape) - 1 : -1])
+
+
+def functions_of_members(module: Operation) -> set[Operation]:
+    """The tiles of all ensembles, and the functions that they call."""
+    symbols = Symbols(module)
+    return set(symbols.reached(symbols.callee(op) for op in module.walk() if op.name == "flow.ensemble"))
 
 
 def tile_count(ensemble: Operation) -> int:

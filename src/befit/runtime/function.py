@@ -62,9 +62,7 @@ class Function:
             )
         jax = sys.modules["jax"]
         arrays = zip(self.signature.results.values(), values_in(self.signature.result, self(*args, **kwargs)))
-        placed = (
-            (leaf, jax.device_put(x) if isinstance(x, np.ndarray) else jax.dlpack.from_dlpack(x)) for leaf, x in arrays
-        )
+        placed = ((leaf, _for_jax(jax, x)) for leaf, x in arrays)
         return definition.unflatten(
             [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else x for leaf, x in placed]
         )
@@ -94,6 +92,16 @@ class Function:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Function, (self._model, self.name)
+
+
+def _for_jax(jax: Any, array: Any) -> Any:
+    if isinstance(array, np.ndarray):
+        return jax.device_put(array)
+    try:
+        jax.devices("cuda")
+    except RuntimeError:  # only JAX lacks a GPU, and the array stays there for another library
+        return array
+    return jax.dlpack.from_dlpack(array)
 
 
 def _is_same(arguments: list[Array], source: int, outputs: list[Array], at: int) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
+import numpy as np
 
 from befit.api.jax.saving import program_for
 from befit.errors import Error
@@ -28,18 +29,26 @@ def jit(function: Callable[..., Any], settings: dict[str, Any], options: Mapping
         leaves, tree = jax.tree.flatten(list(given.values()))
         if any(isinstance(x, jax.core.Tracer) for x in leaves):
             raise Error("a function on device='cuda' must be the outermost: put jit, grad and vmap inside befit.jit")
-        key = tree, tuple(given), tuple(fixed.items()), tuple(map(jax.typeof, leaves)), jax.config.jax_enable_x64
+        known = list(map(_known_to_jax, leaves))
+        key = tree, tuple(given), tuple(fixed.items()), tuple(map(jax.typeof, known)), jax.config.jax_enable_x64
 
         def flat(*arrays: Any) -> Any:
             whole = dict(zip(given, tree.unflatten(arrays))) | fixed
             return function(*(whole[at] for at in range(len(args))), **{name: whole[name] for name in kwargs})
 
         if key not in programs:
-            programs[key] = program_for(jax.jit(flat), settings, *leaves)
+            programs[key] = program_for(jax.jit(flat), settings, *known)
         return programs[key].default.with_classes(*leaves)
 
     vars(call)["program"] = functools.partial(program_for, jax.jit(function, **options), settings)
     return call
+
+
+def _known_to_jax(leaf: Any) -> Any:
+    """Of another library's array, such as PyTorch's or CuPy's, JAX needs only the shape and the type."""
+    if isinstance(leaf, jax.Array | np.ndarray) or not hasattr(leaf, "__dlpack__"):
+        return leaf
+    return jax.ShapeDtypeStruct(tuple(leaf.shape), str(leaf.dtype).removeprefix("torch."))
 
 
 def _static_parameters(function: Callable[..., Any], options: Mapping[str, Any]) -> set[int | str]:

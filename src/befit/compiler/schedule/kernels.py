@@ -44,9 +44,7 @@ def dispatches_by_kernel(module: Operation) -> dict[Operation, list[Operation]]:
 
 
 def _kernels_of_members(module: Operation) -> set[Operation]:
-    """Those that an ensemble's tile dispatches, in its own function or in one that it calls."""
-    symbols = Symbols(module)
-    functions = symbols.reached(symbols.callee(op) for op in module.walk() if op.name == "flow.ensemble")
+    symbols, functions = Symbols(module), flow.functions_of_members(module)
     return {symbols.callee(op, "kernel") for each in functions for op in each.walk() if op.name == "flow.dispatch"}
 
 

@@ -22,6 +22,7 @@ from befit.compiler.tensor.folding import weight_rules
 from befit.compiler.tensor.fusion import Kernels, fuse
 from befit.compiler.tensor.sinking import sink_free_values
 from befit.compiler.tensor.weights import Origins, pack_right_operands
+from befit.dialects.flow import functions_of_members
 from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import Module, Operation
@@ -43,8 +44,9 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
         ensembles.cut(function)
+    members = functions_of_members(module)
     for function in wrapped_functions(module):
-        to_fixed_point(function, rules)
+        to_fixed_point(function, gpu.ACROSS_THREADS | rules if machine.is_gpu and function not in members else rules)
         if any(map(is_widening, function.walk())):
             to_fixed_point(function, narrow_weights.LEFTOVERS | rules)
         layouts.store_transposed_images(function)

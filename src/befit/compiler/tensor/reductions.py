@@ -126,16 +126,25 @@ def reduce_over_windows(hlo: Hlo, op: Operation) -> list[Value] | None:
 @RULES.on("stablehlo.reduce")
 def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
     """Partial results let threads share one long reduction, and keep the rounding error of a long sum small."""
-    identity, dims = identity_of(op.body), op.integers("dimensions")
-    if identity is None or in_registers(op.operands[0].type) or not dims:
+    shape = op.operands[0].shape
+    innermost = itertools.takewhile(op.integers("dimensions").__contains__, reversed(wide_dims(shape)))
+    fills_vectors = typical(math.prod(shape[dim] for dim in innermost)) >= _SHORTEST_ROW
+    return split_reduction(hlo, op, _RUN_ALONG_MEMORY if fills_vectors else _RUN_ACROSS_MEMORY, _FEW_RESULTS)
+
+
+def split_reduction(hlo: Hlo, op: Operation, run: int, few_results: int) -> Value | None:
+    """Into runs of about this length. One of open length is split only if its results are too few for the threads to
+    share, since the kernel itself keeps an open sum accurate."""
+    identity, dims, source = identity_of(op.body), op.integers("dimensions"), op.operands[0]
+    if identity is None or in_registers(source.type) or not dims:
         return None
-    source = op.operands[0]
-    innermost = itertools.takewhile(dims.__contains__, reversed(wide_dims(source.shape)))
-    fills_vectors = typical(math.prod(source.shape[dim] for dim in innermost)) >= _SHORTEST_ROW
-    run = _RUN_ALONG_MEMORY if fills_vectors else _RUN_ACROSS_MEMORY
-    count = math.prod(source.shape[dim] for dim in dims)
+    count, results = math.prod(source.shape[dim] for dim in dims), op.result.tensor.size
     if is_open(count):
-        return _split_open_reduction(hlo, op, identity, run)
+        if _IS_PARTIAL in op.attributes or is_open(results) or results > few_results:
+            return None
+        dim = max(dims, key=lambda dim: (is_open(source.shape[dim]), typical(source.shape[dim])))
+        length = max(run // typical(math.prod(source.shape[each] for each in dims if each != dim)), 1)
+        return _reduce_in_runs(hlo, op, identity, dim, length, dims, **{_IS_PARTIAL: UNIT})
     if count < 4 * run:
         return None
     # Cut the outermost reduced dimension that is needed to fill a run; those further out wait for the second step.
@@ -149,16 +158,6 @@ def split_long_reduction(hlo: Hlo, op: Operation) -> Value | None:
     wanted = max(1, run // inner)
     length = next((n for n in range(min(size, 2 * wanted), wanted // 2, -1) if size % n == 0), wanted)
     return _reduce_in_runs(hlo, op, identity, dim, length, within)
-
-
-def _split_open_reduction(hlo: Hlo, op: Operation, identity: Array, run: int) -> Value | None:
-    """Only where the results are too few for threads to share. The kernel itself keeps an open sum accurate."""
-    shape, dims, results = op.operands[0].shape, op.integers("dimensions"), op.result.tensor.size
-    if _IS_PARTIAL in op.attributes or is_open(results) or results > _FEW_RESULTS:
-        return None
-    dim = max(dims, key=lambda dim: (is_open(shape[dim]), typical(shape[dim])))
-    length = max(run // typical(math.prod(shape[each] for each in dims if each != dim)), 1)
-    return _reduce_in_runs(hlo, op, identity, dim, length, dims, **{_IS_PARTIAL: UNIT})
 
 
 def _reduce_in_runs(

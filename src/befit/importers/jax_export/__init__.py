@@ -42,9 +42,11 @@ def _add_vjp(module: Module, vjp: Module) -> None:
 
 
 def _import_function(export: Export, exported_name: str, name: str) -> Module:
-    if "cpu" not in export.platforms:
+    # JAX exports for "cuda" wherever it has a GPU. That is plain StableHLO too, but for library calls, refused by name.
+    platform = next((each for each in ("cpu", "cuda") if each in export.platforms), None)
+    if platform is None:
         raise Error(
-            f"{name} was exported for {' and '.join(export.platforms) or 'no platform'}, but befit runs on the CPU; "
+            f"{name} was exported for {' and '.join(export.platforms) or 'no platform'}, which befit cannot take; "
             'export it with jax.export.export(..., platforms=["cpu"])'
         )
     refuse_several_devices(export.device_count, name)
@@ -58,7 +60,7 @@ def _import_function(export: Export, exported_name: str, name: str) -> Module:
     main = next((function for function in func.functions(module) if func.name_of(function) == "main"), None)
     if main is None or not is_public(main) or not main.regions[0].blocks:
         raise Error(f"{name} has no function 'main'")
-    convention.select_platform(module, export.platforms.index("cpu"))
+    convention.select_platform(module, export.platforms.index(platform))
     convention.restore_signature(main, export, exported_name)
     symbol_dce(module)  # a branch for another platform may have called functions that hold that platform's calls
     return module
