@@ -119,11 +119,20 @@ def test_a_module_runs_and_its_traceback_is_its_own(tmp_path):
 def test_ctrl_c_ends_a_native_loop_unless_the_program_has_a_handler_of_its_own():
     script = """
         import befit, jax, jax.numpy as jnp, os, signal, threading, time
+        from befit.api.jax.routing import _handlers
         from jax import lax
 
+        def press_ctrl_c():  # not before the loop runs, since it would miss a call that waits for its turn
+            while not _handlers[0]._process.running_loops:
+                time.sleep(0.001)
+            time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGINT)
+
         def interrupted(call):
-            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+            while _handlers[0]._process.running_loops:
+                time.sleep(0.001)
             try:
+                threading.Thread(target=press_ctrl_c).start()
                 return call().block_until_ready()
             except KeyboardInterrupt:
                 return "ended"
@@ -135,7 +144,6 @@ def test_ctrl_c_ends_a_native_loop_unless_the_program_has_a_handler_of_its_own()
         ones = jnp.ones((256, 256))
         jax.block_until_ready([spin(slow(ones), 0.0), spin(1.0, 0.0), nap(1)])
         print(interrupted(lambda: spin(1.0, 2.0)), interrupted(lambda: spin(slow(ones), 2.0)))
-        time.sleep(0.1)
         print(interrupted(lambda: nap(10**6)), spin(1.0, 0.0))
         signal.signal(signal.SIGINT, lambda *_: print("noted"))
         print(interrupted(lambda: nap(50)))
