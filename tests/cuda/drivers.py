@@ -1,15 +1,18 @@
 """What the tests of the GPU's code run on: the stand-in, or with `BEFIT_TEST_GPU=1` NVIDIA's driver and a device."""
 
 import collections
+import contextlib
 import functools
 import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import befit
 from befit.codegen import cuda
+from befit.compiler.tensor import gpu, gpu_library
 from befit.runtime.cuda.driver import Device
 from tests.cuda.stand_in import StandIn
 
@@ -44,6 +47,16 @@ def installed():
     cuda.compile_ptx = noted
     driver.install()
     return driver
+
+
+@contextlib.contextmanager
+def short_runs():
+    """Even the fuzzer's small sorts, scatters, reductions and cumulative sums are then spread over threads."""
+    with (
+        mock.patch.multiple(gpu, _RUN=2, _OPEN_RUN=2),
+        mock.patch.multiple(gpu_library, _SHORT=1, _LEAST_UPDATES=1, _LEAST_COPIES=2, _MOST_COPIES=5),
+    ):
+        yield
 
 
 def assemble(ptx, architectures=("sm_75", "sm_90")):

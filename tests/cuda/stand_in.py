@@ -205,6 +205,12 @@ class StandIn:
                 faults |= work.popleft()()
         require(not faults, MISALIGNED)
 
+    @api()
+    def cuCtxSynchronize(self):
+        for handle, thing in list(self._handles.items()):
+            if isinstance(thing, collections.deque):
+                self.cuStreamSynchronize(handle)
+
     @api(OUT, c_char_p)
     def cuModuleLoadData(self, module, image):
         self._new(module, for_the_cpu(self.texts[image]))

@@ -12,7 +12,6 @@ import pytest
 from jax import lax
 
 import befit
-from befit.runtime.cuda import driver
 from tests.cuda.drivers import assemble, assembled_for_the_gpu
 from tests.fuzz import differential
 
@@ -85,25 +84,6 @@ def test_what_surrounds_an_ensemble_runs_there_too(name, gpu):
     function, x = SURROUNDINGS[name]
     assert differential.agree(on_the_gpu(function, x), np.asarray(function(x)))
     assert bool(gpu.calls["cuLaunchKernel"]) == bool(x.size)
-
-
-@pytest.mark.parametrize(
-    ("shape", "axis"),
-    [((127,), 0), ((128,), 0), ((100_003,), 0), ((4099, 3), 0), ((5, 4099), 1), ((70, 3, 70), (0, 2))],
-)
-@pytest.mark.parametrize("is_open", [False, True])
-def test_threads_share_a_long_reduction(shape, axis, is_open, monkeypatch):
-    def summaries(x):
-        return x.sum(axis), x.min(axis), (x > 990).any(axis), (x / 8).sum(axis)
-
-    x, threads, launch = RNG.integers(-999, 999, shape, np.int32), [], driver.Device.launch
-    monkeypatch.setattr(driver.Device, "launch", lambda *args: threads.append(args[2]) or launch(*args))
-    (n,) = jax.export.symbolic_shape("n")
-    dims = [n if is_open and size > 5 else size for size in shape]
-    program = assembled_for_the_gpu(jax.export.export(jax.jit(summaries))(jax.ShapeDtypeStruct(dims, x.dtype)))
-    for got, want in zip(program(x), summaries(x), strict=True):
-        np.testing.assert_array_equal(got, want)
-    assert x.size / max(threads) <= (1024 if is_open else 128)
 
 
 def test_random_bits_are_kept():

@@ -141,6 +141,17 @@ def test_memory_that_runs_out_is_an_error_and_none_is_lost(stand_in):
     np.testing.assert_array_equal(program(x), x + 1)
 
 
+def test_large_blocks_are_used_again_and_make_room_for_others(stand_in):
+    shape = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    program, x = befit.compile(jax.export.export(jax.jit(jnp.negative))(shape), device="cuda"), floats(300_000)
+    program(x)
+    stand_in.calls.clear()
+    np.testing.assert_array_equal(program(x + 1), -(x + 1))
+    assert stand_in.calls["cuMemAlloc"] == 0
+    stand_in.memory_left = 0
+    np.testing.assert_array_equal(program(x[9:]), -x[9:])
+
+
 def test_what_cannot_run_there_is_refused():
     with pytest.raises(befit.Error, match=r"(?s)geev.*GPU"):
         befit.compile(exported(jnp.linalg.eigvals, floats(60, 60)), device="cuda")

@@ -3,6 +3,7 @@
     python -m tests.fuzz.differential [--ensembles] FIRST_SEED COUNT [CPU]
 
 With `cuda` for a CPU, the GPU's code runs behind the stand-in for the driver, and `ptxas` must assemble it.
+With `BEFIT_TEST_GPU=1` as well, it runs on a real device.
 
 Where the two differ, eager JAX decides. befit's own reference could not: it sees a program through the same importer.
 """
@@ -24,7 +25,7 @@ from jax._src import config as jax_config
 import befit
 from befit import reference
 from befit.importers import import_model
-from tests.cuda.drivers import assembled_for_the_gpu
+from tests.cuda.drivers import assembled_for_the_gpu, short_runs
 from tests.fuzz import ensembles, programs
 
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
@@ -52,8 +53,8 @@ def with_its_constants(traced):
 
 def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
     """Even seeds reach befit through `jax.export`, and odd ones as the module that XLA gets."""
-    is_forced = is_ensemble and seed % 5 and cpu != "cuda"
-    with jax.enable_x64(), ensembles.any_tiles(random.Random(seed).choice) if is_forced else contextlib.nullcontext():
+    forced = short_runs() if cpu == "cuda" else ensembles.any_tiles(random.Random(seed).choice)
+    with jax.enable_x64(), forced if seed % 5 and (is_ensemble or cpu == "cuda") else contextlib.nullcontext():
         function, arguments = (ensembles if is_ensemble else programs).program(seed)
         jitted = jax.jit(function, keep_unused=True)
         traced = jitted.trace(*arguments)

@@ -96,6 +96,11 @@ def masked_by_hand(w, x, lengths):
     """As Equinox and Diffrax write it, but often with a slip by which a member can tell how long the others ran."""
     slip = w.one_of(*[None] * 6, *SLIPS)
     has_flag, carries_mask = w.rng.random() < 0.4 or slip == "rising flag", w.rng.random() < 0.5
+    if w.rng.random() < 0.25:  # a grid of members
+        x, lengths = jnp.stack([x, x[::-1], -x]), jnp.stack([lengths, lengths[::-1], lengths // 2])
+
+    def each(function):
+        return jax.vmap(function if lengths.ndim == 1 else jax.vmap(function))
 
     def note(log, at, is_active, x):
         """A member that is done writes back what is there, or by a slip something else."""
@@ -108,11 +113,11 @@ def masked_by_hand(w, x, lengths):
     def step(state):
         turn, counts, mask, flags, x, log = state
         mask = mask if carries_mask else counts < lengths
-        new = jax.vmap(lambda x, own: advance(w, x, own))(x, counts + lengths)
-        new = jnp.roll(new, 1, 0) if slip == "neighbour" else new
+        new = each(lambda x, own: advance(w, x, own))(x, counts + lengths)
+        new = jnp.roll(new, 1, w.one_of(0, lengths.ndim - 1)) if slip == "neighbour" else new
         new = jnp.where(flags.any(), new + 1, new) if has_flag else new
-        x = new if slip == "no mask" else jax.vmap(jnp.where)(mask, new, x)
-        log = lax.fori_loop(0, w.one_of(1, 2), lambda at, log: jax.vmap(note)(log, counts + at, mask, new), log)
+        x = new if slip == "no mask" else each(jnp.where)(mask, new, x)
+        log = lax.fori_loop(0, w.one_of(1, 2), lambda at, log: each(note)(log, counts + at, mask, new), log)
         counts = jnp.where(mask, counts + 1, counts)
         flags = jnp.where(
             mask, counts == lengths - 1 if slip == "rising flag" else flags & (counts < lengths - 1), flags
@@ -122,7 +127,7 @@ def masked_by_hand(w, x, lengths):
     def goes_on(state):
         return (state[1] < lengths + 1).all() & (state[0] < 4) if slip == "all" else (state[1] < lengths).any()
 
-    log = jnp.stack([x + row for row in range(MOST_STEPS)], 1)
+    log = jnp.stack([x + row for row in range(MOST_STEPS)], lengths.ndim)
     start = np.int32(0), jnp.zeros_like(lengths), lengths > 0, lengths > w.one_of(-1, 2), x, log
     turns, counts, _, _, x, log = lax.while_loop(goes_on, step, start)
     return x, counts + turns * (slip == "counted"), log

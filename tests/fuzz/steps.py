@@ -150,8 +150,10 @@ def reduction(w, t):
     axes = sorted({w.axis(t) for _ in range(w.integer(1, 3))})
     keep = w.one_of(False, True)
     if is_arithmetic(t) and w.rng.random() < 0.5:
-        total = t.x.sum(axes, t.x.dtype, keepdims=keep)
-        return Tensor(scaled(total, math.prod(t.x.shape[axis] for axis in axes) ** 2), is_integer(t))
+        terms = math.prod(t.x.shape[axis] for axis in axes)
+        is_coarse = terms > 8 and not is_integer(t) and not is_wide_float(t)  # XLA, the judge, rounds after each term
+        total = t.x.sum(axes, None if is_coarse else t.x.dtype, keepdims=keep)
+        return Tensor(scaled(total, terms**2), is_integer(t))
     require(is_ordered(t) and w.may_bend(t))
     if t.exact and w.rng.random() < 0.5:
         return Tensor(w.one_of(jnp.argmax, jnp.argmin)(t.x, axes[0]), True)

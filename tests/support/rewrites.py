@@ -25,7 +25,7 @@ ROUNDS_OTHERWISE = {
     "batch_norm._batch_norm_grad", "products._einsum", "products._one_element_type",
     "products.lower_dot", "convolutions.lower_convolution", "winograd.use_winograd",
     "reductions.split_long_reduction", "reductions.reduce_over_windows", "reductions.pool_in_two_steps",
-    "layouts.reduce_before_transposing", "gpu.reduce_as_a_tree",
+    "layouts.reduce_before_transposing", "gpu.reduce_as_a_tree", "gpu.accumulate_in_runs", "gpu.reflect_in_turn",
     "shuffles.accumulate_by_doubling", "shuffles.scatter_known_lanes", "accumulation.accumulate_in_float32",
     "contraction.fuse_multiply_add", "algebra.square_by_multiplying", "variants._factorise_in_float32",
     "sparse._compressed_rows_product", "sparse._perturbed_tridiagonal_solve", "spectra.skip_unused_vectors",
@@ -52,7 +52,7 @@ _TO_LEVELS = {
 _ULPS = 64
 _LOOK_UP = 2
 _MOST_ELEMENTS, _MOST_OPS = 200_000, 400
-_TURNS = 3
+_TURNS, _MOST_MEMBERS = 3, 300
 _SOURCES = ("stablehlo.constant", "stablehlo.iota")
 
 
@@ -152,6 +152,7 @@ def _near(values):
         level = {op for op in level if op.name.startswith(("stablehlo.", "flow."))}
         level = {op for op in level if not op.regions or op.name == "stablehlo.scatter"}
         level = {op for op in level if op.name not in ("stablehlo.custom_call", "stablehlo.composite", "stablehlo.rng")}
+        level = {op for op in level if op.name != "flow.ensemble" or op.integer("members") <= _MOST_MEMBERS}
         ops |= level
         values = [x for op in level for x in op.operands]
     return ops

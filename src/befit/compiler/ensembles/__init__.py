@@ -4,6 +4,8 @@
 2. `tiles` chooses how many members run together, and `regions` adds the ops before and after the loop.
 3. `outlining` makes a function of one tile, which `flow.ensemble` runs for all. Each runs its whole loop by itself.
 4. `lanes` turns a tile of small members into arithmetic on vectors with one lane for each.
+
+For a GPU, `nesting` makes one ensemble of two that are nested, with the help of `threads`.
 """
 
 from __future__ import annotations
@@ -16,16 +18,18 @@ from befit.compiler.ensembles import tiles as tiling
 from befit.compiler.ensembles.axes import Axes, Axis
 from befit.compiler.ensembles.lanes import put_in_lanes
 from befit.compiler.ensembles.maps import outline_map, rows_written
+from befit.compiler.ensembles.nesting import Flattening
 from befit.compiler.ensembles.outlining import TileOutline, outline_region
 from befit.compiler.ensembles.proofs import Independence, decide_wishes, prove
 from befit.compiler.ensembles.regions import Region
+from befit.compiler.ensembles.threads import ENOUGH, Threads
 from befit.compiler.narrowing.uses import source_of
 from befit.dialects import flow
 from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.host_calls import is_host_call
 from befit.ir import Module, Operation, StringAttr, Value
-from befit.ir.symbols import Symbols, claim_name, symbols_of
+from befit.ir.symbols import Symbols
 from befit.passes.simplify import CORE_RULES, to_fixed_point
 from befit.passes.simplify.matching import wide_dims
 from befit.sizes import surely, typical
@@ -34,38 +38,55 @@ from befit.sizes import surely, typical
 class Ensembles:
     def __init__(self, module: Module, costs: Costs) -> None:
         self._module, self._costs = module, costs
-        self._symbols, self._names = Symbols(module), set(symbols_of(module))
+        self._symbols, self.threads = Symbols(module), Threads(module)
 
     def cut(self, function: Operation, cores: int = tiling.CORES) -> None:
         """Outer loops go first, and of those the longest, since a neighbour that joins its tiles must take their size.
 
         A tile may hold an ensemble of its own, as under `vmap` of `vmap`.
         """
-        loops = [op for op in function.walk() if op.name == "stablehlo.while"]
-        loops.sort(key=lambda op: (tiling.loop_depth(op), -tiling.plain_cycles(op, self._costs, self._symbols)))
-        for loop in loops:
-            if _is_inside(loop, function) and (outline := self._as_map(loop, cores) or self._by_axis(loop, cores)):
-                tile = self._module.body.insert(outline.function, function)
-                if outline.tiles.in_lanes:
-                    put_in_lanes(tile, outline.dims, outline.tiles.size)
-                    continue
-                for inner in [op for op in tile.walk() if op.name == "stablehlo.while"]:
-                    for wish in decide_wishes(inner):
-                        wish.replace_uses(Hlo.ahead_of(inner).full(wish.shape, True, wish.element))
-                to_fixed_point(tile, CORE_RULES)
-                if not self._costs.machine.is_gpu:  # whose threads start no others
-                    self.cut(tile, max(cores // outline.tiles.count, 1))
+        for loop in self._loops(function):
+            if _is_inside(loop, function):
+                self._cut_loop(loop, function, cores)
 
-    def _name(self) -> str:
-        return claim_name("tile", self._names)
+    def _loops(self, function: Operation) -> list[Operation]:
+        loops = [op for op in function.walk() if op.name == "stablehlo.while"]
+        return sorted(
+            loops, key=lambda op: (tiling.loop_depth(op), -tiling.plain_cycles(op, self._costs, self._symbols))
+        )
+
+    def _cut_loop(self, loop: Operation, function: Operation, cores: int) -> TileOutline | None:
+        outline = self._as_map(loop, cores) or self._by_axis(loop, cores)
+        return outline and self._finish(outline, function, cores)
+
+    def _finish(self, outline: TileOutline, function: Operation, cores: int) -> TileOutline:
+        tile = self._module.body.insert(outline.function, function if function.parent else None)
+        if outline.tiles.in_lanes:
+            put_in_lanes(tile, outline.dims, outline.tiles.size)
+            return outline
+        for inner in [op for op in tile.walk() if op.name == "stablehlo.while"]:
+            for wish in decide_wishes(inner):
+                wish.replace_uses(Hlo.ahead_of(inner).full(wish.shape, True, wish.element))
+        to_fixed_point(tile, CORE_RULES)
+        if not self._costs.machine.is_gpu:
+            self.cut(tile, max(cores // outline.tiles.count, 1))
+            return outline
+        longest = next(iter(self._loops(tile)), None)
+        if longest and longest.parent_op is tile and outline.tiles.count < ENOUGH:
+            self._cut_loop(longest, tile, 1)
+        if any(op.name == "flow.ensemble" for op in tile.body):
+            symbols = Symbols(self._module)
+            for op in [op for op in function.walk() if op.name == "flow.ensemble" and symbols.callee(op) is tile]:
+                Flattening(op, symbols, self.threads).run()
+        return outline
 
     def _as_map(self, loop: Operation, cores: int) -> TileOutline | None:
         if not (updates := rows_written(loop)) or any(map(is_host_call, Axes(loop, self._symbols).ops)):
             return None
         is_worth = tiling.is_worth_mapping(loop, self._costs, self._symbols, cores)
-        return outline_map(loop, updates, self._name()) if is_worth else None
+        return outline_map(loop, updates, self.threads.tile_name()) if is_worth else None
 
-    def _by_axis(self, loop: Operation, cores: int) -> TileOutline | None:
+    def _by_axis(self, loop: Operation, cores: int, needs_flag: bool = False) -> TileOutline | None:
         if not any(wide_dims(x.shape) for x in loop.results):
             return None
         axes, choices, obstacle = Axes(loop, self._symbols), [], None
@@ -73,7 +94,7 @@ class Ensembles:
             if not isinstance(found, Independence):
                 if not obstacle and any(x.shape[:1] == (members,) for x in loop.results):  # `vmap` puts them first
                     obstacle = members, found
-            elif _cuts_narrow_weights(found):
+            elif _cuts_narrow_weights(found) or (needs_flag and not found.flag):
                 continue
             elif choice := tiling.choose_tiles(loop, axes.ops, found, members, self._costs, self._symbols, cores):
                 choices.append((*choice, found))
@@ -86,7 +107,7 @@ class Ensembles:
         if calls := [op for op in loop.walk() if op.name == "func.call"]:
             for call in calls:
                 call.replace(Hlo.ahead_of(call).inline(self._symbols.callee(call).body, call.operands))
-            return self._by_axis(loop, cores)
+            return self._by_axis(loop, cores, needs_flag)
         cycles, tiles, found = min(choices, key=lambda choice: choice[0])
         room = tiling.MOST_UNROLLED_OPS
 
@@ -101,7 +122,13 @@ class Ensembles:
                 and tiling.loses_little(axes.root, found, tiles, cycles, self._costs, self._symbols)
             )
 
-        return outline_region(Region(loop, found, self._symbols, is_cheap), tiles, self._name())
+        def cut_inside(copy: Operation) -> TileOutline | None:
+            if not self._costs.machine.is_gpu or tiles.count >= ENOUGH or not (tile := copy.parent_op):
+                return None
+            inner = self._by_axis(copy, 1, needs_flag=True)
+            return inner and self._finish(inner, tile, 1)
+
+        return outline_region(Region(loop, found, self._symbols, is_cheap), tiles, self.threads.tile_name(), cut_inside)
 
 
 def _cuts_narrow_weights(found: Independence) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class TileOutline(Outline):
         self.dims: MemberDims = {}
         """Of the function's own values."""
         self._own: list[tuple[Value, int]] = []
+        self.told: Value | None = None
+        """Outside, if its loop has a flag that only falls: for how many iterations some member has that up."""
 
     def take_own(self, value: Value, dim: int) -> Value:
         order = _members_first(value, dim)
@@ -84,6 +86,12 @@ class TileOutline(Outline):
             self.dims[results[-1]] = 0
         self.finish(results)
 
+    def give_also(self, shared: Value) -> None:
+        end = self.function.body.terminator
+        end.set_operands([*end.operands, last := Hlo.ahead_of(end).broadcast_to(shared, (self.tiles.size,))])
+        self.dims[last] = 0
+        func.retype(self.function)
+
     def call(self, hlo: Hlo, *more: Value) -> Sequence[Value]:
         """An open number of members may be less than one tile. The last member then fills it up."""
         members = self.tiles.members
@@ -117,18 +125,27 @@ def _is_known(value: Value) -> bool:
     return op is not None and (op.name in _FREE | {"flow.size"} or is_widening(op)) and all(map(_is_known, op.operands))
 
 
-def outline_region(region: Region, tiles: Tiles, name: str) -> TileOutline:
+def outline_region(
+    region: Region, tiles: Tiles, name: str, cut_inside: Callable[[Operation], TileOutline | None]
+) -> TileOutline:
+    """A loop that has been told of its flag can be cut no further. So `cut_inside` has the first try at it."""
     outline, results, hlo = TileOutline(name, tiles, region.loop), region.results(), Hlo.behind(region.last)
     hlo.location = region.loop.location
     for op in region.ops:
         outline.copy_resized(op, region.dims)
+    outline.give([outline.copies[x] for x in results])
     if flag := region.found.flag:
-        standing = _tell_flag(outline, outline.copies[flag.result])
-        outline.give([*map(outline.copies.__getitem__, results), standing])
+        any_op, told = outline.copies[flag.result].producer, outline.function.body.add_argument(TensorType((), I64))
+        assert any_op and any_op.parent_op
+        if (inner := cut_inside(any_op.parent_op)) and inner.told:
+            inner.told.replace_uses(told)
+            outline.give_also(inner.told)
+        else:
+            outline.give_also(_tell_flag(any_op, told))
         scouted = outline.call(hlo, hlo.constant(_SCOUTING, I64))[-1]
-        given = outline.call(hlo, hlo.reduce([scouted], [0], [0], Hlo.maximum)[0])
+        (outline.told,) = hlo.reduce([scouted], [0], [0], Hlo.maximum)
+        given = outline.call(hlo, outline.told)
     else:
-        outline.give([outline.copies[x] for x in results])
         given = outline.call(hlo)
     for old, new in zip(results, given):
         if old in region.dims:
@@ -142,19 +159,18 @@ def outline_region(region: Region, tiles: Tiles, name: str) -> TileOutline:
     return outline
 
 
-def _tell_flag(outline: TileOutline, is_up: Value) -> Value:
+def _tell_flag(any_op: Operation, told: Value) -> Value:
     """Replace the `any` of a flag that only falls: the function is told for how many iterations that stays true.
 
     Told `_SCOUTING` instead, a tile stops as soon as its own flags are down. This gives the iterations that it took.
     """
-    any_op = is_up.producer
-    assert any_op and any_op.parent_op
     loop = any_op.parent_op
+    assert loop
     condition, body = (region.blocks[0] for region in loop.regions)
     flag = any_op.operands[0]
     while flag.producer:
         flag = flag.producer.operands[0]
-    told, ahead = outline.function.body.add_argument(TensorType((), I64)), Hlo.ahead_of(loop)
+    ahead = Hlo.ahead_of(loop)
     is_scouting = ahead.compare("EQ", told, _SCOUTING)
 
     def any_of(hlo: Hlo, flags: Value) -> Value:
@@ -166,8 +182,9 @@ def _tell_flag(outline: TileOutline, is_up: Value) -> Value:
     hlo, end = Hlo.ahead_of(body.terminator), body.terminator
     end.set_operands([*end.operands, hlo.add(iteration, 1)])
     hlo = Hlo.ahead_of(any_op)
-    any_op.replace([hlo.full(is_up.shape, hlo.or_(is_scouting, hlo.compare("LT", iteration, told)), I1)])
+    any_op.replace([hlo.full(any_op.result.shape, hlo.or_(is_scouting, hlo.compare("LT", iteration, told)), I1)])
     hlo, end = Hlo.ahead_of(condition.terminator), condition.terminator
     goes_on = hlo.select(is_scouting, any_of(hlo, condition.arguments[flag.index]), True)
     end.set_operands([hlo.and_(end.operands[0], goes_on)])
-    return outline.hlo.select(any_of(outline.hlo, loop.results[flag.index]), _FOR_EVER, iterations)
+    hlo = Hlo.behind(loop)
+    return hlo.select(any_of(hlo, loop.results[flag.index]), _FOR_EVER, iterations)

@@ -7,6 +7,7 @@ from befit.compiler.tensor import (
     contraction,
     convolutions,
     gpu,
+    gpu_library,
     integers,
     layouts,
     narrow_weights,
@@ -29,11 +30,12 @@ from befit.ir import Module, Operation
 from befit.ir.rewriting import Rules
 from befit.machine import Machine
 from befit.passes.simplify import CORE_RULES, has_no_effect, to_fixed_point
+from befit.passes.symbol_dce import symbol_dce
 
 
 def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -> None:
     """`exact` leaves out the rewrites that trade rounding for speed."""
-    origins, kernels, costs = Origins(module), Kernels(module), Costs(machine)
+    origins, costs = Origins(module), Costs(machine)
     direct = convolutions.RULES | products.RULES | reductions.RULES | spectra.EXACT_RULES
     faster = shuffles.RULES | layouts.RULES | reshapes.RULES
     narrow = narrow_weights.RULES | integers.rules(machine, origins, exact)
@@ -44,7 +46,10 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
         ensembles.cut(function)
-    members = functions_of_members(module)
+    if machine.is_gpu:
+        symbol_dce(module)  # the tiles of nested ensembles
+        gpu_library.spread_over_threads(module, ensembles.threads)
+    members, kernels = functions_of_members(module), Kernels(module)
     for function in wrapped_functions(module):
         to_fixed_point(function, gpu.ACROSS_THREADS | rules if machine.is_gpu and function not in members else rules)
         if any(map(is_widening, function.walk())):

@@ -24,6 +24,8 @@ _ADVICE = {
 _WARP, _BLOCK, _MOST_BLOCKS = 32, 128, 2**31 - 1
 _FEW_THREADS = 1 << 15
 """So few go in blocks of one warp, which spreads them over all the multiprocessors."""
+_LEAST_SPARE, _MOST_SPARE = 1 << 20, 256 << 20
+"""The driver takes most of a millisecond to map and unmap a large block, so some are kept for later calls."""
 
 
 class Device:
@@ -49,6 +51,8 @@ class Device:
         with self.current():
             flags = int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
             self.stream, self._urgent = (self._call("cuStreamCreate", flags) for _ in range(2))
+        self._spare: dict[int, int] = {}
+        """The sizes of blocks that are free to be used again, by address, the newest last."""
         self.turn = threading.RLock()
         """Calls share the one stream, and so take turns."""
 
@@ -69,22 +73,45 @@ class Device:
         finally:
             self._call("cuCtxPopCurrent")
 
-    def _release_with(self, owner: object, name: str, handle: Any) -> None:
-        def release() -> None:
-            with contextlib.suppress(Error), self.current():
-                self._call(name, handle)
-
-        weakref.finalize(owner, release).atexit = False
+    def _release(self, name: str, handle: Any) -> None:
+        with contextlib.suppress(Error), self.current():
+            self._call(name, handle)
 
     def allocate(self, size: int) -> Memory:
-        memory = Memory(int(self._call("cuMemAlloc", max(size, 1))), size)
-        self._release_with(memory, "cuMemFree", memory.address)
+        memory = Memory(self._spare_block(size) or self._new_block(size), size)
+        weakref.finalize(memory, self._give_back, memory.address, size).atexit = False
         return memory
+
+    def _spare_block(self, size: int) -> int | None:
+        for address, own_size in self._spare.copy().items():
+            if own_size == size and self._spare.pop(address, None):  # another thread may just have freed it
+                self._call("cuCtxSynchronize")  # a library that had borrowed it may have work queued on it
+                return address
+        return None
+
+    def _new_block(self, size: int) -> int:
+        try:
+            return int(self._call("cuMemAlloc", max(size, 1)))
+        except Error:
+            self._keep_at_most(0)
+            return int(self._call("cuMemAlloc", max(size, 1)))
+
+    def _give_back(self, address: int, size: int) -> None:
+        if _LEAST_SPARE <= size <= _MOST_SPARE:
+            self._spare[address] = size
+            self._keep_at_most(_MOST_SPARE)
+        else:
+            self._release("cuMemFree", address)
+
+    def _keep_at_most(self, total: int) -> None:
+        for address, size in reversed(self._spare.copy().items()):
+            if (total := total - size) < 0 and self._spare.pop(address, None):
+                self._release("cuMemFree", address)
 
     def load(self, owner: object, ptx: bytes, names: list[str]) -> list[Any]:
         """The kernels of these names, which last as long as `owner`."""
         module = self._call("cuModuleLoadData", ptx + b"\0")
-        self._release_with(owner, "cuModuleUnload", module)
+        weakref.finalize(owner, self._release, "cuModuleUnload", module).atexit = False
         return [self._call("cuModuleGetFunction", module, name.encode()) for name in names]
 
     def launch(self, kernel: Any, threads: int, parameter: int) -> None:
@@ -115,7 +142,7 @@ class Device:
 
 
 class Memory:
-    """On the device. It is freed when this dies."""
+    """On the device. It is given back when this dies."""
 
     def __init__(self, address: int, size: int) -> None:
         self.address, self.size = address, size
