@@ -31,7 +31,7 @@ def measure(name):
     with jax.default_matmul_precision("highest"):  # XLA would round factors to TF32
         got, want = np.asarray(ours(*arguments)), np.asarray(theirs(*arguments))
         calls = lambda: ours(*arguments), lambda: theirs(*arguments).block_until_ready()
-        seconds = [min(timeit.repeat(call, number=1, repeat=5)) for call in calls]
+        seconds = [min(timeit.repeat(call, number=1, repeat=10)) for call in calls]
     error, lead = np.abs(got - want).max() / np.abs(want).max(), seconds[1] / seconds[0]
     print(
         f"{name:10} befit {1e3 * seconds[0]:9.2f} ms, XLA {1e3 * seconds[1]:9.2f}: lead {lead:.1f}, error {error:.0e}"
@@ -54,6 +54,7 @@ def main():
         return None
     if jax.default_backend() != "gpu" or not shutil.which("compute-sanitizer"):
         return "this needs a GPU that JAX sees, and compute-sanitizer on the PATH"
+    print(jax.devices()[0].device_kind, "with JAX", jax.__version__)
     errors, leads = zip(*map(measure, LARGE))
     verdicts = {
         "the answers agree": all(error <= TOLERANCE for error in errors),

@@ -99,6 +99,16 @@ def test_scatters_that_add_or_compare(count, is_open, check):
     assert check(lambda at: jnp.zeros(7, int).at[at].add(1), integers(count), is_open=is_open) >= count // 32
 
 
+@pytest.mark.parametrize("times", [jnp.arange, jnp.ones, lambda n: jnp.arange(n).astype(np.float32)])
+def test_members_share_what_their_scan_goes_through(times, stand_in):
+    def total(start):
+        return lax.scan(lambda x, t: (x / 2 + t, None), start, times(5000))[0]
+
+    program = assembled_for_the_gpu(jax.export.export(jax.jit(jax.vmap(total)))(x := np.ones(100, np.float32)))
+    stand_in.memory_left = 500_000  # a copy for each would take four times that
+    np.testing.assert_allclose(program(x), jax.vmap(total)(x), 1e-6)
+
+
 def steps(a, b):
     return collatz(jnp.abs(a * 3 + b) + 1)
 

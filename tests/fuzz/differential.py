@@ -61,7 +61,12 @@ def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
         lowered = with_its_constants(traced)
         source = lowered.as_text().encode() if seed % 2 else jax.export.export(jitted)(*arguments)
         compile_it = assembled_for_the_gpu if cpu == "cuda" else functools.partial(befit.compile, cpu=cpu)
-        results = compile_it(source, exact=seed % 7 == 0)(*arguments)
+        try:
+            results = compile_it(source, exact=seed % 7 == 0)(*arguments)
+        except befit.Error as error:
+            if cpu == "cuda" and "which a GPU lacks" in str(error):
+                return "needs LAPACK"
+            raise
 
         def agrees_with(expected):
             return all(agree(got, np.asarray(want)) for got, want in zip(results, expected, strict=True))
@@ -119,7 +124,7 @@ def main():
     for seed, outcome in verdicts(seeds, options.cpu, options.ensembles):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)
-        faults += outcome not in ("agree", "XLA is wrong", "XLA crashed")
+        faults += outcome not in ("agree", "XLA is wrong", "XLA crashed", "needs LAPACK")
     print(f"{options.count} programs, {faults} faults")
     return bool(faults)
 

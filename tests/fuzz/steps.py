@@ -150,10 +150,8 @@ def reduction(w, t):
     axes = sorted({w.axis(t) for _ in range(w.integer(1, 3))})
     keep = w.one_of(False, True)
     if is_arithmetic(t) and w.rng.random() < 0.5:
-        terms = math.prod(t.x.shape[axis] for axis in axes)
-        is_coarse = terms > 8 and not is_integer(t) and not is_wide_float(t)  # XLA, the judge, rounds after each term
-        total = t.x.sum(axes, None if is_coarse else t.x.dtype, keepdims=keep)
-        return Tensor(scaled(total, terms**2), is_integer(t))
+        total = t.x.sum(axes, t.x.dtype, keepdims=keep)
+        return Tensor(scaled(total, math.prod(t.x.shape[axis] for axis in axes) ** 2), is_integer(t))
     require(is_ordered(t) and w.may_bend(t))
     if t.exact and w.rng.random() < 0.5:
         return Tensor(w.one_of(jnp.argmax, jnp.argmin)(t.x, axes[0]), True)
@@ -305,9 +303,12 @@ def extreme(w, t):
 
 
 def small_float_sum(w, t):
-    """Terms of one sign, so that a total which is kept too narrow soon stops growing."""
+    """Terms of one sign, so that a total which is kept too narrow soon stops growing.
+
+    They are quarters, so that a short sum is exact: XLA, the judge, rounds that after each term.
+    """
     require(t.exact and is_wide_float(t) and not w.is_differentiated)
-    x, axis = (jnp.abs(t.x) % 2).astype(w.one_of(jnp.bfloat16, jnp.float16)), w.axis(t)
+    x, axis = (jnp.floor(jnp.abs(t.x) % 2 * 4) / 4).astype(w.one_of(jnp.bfloat16, jnp.float16)), w.axis(t)
     sums = [
         lambda: lax.reduce(x, x.dtype.type(0), lax.add, [axis]),
         lambda: jax.vjp(lambda bias: x + bias, jnp.take(x, np.array([0]), axis))[1](x)[0],

@@ -15,12 +15,13 @@ from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
 from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Value
-from befit.passes.simplify.matching import inverse, splat_of
+from befit.passes.simplify.matching import inverse, is_generated, made_by, splat_of
 from befit.sizes import largest
 
 _SIZES = ("limit_indices", "slice_sizes")
 """The attributes that spell out a size for each dimension of the first operand."""
 _FREE = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "constant", "convert", "iota", "reshape", "transpose")}
+_LOOKUPS = ("stablehlo.dynamic_slice", "stablehlo.gather")
 _SCOUTING, _FOR_EVER = -1, 2**62
 
 
@@ -31,7 +32,7 @@ class TileOutline(Outline):
     """
 
     def __init__(self, name: str, tiles: Tiles, place: Operation) -> None:
-        super().__init__(name, place.location, _is_known)
+        super().__init__(name, place.location, _is_remade)
         self.tiles = tiles
         self.dims: MemberDims = {}
         """Of the function's own values."""
@@ -118,6 +119,17 @@ def _filled_up(hlo: Hlo, value: Value, rows: int) -> Value:
 
 def _members_first(value: Value, dim: int) -> list[int]:
     return [dim, *(at for at in range(len(value.shape)) if at != dim)]
+
+
+def _is_remade(value: Value) -> bool:
+    """Not what must be stored to be indexed, such as the `arange` of a scan: each tile would store it anew."""
+    is_indexed = any(op.name in _LOOKUPS and op.operands[0] is value for op in value.users)
+    return _is_known(value) and not (is_indexed and _is_generated(value) and not flow.in_registers(value.type))
+
+
+def _is_generated(value: Value) -> bool:
+    view = made_by(value, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
+    return _is_generated(view.operands[0]) if view else is_generated(value)
 
 
 def _is_known(value: Value) -> bool:

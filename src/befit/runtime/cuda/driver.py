@@ -84,7 +84,7 @@ class Device:
 
     def _spare_block(self, size: int) -> int | None:
         for address, own_size in self._spare.copy().items():
-            if own_size == size and self._spare.pop(address, None):  # another thread may just have freed it
+            if own_size == size and self._spare.pop(address, 0):  # another thread may just have freed it
                 self._call("cuCtxSynchronize")  # a library that had borrowed it may have work queued on it
                 return address
         return None
@@ -105,7 +105,7 @@ class Device:
 
     def _keep_at_most(self, total: int) -> None:
         for address, size in reversed(self._spare.copy().items()):
-            if (total := total - size) < 0 and self._spare.pop(address, None):
+            if (total := total - size) < 0 and self._spare.pop(address, 0):
                 self._release("cuMemFree", address)
 
     def load(self, owner: object, ptx: bytes, names: list[str]) -> list[Any]:
