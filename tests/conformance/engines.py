@@ -27,12 +27,12 @@ def expanded(module, arguments):
     return reference.run(module, "main", arguments)
 
 
-def native(module, arguments):
-    results = befit.compile(module.clone())["main"](*arguments)
+def native(module, arguments, **options):
+    results = befit.compile(module.clone(), **options)["main"](*arguments)
     return [np.asarray(x) for x in (() if results is None else results if isinstance(results, tuple) else [results])]
 
 
-def in_memory(module, arguments):
+def in_memory(module, arguments, **options):
     """Most cases are so small that they would stay in registers. This way they reach the kernels and the products."""
     with (
         mock.patch("befit.dialects.flow.REGISTER_ELEMENTS", 1),
@@ -40,7 +40,12 @@ def in_memory(module, arguments):
         mock.patch("befit.compiler.tensor.convolutions.FEWEST_COLUMNS", 1),
         mock.patch.dict(os.environ, BEFIT_NO_CACHE="1"),
     ):
-        return native(module, arguments)
+        return native(module, arguments, **options)
+
+
+def cuda(module, arguments):
+    """Needs a GPU, so it is not among the `ENGINES` that every test uses."""
+    return in_memory(module, arguments, device="cuda")
 
 
 ENGINES = {engine.__name__: engine for engine in (interpreted, expanded, native, in_memory)}

@@ -1,5 +1,6 @@
 """The GPU's kernels, run thread by thread behind the stand-in, against JAX."""
 
+import itertools
 import re
 import runpy
 import shutil
@@ -12,6 +13,8 @@ import pytest
 from jax import lax
 
 import befit
+from befit.codegen import cuda
+from befit.codegen.target import Target
 from tests.cuda.drivers import assemble, assembled_for_the_gpu
 from tests.fuzz import differential
 
@@ -130,6 +133,19 @@ def test_ptxas_may_neither_fuse_nor_approximate(gpu):
     operations = set(re.findall(r"\b(?:add|sub|mul|div|sqrt|fma)\.[\w.]*f32", b"".join(gpu.texts).decode()))
     assert operations >= {"add.rn.f32", "mul.rn.f32", "div.rn.f32", "sqrt.rn.f32"}
     assert all(re.fullmatch(r"(add|sub|mul|div|sqrt)\.rn\.f32", each) for each in operations)
+
+
+@pytest.mark.parametrize("vector", ["<16 x double>", "<32 x i32>", "<128 x i8>"])
+def test_a_long_vector_is_read_before_its_place_is_written(vector):
+    """The stand-in cannot tell, since it runs the code from before NVIDIA's back end."""
+    text = f"""define ptx_kernel void @move(ptr %source, ptr %target) {{
+      %old = load {vector}, ptr %source, align 8
+      store i64 0, ptr %source
+      store {vector} %old, ptr %target, align 8
+      ret void
+    }}"""
+    accesses = re.findall(r"\b(ld|st)\.global", cuda.compile_ptx(text, Target.gpu()).decode())
+    assert [kind for kind, _ in itertools.groupby(accesses)] == ["ld", "st"]
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas")

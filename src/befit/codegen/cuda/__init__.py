@@ -1,6 +1,7 @@
 """From a module at the end of the stream phase to PTX for a GPU, and object code that starts its kernels."""
 
 import functools
+import re
 from collections.abc import Sequence
 
 import llvmlite.binding as llvm
@@ -20,6 +21,9 @@ from befit.ir.symbols import Symbols
 
 _MOST_LOCAL_BYTES = 64 << 10
 """The driver sets so much aside for every thread that the GPU can hold, which is some 270,000 on a large one."""
+_LONG_LOAD = re.compile(r"^  %([\w.]+) = (load (<\d\d+ x \w+>),.*)", re.MULTILINE)
+"""Where 128 bytes or more are loaded only to be stored, LLVM's `NVPTXLowerAggrCopies` copies them at the store instead,
+although the source may have changed by then. A `freeze` between the two hides the pair from it."""
 
 
 def generate(module: Operation, target: Target, sizes: Sequence[str]) -> NativeCode:
@@ -45,4 +49,6 @@ def compile_ptx(text: str, target: Target) -> bytes:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False
         run_passes(module, machine, options)
-        return str(machine.emit_assembly(module)).encode()
+        text = _LONG_LOAD.sub(r"  %loaded.\1 = \2\n  %\1 = freeze \3 %loaded.\1", str(module))
+        with llvm.parse_assembly(text, context) as safe:
+            return str(machine.emit_assembly(safe)).encode()
