@@ -14,8 +14,8 @@ KNOWN_FAILURES: dict[str, str] = {
 OPEN_SIZE_SEEDS: dict[int, str] = dict.fromkeys((1103, 2690), "an expression in it grows too long")
 """Fuzzed programs that get no general build, and are compiled for each size instead."""
 
-MISJUDGED_SEEDS: dict[int, str] = dict.fromkeys((167, 50763), "eager JAX sums float16 in float16, befit in float32")
-"""Fuzzed programs that `differential` calls wrong, although its judge is the less exact."""
+MISJUDGED_SEEDS: dict[int, str] = {1958: "JAX 0.11 takes the integer x // x as 1 even where x is 0, which is left open"}
+"""Fuzzed programs that `differential` calls wrong, although its judge is no more right."""
 
 _DRAWS, _NO_RULE = "its stored result is one generator's random numbers", "it is refused: the op has no rule"
 ONNX_NODE_TESTS: dict[str, str] = {

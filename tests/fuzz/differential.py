@@ -31,6 +31,7 @@ from tests.fuzz import ensembles, programs
 TOLERANCES = {"bfloat16": 2e-2, "float16": 2e-3}  # of the largest magnitude, or of 1
 USUAL_TOLERANCE = 1e-4
 CPU_SECONDS = 30
+GPU_LIMITS = "which a GPU lacks", "for each thread of a GPU"
 LONGEST_FOR_XLA = 150  # it can take hours over a long chain of shuffles, so eager JAX judges those
 QUICK_XLA = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
@@ -64,8 +65,8 @@ def verdict(seed, cpu=None, crashes=0, is_ensemble=False):
         try:
             results = compile_it(source, exact=seed % 7 == 0)(*arguments)
         except befit.Error as error:
-            if cpu == "cuda" and "which a GPU lacks" in str(error):
-                return "needs LAPACK"
+            if cpu == "cuda" and any(limit in str(error) for limit in GPU_LIMITS):
+                return "too large for a GPU"
             raise
 
         def agrees_with(expected):
@@ -124,7 +125,7 @@ def main():
     for seed, outcome in verdicts(seeds, options.cpu, options.ensembles):
         if outcome != "agree":
             print(f"seed {seed}: {outcome}", flush=True)
-        faults += outcome not in ("agree", "XLA is wrong", "XLA crashed", "needs LAPACK")
+        faults += outcome not in ("agree", "XLA is wrong", "XLA crashed", "too large for a GPU")
     print(f"{options.count} programs, {faults} faults")
     return bool(faults)
 
