@@ -12,6 +12,7 @@ from jax import lax
 import befit
 from befit.codegen.kernels.evaluator import Evaluator
 from befit.dialects.schedules import SCHEDULE
+from befit.ir.rewriting import Rules
 from tests.compiler.tensor.test_lowering import count, kernels_of
 from tests.fuzz import networks
 from tests.models import exported, floats
@@ -45,6 +46,20 @@ def test_random_network_agrees_with_jax(seed):
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"b, {x.shape[1]}, h, w"), x.dtype) if seed % 4 == 0 else x
     want = jax.jit(function)(x)
     np.testing.assert_allclose(befit.compile(exported(function, spec))(x), want, 0, 1e-4 * max(abs(want).max(), 1))
+
+
+def test_a_chain_of_shuffles_takes_rewrites_in_proportion(monkeypatch):
+    def rewrites(depth):
+        def function(x):
+            return functools.reduce(lambda x, _: x.T.reshape(8, 12) + 1, range(depth), x)
+
+        tried.clear()
+        np.testing.assert_array_equal(befit.compile(exported(function, x := floats(8, 12)))(x), function(x))
+        return len(tried)
+
+    tried, rewrite = [], Rules._rewrite
+    monkeypatch.setattr(Rules, "_rewrite", lambda *arguments: tried.append(None) or rewrite(*arguments))
+    assert rewrites(80) < 5 * rewrites(20)
 
 
 @pytest.mark.parametrize("layer", [group_norm, resize, channel_shuffle, lambda x: jnp.tanh(group_norm(x)) + x])

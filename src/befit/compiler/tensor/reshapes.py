@@ -24,6 +24,7 @@ RULES: Rules[Hlo] = Rules()
 
 _LEAST_REPEATS = 4
 """A broadcast's operand may have to grow, but each of its elements must still serve so many."""
+_MOST_VIEWS = 8
 
 
 class _Factor(NamedTuple):
@@ -74,10 +75,19 @@ def _held_up(value: Value) -> Value | None:
     return source if source and changes_innermost(source) and not in_registers(value.type) else None
 
 
+def _ends_long_chain(value: Value) -> bool:
+    """Of views. Were each op to pass all of those before it, the time would grow with the square of their number."""
+    for _ in range(_MOST_VIEWS):
+        if not (view := made_by(value, "stablehlo.reshape", "stablehlo.transpose")):
+            return False
+        value = view.operands[0]
+    return True
+
+
 @RULES.on(*ELEMENTWISE)
 def compute_before_reshaping(hlo: Hlo, op: Operation) -> Value | None:
     sources = {x: source for x in op.operands if (source := _held_up(x))}
-    if len(shapes := {source.shape for source in sources.values()}) != 1:
+    if len(shapes := {source.shape for source in sources.values()}) != 1 or any(map(_ends_long_chain, sources)):
         return None
     (shape,), others = shapes, [x for x in op.operands if x.shape and x not in sources and splat_of(x) is None]
     factors = _factors(shape, op.result.shape)
