@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnxruntime
@@ -134,6 +135,49 @@ def test_narrow_weights_are_stored_once_and_widened_inside_their_product(
         json.loads(befit_command("inspect", path, "--json")[1])["builds"][0]["functions"][0]["arena_size"]
         < depth * columns
     )
+
+
+def nibbles(dtype, *shape):
+    least = -8 * (dtype is ml_dtypes.int4)
+    return RNG.integers(least, least + 16, shape, np.int8).astype(dtype)
+
+
+@pytest.mark.parametrize("zeros", ["", ", z"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4])
+@pytest.mark.parametrize(("depth", "columns", "block"), [(512, 480, 32), (520, 501, 128), (600, 256, 16)])
+def test_a_tensor_of_four_bits_is_stored_in_as_many(depth, columns, block, dtype, zeros, tmp_path):
+    blocks = -(-depth // block)
+    weights = {"w": nibbles(dtype, depth, columns), "s": floats(blocks, columns), "z": nibbles(dtype, blocks, columns)}
+    weights |= {"table": weights["w"].T.copy(), "ts": weights["s"].T.copy(), "tz": weights["z"].T.copy()}
+    nodes = f"""wide = DequantizeLinear <axis = 0, block_size = {block}> (w, s{zeros}) y = MatMul (x, wide)
+      rows = com.microsoft.GatherBlockQuantized <block_size = {block}> (table, ids, ts{zeros.replace("z", "tz")})"""
+    model = model_of(f"g (float[m, {depth}] x, int64[n] ids) => (float[] y, float[] rows) {{ {nodes} }}", **weights)
+    befit.compile(model).save(path := tmp_path / "model.bef")
+    got = befit.load(path, compile=False)(x := floats(7, depth), ids := np.int64([0, -1, 5]))
+    zero, scale = (weights[name].astype(np.float32).repeat(block, 0)[:depth] for name in "zs")
+    wide = (weights["w"].astype(np.float32) - zero * bool(zeros)) * scale
+    np.testing.assert_allclose(got["y"], want := x.astype(float) @ wide, 0, 1e-5 * abs(want).max())
+    np.testing.assert_array_equal(got["rows"], wide.T[ids])
+    assert bytes_beside_code(path) < 1.08 * model.ByteSize() + 20_000
+
+
+@pytest.mark.parametrize("zeros", ["", "z"])
+@pytest.mark.parametrize("is_in_a_branch", [False, True])
+def test_weights_for_a_product_in_integers_are_stored_once(is_in_a_branch, zeros, tmp_path):
+    weights = {"w": levels(np.uint8, 480, 16, 16), "s": floats(480 * 16), "z": levels(np.uint8, 480, 8)}
+    node = (
+        f"com.microsoft.MatMulNBits <K = 512, N = 480, block_size = 32, accuracy_level = 4> (x, w, s, {zeros}, , bias)"
+    )
+    if is_in_a_branch:
+        other = "else_branch = e () => (float[] b) { b = Slice (x, start, stop, axes) }"
+        node = f"If <then_branch = t () => (float[] a) {{ a = {node} }}, {other}> (flag)"
+        weights |= {"start": np.int64([0]), "stop": np.int64([480]), "axes": np.int64([1])}
+    model = model_of(f"g (float[m, 512] x, bool flag) => (float[] y) {{ y = {node} }}", bias=floats(480), **weights)
+    feed = {"x": floats(7, 512), "flag": np.array(True)}
+    befit.compile(model).save(path := tmp_path / "model.bef")
+    (want,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feed)
+    np.testing.assert_allclose(befit.load(path, compile=False)(**feed)["y"], want, 0, 1e-3 * abs(want).max())
+    assert bytes_beside_code(path) < (1 + is_in_a_branch) * model.ByteSize() + 20_000
 
 
 def test_a_convolutional_network_from_the_quantiser(tmp_path):

@@ -22,6 +22,7 @@ from befit.importers.graphs.decisive import decisive_arguments
 from befit.importers.graphs.table import snake_case
 from befit.importers.graphs.writing import RANDOM_STATE, GraphBuilder, add_graph, add_random_state
 from befit.importers.onnx import functions
+from befit.importers.onnx.nibbles import Node, Repacking
 from befit.importers.onnx.rules import DRAWING, RULES
 from befit.importers.onnx.signatures import faults, wrong_kind
 from befit.importers.onnx.tensors import Tensors, declared_type
@@ -84,6 +85,7 @@ def read_model(source: Any, name: str, path: Path | None) -> Module:
 class _Reader:
     def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
         self.module, self._tensors, self._count = Module(), Tensors(path), 0
+        self._repacking = Repacking()
         self._local = {(functions.domain_of(each), each.name, each.overload): each for each in model.functions}
         opsets = functions.opsets_of(model)
         if not OLDEST_OPSET <= opsets.get("", NEWEST_OPSET) <= NEWEST_OPSET:
@@ -95,6 +97,7 @@ class _Reader:
         )
         self._needs_types = any(_name_of(node) not in RULES and node.op_type != "Constant" for node in nodes)
         self._main(model.graph, opsets, [node for node in nodes if _draws(node)])
+        self._repacking.erase_unused()
 
     def _main(self, main: GraphProto, opsets: functions.Opsets, draws: list[NodeProto]) -> None:
         builder = add_graph(self.module, "onnx", "graph", NameLocation(main.name or "main"))
@@ -122,7 +125,8 @@ class _Reader:
         stored: list[Any] = [*body.initializer, *body.sparse_initializer]
         for tensor in stored:
             head = getattr(tensor, "values", tensor)
-            scope.values[head.name] = scope.builder.constant(self._tensors.array(tensor))
+            scope.values[head.name] = constant = scope.builder.constant(array := self._tensors.array(tensor))
+            self._repacking.arrays[constant] = array
             scope.types[head.name] = helper.make_tensor_type_proto(head.data_type, tensor.dims)
         self._nodes(body.node, scope)
 
@@ -178,9 +182,14 @@ class _Reader:
         count = max((at for at, output in enumerate(node.output, 1) if output), default=0)
         converted |= {"outputs": IntegerAttr(len(node.output)), "captures": IntegerAttr(len(captured))}
         wanted = {key: x for key, x in converted.items() if name in RULES and snake_case(key) in RULES[name].attributes}
-        return builder.create(
+        seen = Node(name, [x if is_present else None for x, is_present in zip(operands, present)], converted)
+        if count == 1 and (replacement := self._repacking.replacement(builder, seen)):
+            return [replacement]
+        results = builder.create(
             f"onnx.{name}", [*operands, *map(scope.__getitem__, captured)], [graph.VALUE] * count, wanted
         ).results
+        self._repacking.note(seen, results)
+        return results
 
     def _captures(self, node: NodeProto, scope: _Scope) -> Iterator[str]:
         """A name that a subgraph uses and this scope has is this scope's, since names are unique."""
@@ -212,6 +221,8 @@ class _Reader:
                 names = [*(x.name for x in value.input), *captured]
                 arguments = [builder.block.add_argument(graph.VALUE) for _ in names]
                 values = dict(reversed(list(zip(names, arguments))))  # an input hides an outer value of its name
+                arrays, outer = self._repacking.arrays, zip(captured, arguments[len(value.input) :])
+                arrays |= {argument: arrays[scope[name]] for name, argument in outer if scope[name] in arrays}
                 inner = replace(
                     scope, builder=builder, values=dict(values), types=scope.types.new_child(), depth=scope.depth + 1
                 )

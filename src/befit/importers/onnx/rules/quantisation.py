@@ -3,9 +3,7 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from befit.dialects.packing import BLOCK, GROUP, PANEL, UINT4, widening, words_of
+from befit.dialects.packing import PANEL
 from befit.dialects.stablehlo.builder import Body, Hlo
 from befit.dialects.stablehlo.formula import Term, apply, rint, where
 from befit.importers.graphs.interpreter import Lowering
@@ -16,8 +14,8 @@ from befit.importers.graphs.table import Rules
 from befit.importers.onnx.elements import ELEMENTS
 from befit.importers.onnx.rules.elementwise import cast
 from befit.importers.onnx.rules.networks import Window, convolution
-from befit.ir import F32, I32, UI8, DenseElementsAttr, IntegerType, Type, Value
-from befit.ir.dtypes import Array, dtype_of
+from befit.ir import F32, I32, UI8, IntegerType, Type, Value
+from befit.ir.dtypes import dtype_of
 
 RULES = Rules()
 
@@ -200,19 +198,6 @@ def _widened_on_the_way(
     return b.reshape(b.transpose(wide, (1, 0, 2)), (depth, columns))
 
 
-def _in_panels(block_size: int, levels: Array, scales: Array, zeros: Array) -> DenseElementsAttr:
-    blocks = -(-levels.shape[1] // BLOCK)
-
-    def by_block(x: Array, count: int) -> Array:
-        padded = np.pad(x, [(0, -len(x) % PANEL), (0, blocks * count)])[:, : blocks * count]
-        return padded.reshape(1, -1, PANEL, 1, blocks, count)
-
-    scales, zeros = (
-        by_block(x.repeat(block_size // GROUP, 1), BLOCK // GROUP) for x in (scales.astype(np.float32), zeros)
-    )
-    return DenseElementsAttr.of(np.moveaxis(words_of(UINT4, by_block(levels, BLOCK), scales, zeros), 2, -1))
-
-
 @RULES.op("com.microsoft.MatMulNBits")
 def _narrow_product(
     b: Lowering,
@@ -227,25 +212,10 @@ def _narrow_product(
     n: int,
     block_size: int,
     bits: int = 4,
-    accuracy_level: int = 0,
 ) -> Value:
     if groups is not None:
         raise b.error("has an index of groups, which is not supported")
-    weights, scales = b.reshape(weights, (n, -1)), b.reshape(scales, (n, blocks := -(-k // block_size)))
-    zeros, middle = zeros and b.reshape(zeros, (n, -1)), b.full((n, blocks), 1 << bits - 1, UI8)
-    # Only this level lets the other operand be quantised too.
-    if (
-        accuracy_level == 4
-        and bits == 4
-        and block_size % GROUP == 0
-        and (zeros or middle).element is UI8
-        and all(map(b.is_known, (weights, scales, zeros or middle)))
-    ):
-        zeros = unpacked(b, zeros, bits, blocks) if zeros else middle
-        arrays = map(b.array, (unpacked(b, weights, bits, k), scales, zeros))
-        wide = widening(b, _in_panels(block_size, *arrays), (1, n, 1, k))
-        matrix = b.transpose(b.convert(b.reshape(wide, (n, k)), scales.element), (1, 0))
-    else:
-        matrix = _widened_on_the_way(b, weights, scales, zeros, bits, k, block_size)
+    weights, scales = b.reshape(weights, (n, -1)), b.reshape(scales, (n, -(-k // block_size)))
+    matrix = _widened_on_the_way(b, weights, scales, zeros and b.reshape(zeros, (n, -1)), bits, k, block_size)
     product = matmul(b, x, matrix)
     return product if bias is None else b.add(product, bias)
