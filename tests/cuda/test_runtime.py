@@ -102,6 +102,7 @@ def test_jit_takes_the_arrays_of_other_libraries():
     steps = befit.jit(jax.vmap(collatz), device="cuda")(Foreign(STARTS))
     assert steps.__dlpack_device__() == (2, 0)
     np.testing.assert_array_equal(steps, STEPS)
+    assert befit.jit(lambda x: jax.random.key(x[6]), device="cuda")(Foreign(STARTS)) == jax.random.key(7)
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,21 @@ def test_sorts_of_what_is_in_order(keys, check):
     assert check(jnp.argsort, keys.astype(np.float32)) == keys.size
 
 
+@pytest.mark.parametrize("direction", ["LT", "LE"])
+def test_a_comparator_that_is_no_order_loses_no_element(direction):
+    text = f"""func.func @main(%x: tensor<300xf32>) -> tensor<300xf32> {{
+      %sorted = "stablehlo.sort"(%x) ({{
+      ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+        %first = stablehlo.compare {direction}, %a, %b, FLOAT : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        stablehlo.return %first : tensor<i1>
+      }}) {{dimension = 0 : i64}} : (tensor<300xf32>) -> tensor<300xf32>
+      return %sorted : tensor<300xf32>
+    }}"""
+    x = integers(300).astype(np.float32)
+    x[::30] = np.nan
+    np.testing.assert_array_equal(np.sort(assembled_for_the_gpu(text.encode())(x)), np.sort(x))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_the_greatest_of_many(dtype, check):
     assert check(lambda x: lax.top_k(x, 7), x := integers(2, 3000).astype(dtype)) == x.size
@@ -97,6 +112,16 @@ def test_scatters_that_add_or_compare(count, is_open, check):
 
     assert check(binned, integers(count, most=30), integers(count, 2), is_open=is_open) >= count // 32
     assert check(lambda at: jnp.zeros(7, int).at[at].add(1), integers(count), is_open=is_open) >= count // 32
+
+
+def test_a_scatter_multiplies_in_order(check):
+    check(lambda x, at: x.at[at].mul(0.5 + 1.5 * at), np.float32([2.0**100, 0]), np.arange(400, dtype=np.int32) % 2)
+
+
+def test_an_exact_scatter_adds_in_order():
+    at, x = np.zeros(999, np.int32), RNG.standard_normal(999, np.float32)
+    source = jax.export.export(jax.jit(lambda at, x: jnp.zeros(3).at[at].add(x)))(at, x)
+    assert assembled_for_the_gpu(source, exact=True)(at, x)[0] == np.cumsum(x)[-1]
 
 
 @pytest.mark.parametrize("times", [jnp.arange, jnp.ones, lambda n: jnp.arange(n).astype(np.float32)])
@@ -131,6 +156,17 @@ def test_so_has_each_triple(check):
         return jax.vmap(lambda c: NESTS["grid"](a + c, b))(c)
 
     assert check(cube, integers(7), integers(5), integers(3)) == 7 * 5 * 3
+
+
+def test_each_axis_may_have_a_flag_of_its_own(check):
+    def run(x, p, q):
+        def step(state):
+            turn, rows, columns, x = state
+            return turn + 1, rows & (turn < p), columns & (turn < q), (x * 3 + rows.any() + 10 * columns.any()) % 1009
+
+        return lax.while_loop(lambda state: state[0] < 9, step, (0, p >= 0, q >= 0, x))[3]
+
+    check(run, integers(7, 5), np.int32([[0, 1, 0, 2, 0, 0, 1]]).T, np.int32([[0, 5, 1, 0, 2]]))
 
 
 def test_so_has_each_pair_of_diffrax_solves(check, monkeypatch):

@@ -62,10 +62,7 @@ class Function:
             )
         jax = sys.modules["jax"]
         arrays = zip(self.signature.results.values(), values_in(self.signature.result, self(*args, **kwargs)))
-        placed = ((leaf, _for_jax(jax, x)) for leaf, x in arrays)
-        return definition.unflatten(
-            [jax.random.wrap_key_data(x, impl=leaf.key) if leaf.key else x for leaf, x in placed]
-        )
+        return definition.unflatten([_for_jax(jax, x, leaf.key) for leaf, x in arrays])
 
     def _apart(self, arguments: list[Array], outputs: list[Array], updated: Mapping[int, int]) -> list[Array]:
         """Native code counts on a result to overlap nothing but what it updates. Any other such argument is copied."""
@@ -94,14 +91,21 @@ class Function:
         return Function, (self._model, self.name)
 
 
-def _for_jax(jax: Any, array: Any) -> Any:
+def _for_jax(jax: Any, array: Any, key: str | None) -> Any:
     if isinstance(array, np.ndarray):
-        return jax.device_put(array)
+        array = jax.device_put(array)
+    elif _has_gpu(jax):
+        array = jax.dlpack.from_dlpack(array)
+    elif key:  # any other stays on the GPU, for the library that has put the arguments there
+        array = jax.device_put(np.asarray(array))
+    return jax.random.wrap_key_data(array, impl=key) if key else array
+
+
+def _has_gpu(jax: Any) -> bool:
     try:
-        jax.devices("cuda")
-    except RuntimeError:  # only JAX lacks a GPU, and the array stays there for another library
-        return array
-    return jax.dlpack.from_dlpack(array)
+        return bool(jax.devices("cuda"))
+    except RuntimeError:
+        return False
 
 
 def _is_same(arguments: list[Array], source: int, outputs: list[Array], at: int) -> bool:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from befit.codegen.kernels.library.sort_keys import keys_of
 from befit.ir import I32, IntegerAttr, TensorType
+from befit.kernels.comparators import keys_of
 from tests.codegen.arithmetic.lanes import assert_identical
 from tests.codegen.library.kernels import both, kernel_of, run
 

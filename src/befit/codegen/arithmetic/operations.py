@@ -22,6 +22,7 @@ from befit.dialects.stablehlo.reducers import combining_op
 from befit.errors import Error
 from befit.ir import F32, I1, Block, DenseElementsAttr, FloatType, Operation, Type, Value
 from befit.ir.dtypes import element_bytes
+from befit.kernels.comparators import is_total_order
 
 _Rules = dict[str, Callable[..., Register]]
 
@@ -61,7 +62,6 @@ _INTEGER_BY_SIGN: _Rules = {
     "sign": integers.sign,
 }
 _COMMUTATIVE = frozenset(f"stablehlo.{name}" for name in ("add", "multiply", "maximum", "minimum", "and", "or", "xor"))
-_DEFAULT_ORDER = EnumAttr("comparison_type", "NOTYPE")
 _SAME_LANES = ("stablehlo.reshape", "stablehlo.broadcast_in_dim")
 
 
@@ -100,10 +100,6 @@ def compare(
     if a.is_float and total_order:
         a, b = total_order_key(a), total_order_key(b)
     return a.compare(predicate if is_signed(element) or direction in ("EQ", "NE") else f"u{predicate}", b)
-
-
-def is_total_order(comparison: Operation) -> bool:
-    return comparison.get("compare_type", EnumAttr, _DEFAULT_ORDER).value == "TOTALORDER"
 
 
 def total_order_key(x: Register) -> Register:

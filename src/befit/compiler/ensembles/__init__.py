@@ -86,7 +86,8 @@ class Ensembles:
         is_worth = tiling.is_worth_mapping(loop, self._costs, self._symbols, cores)
         return outline_map(loop, updates, self.threads.tile_name()) if is_worth else None
 
-    def _by_axis(self, loop: Operation, cores: int, needs_flag: bool = False) -> TileOutline | None:
+    def _by_axis(self, loop: Operation, cores: int, flag: Operation | None = None) -> TileOutline | None:
+        """With a `flag`, only by an axis whose members meet in that."""
         if not any(wide_dims(x.shape) for x in loop.results):
             return None
         axes, choices, obstacle = Axes(loop, self._symbols), [], None
@@ -94,7 +95,7 @@ class Ensembles:
             if not isinstance(found, Independence):
                 if not obstacle and any(x.shape[:1] == (members,) for x in loop.results):  # `vmap` puts them first
                     obstacle = members, found
-            elif _cuts_narrow_weights(found) or (needs_flag and not found.flag):
+            elif _cuts_narrow_weights(found) or (flag and found.flag is not flag):
                 continue
             elif choice := tiling.choose_tiles(loop, axes.ops, found, members, self._costs, self._symbols, cores):
                 choices.append((*choice, found))
@@ -107,7 +108,7 @@ class Ensembles:
         if calls := [op for op in loop.walk() if op.name == "func.call"]:
             for call in calls:
                 call.replace(Hlo.ahead_of(call).inline(self._symbols.callee(call).body, call.operands))
-            return self._by_axis(loop, cores, needs_flag)
+            return self._by_axis(loop, cores, flag)
         cycles, tiles, found = min(choices, key=lambda choice: choice[0])
         room = tiling.MOST_UNROLLED_OPS
 
@@ -122,10 +123,11 @@ class Ensembles:
                 and tiling.loses_little(axes.root, found, tiles, cycles, self._costs, self._symbols)
             )
 
-        def cut_inside(copy: Operation) -> TileOutline | None:
-            if not self._costs.machine.is_gpu or tiles.count >= ENOUGH or not (tile := copy.parent_op):
+        def cut_inside(any_op: Operation) -> TileOutline | None:
+            copy = any_op.parent_op
+            if not self._costs.machine.is_gpu or tiles.count >= ENOUGH or not copy or not (tile := copy.parent_op):
                 return None
-            inner = self._by_axis(copy, 1, needs_flag=True)
+            inner = self._by_axis(copy, 1, any_op)
             return inner and self._finish(inner, tile, 1)
 
         return outline_region(Region(loop, found, self._symbols, is_cheap), tiles, self.threads.tile_name(), cut_inside)

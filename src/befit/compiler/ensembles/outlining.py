@@ -140,7 +140,7 @@ def _is_known(value: Value) -> bool:
 def outline_region(
     region: Region, tiles: Tiles, name: str, cut_inside: Callable[[Operation], TileOutline | None]
 ) -> TileOutline:
-    """A loop that has been told of its flag can be cut no further. So `cut_inside` has the first try at it."""
+    """A loop that has been told of its flag can be cut no further. So `cut_inside` first gets the flag's `any`."""
     outline, results, hlo = TileOutline(name, tiles, region.loop), region.results(), Hlo.behind(region.last)
     hlo.location = region.loop.location
     for op in region.ops:
@@ -148,8 +148,8 @@ def outline_region(
     outline.give([outline.copies[x] for x in results])
     if flag := region.found.flag:
         any_op, told = outline.copies[flag.result].producer, outline.function.body.add_argument(TensorType((), I64))
-        assert any_op and any_op.parent_op
-        if (inner := cut_inside(any_op.parent_op)) and inner.told:
+        assert any_op
+        if (inner := cut_inside(any_op)) and inner.told:
             inner.told.replace_uses(told)
             outline.give_also(inner.told)
         else:

@@ -48,7 +48,7 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
         ensembles.cut(function)
     if machine.is_gpu:
         symbol_dce(module)  # the tiles of nested ensembles
-        gpu_library.spread_over_threads(module, ensembles.threads)
+        gpu_library.spread_over_threads(module, ensembles.threads, exact)
     members, kernels = functions_of_members(module), Kernels(module)
     for function in wrapped_functions(module):
         to_fixed_point(function, gpu.ACROSS_THREADS | rules if machine.is_gpu and function not in members else rules)

@@ -8,7 +8,8 @@ from befit.compiler.ensembles.threads import Threads, row_of
 from befit.dialects.flow import functions_of_members
 from befit.dialects.stablehlo.builder import Hlo
 from befit.dialects.stablehlo.reducers import identity_of
-from befit.ir import FALSE, I32, I64, Module, Operation, Value
+from befit.ir import FALSE, I32, I64, IntegerType, Module, Operation, Value
+from befit.kernels.comparators import keys_of
 from befit.kernels.lookups import part_dims
 from befit.passes.simplify.matching import inverse, typical_size
 from befit.sizes import ceil_div, is_open, surely
@@ -18,13 +19,13 @@ _SHORT = 128
 _LEAST_UPDATES, _LEAST_COPIES, _MOST_COPIES, _MOST_COPIED_ELEMENTS = 32, 4, 4096, 1 << 23
 
 
-def spread_over_threads(module: Module, threads: Threads) -> None:
-    members = functions_of_members(module)
+def spread_over_threads(module: Module, threads: Threads, exact: bool) -> None:
+    members, scatter = functions_of_members(module), functools.partial(_scatter, exact=exact)
     for function in (function for function in wrapped_functions(module) if function not in members):
         for name, rewrite in (
             ("chlo.top_k", _top_by_sorting),
             ("stablehlo.sort", _sort),
-            ("stablehlo.scatter", _scatter),
+            ("stablehlo.scatter", scatter),
         ):
             for op in [op for op in function.walk() if op.name == name and op.operands[0].tensor.size != 0]:
                 if results := rewrite(Hlo.ahead_of(op), op, threads):
@@ -41,10 +42,14 @@ def _top_by_sorting(hlo: Hlo, op: Operation, threads: Threads) -> list[Value] | 
 
 
 def _sort(hlo: Hlo, op: Operation, threads: Threads) -> list[Value] | None:
-    """A merge sort. Each launch merges neighbouring runs, with a thread for each element."""
+    """A merge sort. Each launch merges neighbouring runs, with a thread for each element.
+
+    The threads agree only under a true order, which `<` among NaNs is not.
+    """
     shape = op.operands[0].shape
     dim = op.integer("dimension", -1) % len(shape)
-    if surely(shape[dim] <= _SHORT):
+    keys = keys_of(op.body)
+    if surely(shape[dim] <= _SHORT) or not keys or any(_is_float(key.value) and not key.total_order for key in keys):
         return None
     order, size = [*(each for each in range(len(shape)) if each != dim), dim], math.prod(shape)
 
@@ -55,6 +60,10 @@ def _sort(hlo: Hlo, op: Operation, threads: Threads) -> list[Value] | None:
     start = [hlo.constant(1, I64), *(hlo.reshape(hlo.transpose(x, order), [size]) for x in op.operands)]
     _, *lists = hlo.while_(start, lambda hlo, width, *_: hlo.compare("LT", width, shape[dim]), merge)
     return [hlo.transpose(hlo.reshape(x, [shape[each] for each in order]), inverse(order)) for x in lists]
+
+
+def _is_float(value: Value) -> bool:
+    return not isinstance(value.element, IntegerType)
 
 
 def _merged_element(
@@ -87,12 +96,15 @@ def _merged_element(
     return read(hlo, hlo.select(hlo.or_(hlo.compare("GE", from_left, left_size), right_wins), next_right, next_left))
 
 
-def _scatter(hlo: Hlo, op: Operation, threads: Threads) -> list[Value] | None:
+def _scatter(hlo: Hlo, op: Operation, threads: Threads, exact: bool) -> list[Value] | None:
     """Each thread puts a run of the updates into a copy of its own. Unlike atomic updates, that fixes their order."""
     dims = [(at, x.indices) for at, x in enumerate(part_dims(op)) if x.indices is not None and x.source is None]
-    if (identity := identity_of(op.body)) is None or not dims:
+    if (identity := identity_of(op.body)) is None or not op.body.first or not dims:
         return None
-    target, indices, updates = op.operands
+    (target, indices, updates), reducer = op.operands, op.body.first.name
+    # A product of the updates alone could overflow.
+    if _is_float(target) and (reducer == "stablehlo.multiply" or (exact and reducer == "stablehlo.add")):
+        return None
     dim, index_dim = max(dims, key=lambda pair: math.inf if is_open(size := updates.shape[pair[0]]) else size)
     count = updates.shape[dim]
     copies = min(_MOST_COPIES if is_open(count) else count // _LEAST_UPDATES, _MOST_COPIES)
@@ -113,10 +125,8 @@ def _scatter(hlo: Hlo, op: Operation, threads: Threads) -> list[Value] | None:
         operands = [hlo.splat(target.shape, identity), *(own_run(hlo, number, *each) for each in whole)]
         return hlo.like(op, operands, indices_are_sorted=FALSE, unique_indices=FALSE)
 
-    def combine(hlo: Hlo, a: Value, b: Value) -> Value:
-        assert op.body.first
-        return hlo.apply(op.body.first.name, a, b)
-
     whole = padded(indices, index_dim, 0), padded(updates, dim, neutral := hlo.constant(identity))
-    (total,) = hlo.reduce(threads.each(hlo, op, copies, partial), [neutral], [0], combine)
-    return [combine(hlo, target, total)]
+    (total,) = hlo.reduce(
+        threads.each(hlo, op, copies, partial), [neutral], [0], lambda hlo, *x: hlo.apply(reducer, *x)
+    )
+    return [hlo.apply(reducer, target, total)]

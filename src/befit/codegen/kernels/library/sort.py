@@ -7,7 +7,9 @@ sorted by radix. Short columns that lie side by side take a lane each. Any other
 import functools
 from collections.abc import Callable, Sequence
 
-from befit.codegen.arithmetic import emit_block, register_scalar
+from befit.codegen.arithmetic import convert, emit_block, register_scalar
+from befit.codegen.arithmetic.elements import is_signed, is_small_float
+from befit.codegen.arithmetic.operations import total_order_key
 from befit.codegen.kernels.library.job import (
     Buffer,
     Job,
@@ -20,10 +22,11 @@ from befit.codegen.kernels.library.job import (
     overlapping,
     runs,
 )
-from befit.codegen.kernels.library.sort_keys import Key, keys_of, ordinal
 from befit.codegen.llvm import Register, Variable
-from befit.ir import I32, I64, Type
+from befit.codegen.target import Target
+from befit.ir import F32, I32, I64, Type
 from befit.ir.dtypes import element_bytes
+from befit.kernels.comparators import Key, keys_of
 from befit.sizes import assume, ceil_div, is_open, possibly, surely
 
 _SHORT_ROW = 192
@@ -70,7 +73,7 @@ def emit_sort(job: Job) -> None:
 def _ordinals(worker: Worker, inputs: Sequence[Buffer], stride: int, key: Key, place: Offset, lanes: int) -> Register:
     twice = [register for buffer in inputs for register in [buffer.load(place * stride, lanes)] * 2]
     (value,) = emit_block(worker.op.body, twice, worker.target, [key.value])
-    return ordinal(value, key.value.element, key.descending, key.total_order, worker.target).splat(lanes)
+    return _ordinal(value, key.value.element, key.descending, key.total_order, worker.target).splat(lanes)
 
 
 def _sort_columns(job: Job, keys: Sequence[Key], outer: int, length: int, stride: int) -> None:
@@ -114,7 +117,7 @@ def emit_top_k(job: Job) -> None:
         source, (values, positions) = worker.operands[0].at(row * length), worker.results
 
         def ordinals(position: Offset, lanes: int) -> Register:
-            return ordinal(source.load(position, lanes), source.element, True, True, worker.target)
+            return _ordinal(source.load(position, lanes), source.element, True, True, worker.target)
 
         order, element = _Order(worker, length), _ordinal_type(source.element)
         if possibly(length > 6 * groups):
@@ -297,3 +300,13 @@ def _post_increment(counts: Buffer, bucket: Register) -> Register:
     count = counts.load(bucket)
     counts.store(bucket, count + 1)
     return count
+
+
+def _ordinal(x: Register, element: Type, descending: bool, total_order: bool, target: Target) -> Register:
+    """An `i32` or `i64` that rises, as a signed number, in the order wanted."""
+    if is_small_float(element):
+        x = convert(x, element, F32, target)
+    if x.is_float:
+        x = total_order_key(x if total_order else x + 0.0)  # the sum makes the two zeros one
+    x = (x if is_signed(element) else x ^ 1 << x.bits - 1).resize("i32" if x.bits <= 32 else "i64")
+    return ~x if descending else x

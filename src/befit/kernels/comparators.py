@@ -3,13 +3,10 @@
 import functools
 from dataclasses import dataclass
 
-from befit.codegen.arithmetic import convert
-from befit.codegen.arithmetic.elements import is_signed, is_small_float
-from befit.codegen.arithmetic.operations import is_total_order, total_order_key
-from befit.codegen.llvm import Register
-from befit.codegen.target import Target
 from befit.dialects.stablehlo.attributes import EnumAttr
-from befit.ir import F32, Block, Operation, Type, Value
+from befit.ir import Block, Operation, Value
+
+_DEFAULT_ORDER = EnumAttr("comparison_type", "NOTYPE")
 
 
 @dataclass(frozen=True)
@@ -20,14 +17,8 @@ class Key:
     total_order: bool
 
 
-def ordinal(x: Register, element: Type, descending: bool, total_order: bool, target: Target) -> Register:
-    """An `i32` or `i64` that rises, as a signed number, in the order wanted."""
-    if is_small_float(element):
-        x = convert(x, element, F32, target)
-    if x.is_float:
-        x = total_order_key(x if total_order else x + 0.0)  # the sum makes the two zeros one
-    x = (x if is_signed(element) else x ^ 1 << x.bits - 1).resize("i32" if x.bits <= 32 else "i64")
-    return ~x if descending else x
+def is_total_order(comparison: Operation) -> bool:
+    return comparison.get("compare_type", EnumAttr, _DEFAULT_ORDER).value == "TOTALORDER"
 
 
 def keys_of(comparator: Block) -> list[Key] | None:
