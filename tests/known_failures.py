@@ -15,7 +15,7 @@ OPEN_SIZE_SEEDS: dict[int, str] = dict.fromkeys((1103, 2690), "an expression in 
 """Fuzzed programs that get no general build, and are compiled for each size instead."""
 
 MISJUDGED_SEEDS: dict[int, str] = {1958: "JAX 0.11 takes the integer x // x as 1 even where x is 0, which is left open"}
-"""Fuzzed programs that `differential` calls wrong, although its judge is no more right."""
+"""Fuzzed programs that `differential` calls wrong, although its judge is no more right. Among ensembles, so is 2997."""
 
 _DRAWS, _NO_RULE = "its stored result is one generator's random numbers", "it is refused: the op has no rule"
 ONNX_NODE_TESTS: dict[str, str] = {
