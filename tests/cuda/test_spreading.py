@@ -187,10 +187,11 @@ def test_so_has_each_pair_of_diffrax_solves(check, monkeypatch):
 @pytest.mark.parametrize("transpose", [False, True])
 @pytest.mark.parametrize("left", [False, True])
 @pytest.mark.parametrize("shape", [(7, 2), (4, 4), (1, 1), (3, 40, 5)])
-def test_a_product_with_q_needs_no_lapack(shape, left, transpose, check):
+def test_a_product_with_q_needs_no_lapack(shape, left, transpose, check, checked_rewrites):
     def product(a, c):
         vectors, scales = jnp.linalg.qr(a, "raw")
         return lax.linalg.ormqr(vectors.mT, scales, c if left else c.mT, left=left, transpose=transpose)
 
     a, c = (RNG.standard_normal(each, np.float32) for each in (shape, (*shape[:-1], 3)))
     check(product, a, c, tolerance=1e-5)
+    assert "gpu.reflect_in_turn" in checked_rewrites.checked

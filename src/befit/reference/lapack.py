@@ -65,6 +65,11 @@ def _gtsv(gtsv: Any, options: Options, lower: Array, diagonal: Array, upper: Arr
     return None, None, None, *gtsv(lower[1:], diagonal, upper[:-1], b)[3:]
 
 
+def _ormqr(ormqr: Any, options: Options, a: Array, tau: Array, c: Array) -> Sequence[Any]:
+    side, how = "L" if options["left"] else "R", "T" if options["transpose"] else "N"
+    return [ormqr(side, how, a[:, : len(tau)], tau, c, 64 * max(c.shape))[0]]
+
+
 _ROUTINES: dict[str, Routine] = {
     "gees": _gees,
     "geev": _geev,
@@ -76,6 +81,7 @@ _ROUTINES: dict[str, Routine] = {
     "heevd": _syevd,
     "hetrd": lambda hetrd, options, a: hetrd(a, lower=_is(options, "uplo", "L")),
     "orgqr": lambda orgqr, options, a, tau: orgqr(a, tau)[:1],
+    "ormqr": _ormqr,
     "potrf": lambda potrf, options, a: potrf(a, lower=_is(options, "uplo", "L"), clean=False),
     "syevd": _syevd,
     "sytrd": lambda sytrd, options, a: sytrd(a, lower=_is(options, "uplo", "L")),

@@ -21,7 +21,6 @@ from befit.sizes import largest
 _SIZES = ("limit_indices", "slice_sizes")
 """The attributes that spell out a size for each dimension of the first operand."""
 _FREE = {f"stablehlo.{name}" for name in ("broadcast_in_dim", "constant", "convert", "iota", "reshape", "transpose")}
-_LOOKUPS = ("stablehlo.dynamic_slice", "stablehlo.gather")
 _SCOUTING, _FOR_EVER = -1, 2**62
 
 
@@ -123,7 +122,7 @@ def _members_first(value: Value, dim: int) -> list[int]:
 
 def _is_remade(value: Value) -> bool:
     """Not what must be stored to be indexed, such as the `arange` of a scan: each tile would store it anew."""
-    is_indexed = any(op.name in _LOOKUPS and op.operands[0] is value for op in value.users)
+    is_indexed = any(op.name == "stablehlo.dynamic_slice" and op.operands[0] is value for op in value.users)
     return _is_known(value) and not (is_indexed and _is_generated(value) and not flow.in_registers(value.type))
 
 
