@@ -67,7 +67,7 @@ def _gtsv(gtsv: Any, options: Options, lower: Array, diagonal: Array, upper: Arr
 
 def _ormqr(ormqr: Any, options: Options, a: Array, tau: Array, c: Array) -> Sequence[Any]:
     side, how = "L" if options["left"] else "R", "T" if options["transpose"] else "N"
-    return [ormqr(side, how, a[:, : len(tau)], tau, c, 64 * max(c.shape))[0]]
+    return [ormqr(side, how, a[:, : len(tau)], tau, c, 64 * max(c.shape))[0] if len(tau) else c]
 
 
 _ROUTINES: dict[str, Routine] = {
@@ -105,7 +105,7 @@ def call(op: Operation, *operands: Array) -> list[Array]:
     entries = settings.entries if isinstance(settings, DictionaryAttr) else ()
     options = {key: value.value for key, value in entries if isinstance(value, IntegerAttr)}
     results = [np.zeros(value.shape, result_dtype(op, index)) for index, value in enumerate(op.results)]
-    matrices = operands[-1 if name[1:] == "gtsv" else 0]
+    matrices = operands[-1 if name[1:] in ("gtsv", "ormqr") else 0]
     for batch in np.ndindex(matrices.shape[:-2]) if matrices.size else ():
         taken = [x[batch] if x.ndim else x for x in operands]
         for result, x in zip(results, _ROUTINES[name[1:]](getattr(scipy.linalg.lapack, name, None), options, *taken)):
