@@ -55,22 +55,22 @@ class Ensembles:
             loops, key=lambda op: (tiling.loop_depth(op), -tiling.plain_cycles(op, self._costs, self._symbols))
         )
 
-    def _cut_loop(self, loop: Operation, function: Operation, cores: int) -> TileOutline | None:
-        outline = self._as_map(loop, cores) or self._by_axis(loop, cores)
-        return outline and self._finish(outline, function, cores)
+    def _cut_loop(self, loop: Operation, function: Operation, cores: int) -> None:
+        if outline := self._as_map(loop, cores) or self._by_axis(loop, cores):
+            self._finish(outline, function, cores)
 
-    def _finish(self, outline: TileOutline, function: Operation, cores: int) -> TileOutline:
+    def _finish(self, outline: TileOutline, function: Operation, cores: int) -> None:
         tile = self._module.body.insert(outline.function, function if function.parent else None)
         if outline.tiles.in_lanes:
             put_in_lanes(tile, outline.dims, outline.tiles.size)
-            return outline
+            return
         for inner in [op for op in tile.walk() if op.name == "stablehlo.while"]:
             for wish in decide_wishes(inner):
                 wish.replace_uses(Hlo.ahead_of(inner).full(wish.shape, True, wish.element))
         to_fixed_point(tile, CORE_RULES)
         if not self._costs.machine.is_gpu:
             self.cut(tile, max(cores // outline.tiles.count, 1))
-            return outline
+            return
         longest = next(iter(self._loops(tile)), None)
         if longest and longest.parent_op is tile and outline.tiles.count < ENOUGH:
             self._cut_loop(longest, tile, 1)
@@ -78,7 +78,6 @@ class Ensembles:
             symbols = Symbols(self._module)
             for op in [op for op in function.walk() if op.name == "flow.ensemble" and symbols.callee(op) is tile]:
                 Flattening(op, symbols, self.threads).run()
-        return outline
 
     def _as_map(self, loop: Operation, cores: int) -> TileOutline | None:
         if not (updates := rows_written(loop)) or any(map(is_host_call, Axes(loop, self._symbols).ops)):
@@ -127,8 +126,9 @@ class Ensembles:
             copy = any_op.parent_op
             if not self._costs.machine.is_gpu or tiles.count >= ENOUGH or not copy or not (tile := copy.parent_op):
                 return None
-            inner = self._by_axis(copy, 1, any_op)
-            return inner and self._finish(inner, tile, 1)
+            if inner := self._by_axis(copy, 1, any_op):
+                self._finish(inner, tile, 1)
+            return inner
 
         return outline_region(Region(loop, found, self._symbols, is_cheap), tiles, self.threads.tile_name(), cut_inside)
 

@@ -47,7 +47,7 @@ def outline_map(loop: Operation, updates: dict[int, Operation], name: str) -> Ti
     body, count, hlo = loop.regions[1].blocks[0], next(iter(updates.values())).result.shape[0], Hlo.ahead_of(loop)
     outline = TileOutline(name, Tiles(count, 1), loop)
     for counter in (x for x in body.arguments if x.index not in updates):
-        outline.copies[counter] = outline.hlo.reshape(outline.take_own(hlo.iota([count], 0, counter.element), 0), [])
+        outline.copies[counter] = outline.take_number(hlo, counter.element)
     for op in body:
         if op is not body.last and op not in updates.values():
             outline.copy(op)

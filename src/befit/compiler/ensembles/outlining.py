@@ -14,8 +14,8 @@ from befit.dialects import flow, func
 from befit.dialects.packing import is_widening
 from befit.dialects.stablehlo.attributes import GatherDimensions
 from befit.dialects.stablehlo.builder import Hlo
-from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Value
-from befit.passes.simplify.matching import inverse, is_generated, made_by, splat_of
+from befit.ir import I1, I64, DenseArrayAttr, IntegerAttr, Operation, StringAttr, SymbolRefAttr, TensorType, Type, Value
+from befit.passes.simplify.matching import before, inverse, is_generated, splat_of
 from befit.sizes import largest
 
 _SIZES = ("limit_indices", "slice_sizes")
@@ -47,6 +47,10 @@ class TileOutline(Outline):
         self.dims[argument] = 0
         self.dims[taken := self.hlo.transpose(argument, inverse(order))] = dim
         return taken
+
+    def take_number(self, outside: Hlo, element: Type) -> Value:
+        """Of the member, in a tile of one."""
+        return self.hlo.reshape(self.take_own(outside.iota([self.tiles.members], 0, element), 0), [])
 
     def copy_resized(self, op: Operation, dims: MemberDims) -> None:
         """With a tile's size wherever the op has the number of members."""
@@ -123,12 +127,8 @@ def _members_first(value: Value, dim: int) -> list[int]:
 def _is_remade(value: Value) -> bool:
     """Not what must be stored to be indexed, such as the `arange` of a scan: each tile would store it anew."""
     is_indexed = any(op.name == "stablehlo.dynamic_slice" and op.operands[0] is value for op in value.users)
-    return _is_known(value) and not (is_indexed and _is_generated(value) and not flow.in_registers(value.type))
-
-
-def _is_generated(value: Value) -> bool:
-    view = made_by(value, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
-    return _is_generated(view.operands[0]) if view else is_generated(value)
+    source = before(value, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
+    return _is_known(value) and not (is_indexed and is_generated(source) and not flow.in_registers(value.type))
 
 
 def _is_known(value: Value) -> bool:

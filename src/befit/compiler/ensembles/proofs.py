@@ -18,7 +18,7 @@ from befit.compiler.ensembles.axes import Axes, Axis, MemberDims, slots_of
 from befit.compiler.ensembles.terms import FALSE, TRUE, Term, Terms
 from befit.dialects.stablehlo.reducers import combining_op
 from befit.ir import I1, Block, Operation, Value
-from befit.passes.simplify.matching import made_by, splat_of, wide_dims
+from befit.passes.simplify.matching import before, splat_of, wide_dims
 
 
 @dataclass
@@ -63,9 +63,7 @@ def _given(block: Block, terms: Sequence[Term]) -> dict[Value, Term]:
 
 
 def _only_falls(any_op: Operation) -> bool:
-    flag, body, terms = any_op.operands[0], any_op.parent, Terms()
-    while reshape := made_by(flag, "stablehlo.reshape"):
-        flag = reshape.operands[0]
+    flag, body, terms = before(any_op.operands[0], "stablehlo.reshape"), any_op.parent, Terms()
     if body is None or flag.owner is not body:
         return False
     state = [terms.of(x) for x in body.arguments]
@@ -101,8 +99,8 @@ def _stops_harmlessly(loop: Operation, any_op: Operation, axes: Axes, dims: Memb
         return False
     done = [own, *(state[mask.index] for mask in masks)]
     following = terms.run(body, _given(body, state), done)[0]
-    before = [FALSE if any(each <= term for each in done) else term for term in state]
-    return all(new == old for new, old, x in zip(following, before, body.arguments) if x in dims)
+    unchanged = [FALSE if any(each <= term for each in done) else term for term in state]
+    return all(new == old for new, old, x in zip(following, unchanged, body.arguments) if x in dims)
 
 
 def decide_wishes(loop: Operation) -> list[Value]:

@@ -25,7 +25,7 @@ class Threads:
         """What `body` gives for each number below `count`, stacked. It may use any value that `hlo` can."""
         block = hlo.region([TensorType((), I64)], body).blocks[0]
         outline, ops = TileOutline(self.tile_name(), Tiles(count, 1), origin), list(block)
-        outline.copies[block.arguments[0]] = outline.hlo.reshape(outline.take_own(hlo.iota([count], 0, I64), 0), [])
+        outline.copies[block.arguments[0]] = outline.take_number(hlo, I64)
         for op in ops[:-1]:
             outline.copy(op)
         outline.give(list(map(outline.take, block.terminator.operands)))
@@ -35,7 +35,7 @@ class Threads:
         return outline.call(hlo)
 
 
-def row_of(hlo: Hlo, value: Value, *numbers: Value) -> Value:
-    """What lies at these numbers of the leading dimensions. They stay, with a size of 1."""
-    rest = value.shape[len(numbers) :]
-    return hlo.dynamic_slice(value, [*numbers, *[0] * len(rest)], [*[1] * len(numbers), *rest])
+def row_of(hlo: Hlo, value: Value, number: Value) -> Value:
+    """The first dimension stays, with a size of 1."""
+    rest = value.shape[1:]
+    return hlo.dynamic_slice(value, [number, *[0] * len(rest)], [1, *rest])

@@ -46,12 +46,14 @@ def lower_to_dispatches(module: Module, machine: Machine, exact: bool = False) -
     ensembles = Ensembles(module, costs)
     for function in wrapped_functions(module):
         ensembles.cut(function)
+    launching = set[Operation]()
     if machine.is_gpu:
         symbol_dce(module)  # the tiles of nested ensembles
         gpu_library.spread_over_threads(module, ensembles.threads, exact)
-    members, kernels = functions_of_members(module), Kernels(module)
+        launching = set(wrapped_functions(module)) - functions_of_members(module)
+    kernels = Kernels(module)
     for function in wrapped_functions(module):
-        to_fixed_point(function, gpu.ACROSS_THREADS | rules if machine.is_gpu and function not in members else rules)
+        to_fixed_point(function, gpu.ACROSS_THREADS | rules if function in launching else rules)
         if any(map(is_widening, function.walk())):
             to_fixed_point(function, narrow_weights.LEFTOVERS | rules)
         layouts.store_transposed_images(function)

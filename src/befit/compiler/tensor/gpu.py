@@ -10,7 +10,7 @@ from befit.ir import I64, UNIT, Operation, Value
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
 from befit.kernels.library import direction_of, is_cumulative, lapack_options
-from befit.passes.simplify.matching import made_by
+from befit.passes.simplify.matching import before, made_by
 from befit.sizes import ceil_div, is_open, surely, typical
 
 RULES: Rules[Hlo] = Rules()
@@ -52,13 +52,10 @@ def accumulate_in_runs(hlo: Hlo, op: Operation) -> Value | None:
         total.producer.attributes |= {_IS_CARRY: UNIT} if is_open(length) else {}
         return total
 
-    def padded(value: Value, low: int, high: int) -> Value:
-        return hlo.pad(value, neutral, *([n * (at == axis) for at in range(len(value.shape))] for n in (low, high)))
-
-    whole = padded(hlo.reverse(source, turned), 0, count * run - length)
+    whole = hlo.pad_along(hlo.reverse(source, turned), neutral, axis, 0, count * run - length)
     own = accumulated(hlo.reshape(whole, (*shape[:axis], count, run, *shape[axis + 1 :])), axis + 1)
-    before = padded(accumulated(hlo.slice_along(own, axis + 1, run - 1, run), axis), 1, -1)
-    result = hlo.reshape(hlo.apply(reducer, hlo.broadcast_to(before, own.shape), own), whole.shape)
+    carried = hlo.pad_along(accumulated(hlo.slice_along(own, axis + 1, run - 1, run), axis), neutral, axis, 1, -1)
+    result = hlo.reshape(hlo.apply(reducer, hlo.broadcast_to(carried, own.shape), own), whole.shape)
     return hlo.reverse(hlo.slice_along(result, axis, 0, length), turned)
 
 
@@ -101,10 +98,8 @@ def sum_in_each_thread(hlo: Hlo, op: Operation) -> Value:
 @RULES.on("stablehlo.bitcast_convert")
 def align_wider_elements(hlo: Hlo, op: Operation) -> Value | None:
     """A GPU loads an element only from a multiple of its size, and a slice of narrower ones may start anywhere."""
-    source = start = op.operands[0]
-    while view := made_by(start, "stablehlo.reshape"):
-        start = view.operands[0]
-    is_slice = made_by(start, "stablehlo.slice", "stablehlo.dynamic_slice")
+    source = op.operands[0]
+    is_slice = made_by(before(source, "stablehlo.reshape"), "stablehlo.slice", "stablehlo.dynamic_slice")
     if not is_slice or element_bytes(op.result.element) <= element_bytes(source.element):
         return None
     return hlo.like(op, [flow.stage(hlo, source)])[0]

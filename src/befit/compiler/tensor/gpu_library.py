@@ -15,7 +15,7 @@ from befit.passes.simplify.matching import inverse, typical_size
 from befit.sizes import ceil_div, is_open, surely
 
 _SHORT = 128
-"""One thread sorts or scatters so many elements in the time of a few launches."""
+"""One thread sorts so many elements in the time of a few launches."""
 _LEAST_UPDATES, _LEAST_COPIES, _MOST_COPIES, _MOST_COPIED_ELEMENTS = 32, 4, 4096, 1 << 23
 
 
@@ -107,25 +107,22 @@ def _scatter(hlo: Hlo, op: Operation, threads: Threads, exact: bool) -> list[Val
         return None
     dim, index_dim = max(dims, key=lambda pair: math.inf if is_open(size := updates.shape[pair[0]]) else size)
     count = updates.shape[dim]
-    copies = min(_MOST_COPIES if is_open(count) else count // _LEAST_UPDATES, _MOST_COPIES)
-    copies = min(copies, _MOST_COPIED_ELEMENTS // typical_size(target))
+    copies = min(_MOST_COPIES, _MOST_COPIED_ELEMENTS // typical_size(target))
+    copies = copies if is_open(count) else min(copies, count // _LEAST_UPDATES)
     if copies < _LEAST_COPIES or is_open(*target.shape):
         return None
-    run = ceil_div(count, copies)
-
-    def padded(value: Value, axis: int, filler: Value | int) -> tuple[Value, int]:
-        none = [0] * len(value.shape)
-        return hlo.pad(value, filler, none, [*none[:axis], copies * run - count, *none[axis + 1 :]]), axis
+    run, neutral = ceil_div(count, copies), hlo.constant(identity)
+    indices = hlo.pad_along(indices, 0, index_dim, 0, copies * run - count)
+    updates = hlo.pad_along(updates, neutral, dim, 0, copies * run - count)
 
     def own_run(hlo: Hlo, number: Value, value: Value, axis: int) -> Value:
         starts = [hlo.multiply(number, run) if each == axis else 0 for each in range(len(value.shape))]
         return hlo.dynamic_slice(value, starts, [*value.shape[:axis], run, *value.shape[axis + 1 :]])
 
     def partial(hlo: Hlo, number: Value) -> list[Value]:
-        operands = [hlo.splat(target.shape, identity), *(own_run(hlo, number, *each) for each in whole)]
-        return hlo.like(op, operands, indices_are_sorted=FALSE, unique_indices=FALSE)
+        runs = own_run(hlo, number, indices, index_dim), own_run(hlo, number, updates, dim)
+        return hlo.like(op, [hlo.splat(target.shape, identity), *runs], indices_are_sorted=FALSE, unique_indices=FALSE)
 
-    whole = padded(indices, index_dim, 0), padded(updates, dim, neutral := hlo.constant(identity))
     (total,) = hlo.reduce(
         threads.each(hlo, op, copies, partial), [neutral], [0], lambda hlo, *x: hlo.apply(reducer, *x)
     )

@@ -14,7 +14,7 @@ from befit.dialects.stablehlo.elementwise import ELEMENTWISE
 from befit.ir import F32, F64, I32, I64, FloatType, IntegerType, Operation, StringAttr, TensorType, Type, Value
 from befit.ir.dtypes import element_bytes
 from befit.ir.rewriting import Rules
-from befit.passes.simplify.matching import constant_of, inverse, is_outside_loop, made_by, wide_dims
+from befit.passes.simplify.matching import before, constant_of, inverse, is_outside_loop, made_by, wide_dims
 from befit.sizes import divides, is_open, typical
 
 RULES: Rules[Hlo] = Rules()
@@ -86,8 +86,7 @@ def arranged(hlo: Hlo, value: Value, labels: Labels, wanted: Labels) -> Value:
 
 def _is_stationary(value: Value, user: Operation) -> bool:
     """Whether the value can be packed once for many uses."""
-    while (op := made_by(value, "stablehlo.convert")) is not None:
-        value = op.operands[0]
+    value = before(value, "stablehlo.convert")
     return constant_of(value) is not None or is_outside_loop(value, user)
 
 
@@ -166,8 +165,7 @@ def _is_read_by_rows(matrix: Value, labels: list[Label], columns: list[Label], t
     """An operand that is computed on the way is left to a plain sum, into which it is fused."""
     source, innermost = _as_stored(matrix, labels)
     row_bytes = typical(math.prod(matrix.shape[labels.index(x)] for x in columns)) * element_bytes(source.element)
-    while view := made_by(source, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose"):
-        source = view.operands[0]
+    source = before(source, "stablehlo.convert", "stablehlo.reshape", "stablehlo.transpose")
     return innermost in columns[-1:] and not made_by(source, *ELEMENTWISE) and is_streamed(terms, row_bytes)
 
 

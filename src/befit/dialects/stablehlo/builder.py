@@ -281,6 +281,10 @@ class Hlo(Builder):
             return value
         return self.single("pad", value, self.full((), fill, value.element), like=None, **amounts)
 
+    def pad_along(self, value: Value, fill: Operand, axis: int, low: int, high: int) -> Value:
+        lows, highs = ([n if at == axis else 0 for at in range(len(value.shape))] for n in (low, high))
+        return self.pad(value, fill, lows, highs)
+
     def reverse(self, value: Value, dimensions: Ints) -> Value:
         axes = _ints(dimensions)
         return self.single("reverse", value, dimensions=axes) if axes.values else value

@@ -32,6 +32,13 @@ def made_by(value: Value, *names: str) -> Operation | None:
     return op if isinstance(op, Operation) and op.name in names else None
 
 
+def before(value: Value, *names: str) -> Value:
+    """What it was ahead of any run of these ops."""
+    while op := made_by(value, *names):
+        value = op.operands[0]
+    return value
+
+
 def constant_of(value: Value) -> DenseElementsAttr | None:
     """None for a quantized constant too, whose numbers are not the ones that it stores."""
     op = value.owner
